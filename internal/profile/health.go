@@ -1,0 +1,26 @@
+package profile
+
+// Health is the profiler's account of itself. Counts are totals since it
+// started, and map keys are short fixed words, never text from a target.
+type Health struct {
+	// Lost counts events that were dropped, by cause.
+	Lost map[string]int64
+	// Stacks counts the user stacks that were walked, and CopiedStacks those of
+	// them that needed a copy of stack memory, by probe.
+	Stacks, CopiedStacks map[string]int64
+	// IncompleteStacks counts stacks that did not reach their thread's entry,
+	// by reason.
+	IncompleteStacks map[string]int64
+	// FailedAttachments counts probes that could not be attached, by reason.
+	FailedAttachments map[string]int64
+	// RefusedFiles counts files that gave no names or unwind rules, by reason.
+	RefusedFiles map[string]int64
+	// CacheBytes is the current size of each cache.
+	CacheBytes map[string]int64
+	// Processes is how many processes are selected now, OpenFiles how many of
+	// their files are held open, and LiveBlocks how many blocks are tracked.
+	Processes, OpenFiles, LiveBlocks int64
+	// Trouble is what went wrong in the last interval that an operator should
+	// know of. It is nil when all is well.
+	Trouble error
+}

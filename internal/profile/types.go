@@ -1,0 +1,74 @@
+package profile
+
+// Type says what a profile's values measure.
+type Type struct {
+	Name, Unit             string
+	PeriodType, PeriodUnit string
+}
+
+// CPU counts samples of a running thread.
+func CPU() Type {
+	return Type{Name: "samples", Unit: "count", PeriodType: "cpu", PeriodUnit: "nanoseconds"}
+}
+
+// HeapKind tells the heaps of a process apart.
+type HeapKind string
+
+// The heaps.
+const (
+	HeapUser HeapKind = "user"
+	HeapMmap HeapKind = "mmap"
+)
+
+// HeapView selects which of a heap's blocks a profile holds.
+type HeapView string
+
+// Allocated and ShortLived cover an interval. InUse and Leaked are the state
+// at its end.
+const (
+	Allocated  HeapView = "alloc"
+	ShortLived HeapView = "short_lived"
+	InUse      HeapView = "inuse"
+	Leaked     HeapView = "leak"
+)
+
+// Space is the type that gives a view of the heap in bytes.
+func (k HeapKind) Space(view HeapView) Type { return k.typeOf(view, "space", "bytes") }
+
+// Objects is the type that gives a view of the heap in blocks.
+func (k HeapKind) Objects(view HeapView) Type { return k.typeOf(view, "objects", "count") }
+
+func (k HeapKind) typeOf(view HeapView, measure, unit string) Type {
+	name := string(view) + "_" + measure
+	if k != HeapUser {
+		name = string(k) + "_" + name
+	}
+	return Type{Name: name, Unit: unit, PeriodType: "memory", PeriodUnit: "bytes"}
+}
+
+// MetricName identifies a metric of metadata.yaml.
+type MetricName string
+
+// The metrics. HeapInUse, HeapLeaked and HeapOverhead are gauges, and the rest
+// are cumulative sums.
+const (
+	CPUTime         MetricName = "ebpfprof.cpu.time"
+	HeapAllocated   MetricName = "ebpfprof.heap.allocated"
+	HeapAllocations MetricName = "ebpfprof.heap.allocations"
+	HeapShortLived  MetricName = "ebpfprof.heap.short_lived"
+	HeapInUse       MetricName = "ebpfprof.heap.in_use"
+	HeapLeaked      MetricName = "ebpfprof.heap.leaked"
+	HeapOverhead    MetricName = "ebpfprof.heap.overhead"
+)
+
+// Metric is one data point of a process.
+type Metric struct {
+	Name MetricName
+	// HeapKind is set on the heap metrics other than HeapOverhead, which has
+	// HeapSource.
+	HeapKind   HeapKind
+	HeapSource string
+	// Int holds bytes and counts. Float holds seconds and ratios.
+	Int   int64
+	Float float64
+}
