@@ -1,0 +1,86 @@
+package process
+
+import (
+	"regexp"
+	"strings"
+)
+
+// Rule selects processes. Every field that is set must match.
+type Rule struct {
+	PID int
+	// TID narrows the rule to one thread, for the probes that follow threads.
+	// The heap belongs to the whole process.
+	TID int
+	// KernelThreads matches only kernel threads when true, and only other
+	// processes when false.
+	KernelThreads                         *bool
+	Comm, Executable, CommandLine, Cgroup *regexp.Regexp
+	// ContainerID is a prefix.
+	ContainerID string
+	// Children extends a match to the process's descendants.
+	Children bool
+	// ServiceName names the processes that an include rule selects.
+	ServiceName string
+}
+
+// verdict is the result of holding a process against a rule.
+type verdict int
+
+const (
+	differs verdict = iota
+	// unknown means that the process ended before a fact could be read.
+	unknown
+	matches
+)
+
+// facts is what rules ask about a process. Each text comes with whether it
+// could be read.
+type facts interface {
+	pid() int
+	hasThread(tid int) bool
+	isKernelThread() bool
+	comm() (string, bool)
+	executable() (string, bool)
+	commandLine() (string, bool)
+	cgroup() (string, bool)
+}
+
+// test asks for the cheap facts first, and stops at the first that differs.
+func (r *Rule) test(f facts) verdict {
+	if r.PID != 0 && r.PID != f.pid() ||
+		r.KernelThreads != nil && *r.KernelThreads != f.isKernelThread() ||
+		r.TID != 0 && !f.hasThread(r.TID) {
+		return differs
+	}
+	result := matches
+	holds := func(read func() (string, bool), match func(string) bool) bool {
+		text, ok := read()
+		if !ok {
+			result = unknown
+		}
+		return !ok || match(text)
+	}
+	if r.Comm != nil && !holds(f.comm, r.Comm.MatchString) ||
+		r.Executable != nil && !holds(f.executable, r.Executable.MatchString) ||
+		r.CommandLine != nil && !holds(f.commandLine, r.CommandLine.MatchString) ||
+		r.Cgroup != nil && !holds(f.cgroup, r.matchesCgroup) ||
+		r.ContainerID != "" && !holds(f.cgroup, r.matchesContainer) {
+		return differs
+	}
+	return result
+}
+
+// matchesCgroup tries each hierarchy's path on its own, so that anchors work.
+func (r *Rule) matchesCgroup(file string) bool {
+	for path := range cgroupPaths(file) {
+		if r.Cgroup.MatchString(path) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *Rule) matchesContainer(file string) bool {
+	id, _ := containerOf(file)
+	return strings.HasPrefix(id, r.ContainerID)
+}
