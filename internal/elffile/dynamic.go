@@ -2,6 +2,7 @@ package elffile
 
 import (
 	"debug/elf"
+	"iter"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile/cursor"
 )
@@ -126,21 +127,33 @@ func (f *File) Relocations(slots []uint64) map[uint64]Relocation {
 		pending[slot] = true
 	}
 	found := map[uint64]Relocation{}
-	for _, table := range [...][2]elf.DynTag{{elf.DT_JMPREL, elf.DT_PLTRELSZ}, {elf.DT_RELA, elf.DT_RELASZ}} {
-		c := f.dynamicTable(table[0], sweepWindow)
-		size := min(f.dynamic().values[table[1]], maxRelocations*relocationSize)
-		for len(pending) > 0 && c.Before(size) {
-			slot, info, addend := c.U64(), c.U64(), c.U64()
-			if !pending[slot] || c.Err() != nil {
-				continue
+	for raw := range f.RawRelocations() {
+		if pending[raw.Off] {
+			delete(pending, raw.Off)
+			if r, ok := f.relocation(raw.Info, uint64(raw.Addend)); ok {
+				found[raw.Off] = r
 			}
-			delete(pending, slot)
-			if r, ok := f.relocation(info, addend); ok {
-				found[slot] = r
-			}
+		}
+		if len(pending) == 0 {
+			break
 		}
 	}
 	return found
+}
+
+// RawRelocations yields the dynamic relocations, those of the PLT first.
+func (f *File) RawRelocations() iter.Seq[elf.Rela64] {
+	return func(yield func(elf.Rela64) bool) {
+		for _, table := range [...][2]elf.DynTag{{elf.DT_JMPREL, elf.DT_PLTRELSZ}, {elf.DT_RELA, elf.DT_RELASZ}} {
+			c := f.dynamicTable(table[0], sweepWindow)
+			for size := min(f.dynamic().values[table[1]], maxRelocations*relocationSize); c.Before(size); {
+				r := elf.Rela64{Off: c.U64(), Info: c.U64(), Addend: int64(c.U64())}
+				if c.Err() == nil && !yield(r) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (f *File) relocation(info, addend uint64) (Relocation, bool) {

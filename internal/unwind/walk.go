@@ -1,0 +1,227 @@
+package unwind
+
+const (
+	// trampolineBytes is the length of the longest trampoline for return probes,
+	// and trampolinePushes how much it puts on the stack.
+	trampolineBytes  = 32
+	trampolinePushes = 24
+	// maxRootSearch is how many words are searched for the thread's entry.
+	maxRootSearch = 16
+)
+
+// position is a frame with the registers that it has.
+type position struct {
+	registers Registers
+	// exact is false if the PC is a return address.
+	exact bool
+	code  Code
+	plan  *plan
+}
+
+// walker is the state of one walk. Its methods return Complete for success.
+type walker struct {
+	unwinder *Unwinder
+	arch     *architecture
+	in       *Input
+	stepper  stepper
+	// caller is where a step from current leads.
+	current, caller position
+}
+
+// Walk appends the frames of a stack, innermost first, and says why it stopped.
+// It allocates only for addresses that are new to it.
+func (u *Unwinder) Walk(in *Input, frames []Frame) ([]Frame, End) {
+	w := &u.walker
+	w.unwinder, w.arch, w.in = u, u.arch, in
+	defer w.release()
+	w.caller = position{registers: in.Registers, exact: !in.AtReturn}
+	end := w.leaveTrampoline()
+	if end == Complete {
+		end = w.locateCaller()
+	}
+	for count := 0; end == Complete; count++ {
+		if count >= in.MaxFrames {
+			return frames, DepthLimit
+		}
+		w.current = w.caller
+		frame := w.current.frame()
+		if w.atThreadEntry() {
+			return append(frames, frame), Complete
+		}
+		var followed bool
+		if end, followed = w.step(); !followed {
+			frame.Rule = Rule{}
+		}
+		frames = append(frames, frame)
+	}
+	return frames, end
+}
+
+// release lets go of the caller's memory and files.
+func (w *walker) release() {
+	w.in, w.stepper.memory = nil, nil
+	w.current.code, w.caller.code = Code{}, Code{}
+}
+
+func (p *position) frame() Frame {
+	frame := Frame{PC: p.registers.PC, Code: p.code, Rule: p.plan.rule}
+	if p.plan.uncalled {
+		frame.Code.Address++
+	} else if !p.exact {
+		frame.PC--
+	}
+	return frame
+}
+
+func (w *walker) atThreadEntry() bool {
+	if w.current.plan.kind == planClone {
+		result, known := w.current.registers.get(resultRegister)
+		return known && result == 0
+	}
+	return w.current.plan.kind == planEnd
+}
+
+// step finds the caller. followed is false if the frame's own plan was not used.
+func (w *walker) step() (end End, followed bool) {
+	p := w.current.plan
+	switch p.kind {
+	case planTable, planClone:
+		return w.follow(p), true
+	case planCorrupt:
+		return BadUnwindInfo, false
+	case planDecoded:
+		end = w.follow(p)
+		if end == Complete && w.callerIsPlausible(p.unsure) {
+			// Only the frame pointer was tracked through the instructions.
+			w.keepOnlyPointers()
+			return Complete, true
+		}
+		if !p.unsure && (end == StackNotCopied || end == ReturnProbe) {
+			return end, false
+		}
+	}
+	if end = w.followFramePointer(); end != Complete && w.findThreadEntry() {
+		end = Complete
+	}
+	return end, false
+}
+
+func (w *walker) keepOnlyPointers() {
+	if !w.caller.exact {
+		w.caller.registers.Known &= 1<<w.arch.sp | 1<<w.arch.fp
+	}
+}
+
+func (w *walker) follow(p *plan) End {
+	cfa, end := w.stepper.step(w.arch, w.in.Memory, p, &w.current, &w.caller)
+	if end != Complete {
+		return end
+	}
+	if pc := &w.caller.registers.PC; w.in.Trampoline != 0 && !w.caller.exact && *pc&w.arch.addressMasks[0] == w.in.Trampoline {
+		// Without a true CFA, the probed function is the nearest one above.
+		slot, reach := cfa-uint64(w.arch.pushed), uint64(0)
+		if _, known := w.caller.registers.get(w.arch.sp); !known {
+			reach = ^slot
+		}
+		hijack, ok := w.hijack(slot, reach)
+		if !ok {
+			return ReturnProbe
+		}
+		*pc = hijack.Return
+	} else if w.caller.exact {
+		if end := w.leaveTrampoline(); end != Complete {
+			return end
+		}
+	}
+	return w.locateCaller()
+}
+
+// hijack returns the first one with a slot from low to low+reach.
+func (w *walker) hijack(low, reach uint64) (Hijack, bool) {
+	for _, h := range w.in.Hijacks {
+		if h.Slot-low <= reach && h.Return != w.in.Trampoline {
+			return h, true
+		}
+	}
+	return Hijack{}, false
+}
+
+// leaveTrampoline handles a probed function that has returned, to a trampoline
+// that has yet to go on to its caller.
+func (w *walker) leaveTrampoline() End {
+	r := &w.caller.registers
+	if w.in.Trampoline == 0 || r.PC-w.in.Trampoline >= trampolineBytes {
+		return Complete
+	}
+	hijack, ok := w.hijack(r.Values[w.arch.sp]-uint64(w.arch.pushed), trampolinePushes)
+	if !ok {
+		return ReturnProbe
+	}
+	r.PC, w.caller.exact = hijack.Return, false
+	r.Set(int(w.arch.sp), hijack.Slot+uint64(w.arch.pushed))
+	return Complete
+}
+
+// locateCaller finds the code and the plan for the caller's PC.
+func (w *walker) locateCaller() End {
+	c := &w.caller
+	for _, mask := range w.arch.addressMasks {
+		pc := c.registers.PC & mask
+		within := pc
+		if !c.exact {
+			within--
+		}
+		if code, ok := w.in.Space.Code(within); ok {
+			c.registers.PC, c.code, c.plan = pc, code, w.unwinder.planFor(code, c.exact)
+			return Complete
+		}
+	}
+	return NoMapping
+}
+
+// callerIsPlausible checks a return address that no table vouches for. One into
+// anonymous memory cannot be checked, so it does not pass as proof when strict.
+func (w *walker) callerIsPlausible(strict bool) bool {
+	c := &w.caller
+	if c.code.File == nil {
+		return !strict
+	}
+	return c.plan.afterCall || c.plan.uncalled || c.plan.kind == planEnd
+}
+
+func (w *walker) followFramePointer() End {
+	fp, known := w.current.registers.get(w.arch.fp)
+	sp, spKnown := w.current.registers.get(w.arch.sp)
+	if !known || fp == 0 || fp%8 != 0 || spKnown && (fp < sp || fp-sp > maxFrameBytes) {
+		return NoUnwindInfo
+	}
+	switch end := w.follow(&w.arch.frameRecord); {
+	case end == StackNotCopied || end == ReturnProbe:
+		return end
+	case end != Complete || !w.callerIsPlausible(false) || w.caller.registers.Values[w.arch.fp] == fp:
+		return NoUnwindInfo
+	}
+	w.keepOnlyPointers()
+	return Complete
+}
+
+// findThreadEntry handles a function without tables that never returns, as
+// musl calls main and thread functions from. It succeeds only if the nearest
+// return address on the stack leads into the entry of a thread.
+func (w *walker) findThreadEntry() bool {
+	sp, known := w.current.registers.get(w.arch.sp)
+	if !known || w.current.code.File == nil {
+		return false
+	}
+	for i := range uint64(maxRootSearch) {
+		word, ok := w.in.Memory.Word(sp + 8*i)
+		if !ok {
+			break
+		}
+		w.caller = position{registers: Registers{PC: word}}
+		if w.locateCaller() == Complete && w.caller.plan.afterCall {
+			return w.caller.plan.kind == planEnd
+		}
+	}
+	return false
+}
