@@ -1,0 +1,55 @@
+# One setting for every step, so that they all share Go's build cache.
+export CGO_ENABLED := 0
+
+TOOLS := $(CURDIR)/.cache/bin
+VM_KERNELS := 6.1 6.12
+C_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.cc')
+
+.PHONY: build demo generate lint test test-host test-vm
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+
+build: dist/components.go
+	go build -C dist -ldflags='-s -w' -o otelcol-ebpfprof .
+	go build -o dist/ebpfprof ./cmd/ebpfprof
+
+# ocb writes the collector's sources. Compiling them is left to `go build`,
+# which knows when there is nothing to do.
+dist/components.go: builder-config.yaml go.mod $(TOOLS)/builder
+	$(TOOLS)/builder --config builder-config.yaml --skip-compilation
+
+demo: build
+	scripts/install-packages demo
+	examples/demo/run
+
+generate: $(TOOLS)/mdatagen
+	scripts/install-packages generate
+	go generate ./...
+	scripts/generate-metadata $(TOOLS)/mdatagen
+
+lint: $(TOOLS)/golangci-lint
+	scripts/install-packages lint
+	go vet -tags vm ./...
+	GOOS=darwin go build ./receiver/...
+	GOOS=windows go build ./receiver/...
+	$(TOOLS)/golangci-lint run
+	clang-format-19 --dry-run --Werror $(C_SOURCES)
+
+test: test-host test-vm
+
+# One package at a time: tests that measure CPU shares should not compete.
+test-host: build
+	scripts/install-packages test
+	go test -p 1 -timeout 20m -exec $(CURDIR)/scripts/as-root ./...
+
+test-vm:
+	scripts/install-packages test vm
+	for kernel in $(VM_KERNELS); do scripts/vm-test $$kernel ./internal/profiler || exit; done
+
+$(TOOLS)/builder $(TOOLS)/mdatagen: tools/go.mod
+	go build -C tools -o $@ go.opentelemetry.io/collector/cmd/$(@F)
+	touch $@
+
+$(TOOLS)/golangci-lint: tools/go.mod
+	go build -C tools -o $@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+	touch $@
