@@ -1,0 +1,158 @@
+default:
+all_set:
+  metrics:
+    ebpfprof.cpu.time:
+      enabled: true
+    ebpfprof.heap.allocated:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.allocations:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.in_use:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.leaked:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.overhead:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.heap.source"]
+    ebpfprof.heap.short_lived:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+  resource_attributes:
+    container.id:
+      enabled: true
+    ebpfprof.process.key:
+      enabled: true
+    k8s.pod.uid:
+      enabled: true
+    process.executable.name:
+      enabled: true
+    process.executable.path:
+      enabled: true
+    service.name:
+      enabled: true
+reaggregate_set:
+  metrics:
+    ebpfprof.cpu.time:
+      enabled: true
+    ebpfprof.heap.allocated:
+      enabled: true
+      attributes: []
+    ebpfprof.heap.allocations:
+      enabled: true
+      attributes: []
+    ebpfprof.heap.in_use:
+      enabled: true
+      attributes: []
+    ebpfprof.heap.leaked:
+      enabled: true
+      attributes: []
+    ebpfprof.heap.overhead:
+      enabled: true
+      attributes: []
+    ebpfprof.heap.short_lived:
+      enabled: true
+      attributes: []
+  resource_attributes:
+    container.id:
+      enabled: true
+    ebpfprof.process.key:
+      enabled: true
+    k8s.pod.uid:
+      enabled: true
+    process.executable.name:
+      enabled: true
+    process.executable.path:
+      enabled: true
+    service.name:
+      enabled: true
+none_set:
+  metrics:
+    ebpfprof.cpu.time:
+      enabled: false
+    ebpfprof.heap.allocated:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.allocations:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.in_use:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.leaked:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.overhead:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.heap.source"]
+    ebpfprof.heap.short_lived:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+  resource_attributes:
+    container.id:
+      enabled: false
+    ebpfprof.process.key:
+      enabled: false
+    k8s.pod.uid:
+      enabled: false
+    process.executable.name:
+      enabled: false
+    process.executable.path:
+      enabled: false
+    service.name:
+      enabled: false
+filter_set_include:
+  resource_attributes:
+    container.id:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
+    ebpfprof.process.key:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
+    k8s.pod.uid:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
+    process.executable.name:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
+    process.executable.path:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
+    service.name:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
+filter_set_exclude:
+  resource_attributes:
+    container.id:
+      enabled: true
+      metrics_exclude:
+        - strict: "container.id-val"
+    ebpfprof.process.key:
+      enabled: true
+      metrics_exclude:
+        - strict: "ebpfprof.process.key-val"
+    k8s.pod.uid:
+      enabled: true
+      metrics_exclude:
+        - strict: "k8s.pod.uid-val"
+    process.executable.name:
+      enabled: true
+      metrics_exclude:
+        - strict: "process.executable.name-val"
+    process.executable.path:
+      enabled: true
+      metrics_exclude:
+        - strict: "process.executable.path-val"
+    service.name:
+      enabled: true
+      metrics_exclude:
+        - strict: "service.name-val"

@@ -1,0 +1,72 @@
+package otlp
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/pmetric"
+	"go.opentelemetry.io/collector/receiver"
+
+	"github.com/ebpfprof/ebpfprof/internal/metadata"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+)
+
+// Metrics returns the snapshot's data points as requests of at most 1 MiB. A
+// process is never split.
+func (e *Encoder) Metrics(snapshot *profile.Snapshot) iter.Seq[pmetric.Metrics] {
+	return func(yield func(pmetric.Metrics) bool) {
+		builder := metadata.NewMetricsBuilder(metadata.NewDefaultMetricsBuilderConfig(),
+			receiver.Settings{BuildInfo: component.BuildInfo{Version: e.Version}})
+		var sizer pmetric.ProtoMarshaler
+		data, bytes := pmetric.NewMetrics(), 0
+		for _, process := range sortedProcesses(snapshot) {
+			next := processMetrics(builder, snapshot, &process)
+			size := sizer.MetricsSize(next)
+			if bytes+size > maxRequestBytes {
+				if !yield(data) {
+					return
+				}
+				data, bytes = pmetric.NewMetrics(), 0
+			}
+			next.ResourceMetrics().MoveAndAppendTo(data.ResourceMetrics())
+			bytes += size
+		}
+		if bytes > 0 {
+			yield(data)
+		}
+	}
+}
+
+func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, process *profile.Process) pmetric.Metrics {
+	var pid []metadata.MetricAttributeOption
+	if process.PID != 0 {
+		pid = append(pid, metadata.WithProcessPidMetricAttribute(int64(process.PID)))
+	}
+	now := pcommon.NewTimestampFromTime(endOf(snapshot, process))
+	metrics := slices.SortedStableFunc(slices.Values(process.Metrics), func(a, b profile.Metric) int {
+		return cmp.Or(cmp.Compare(a.HeapKind, b.HeapKind), cmp.Compare(a.HeapSource, b.HeapSource))
+	})
+	for _, m := range metrics {
+		switch kind := string(m.HeapKind); m.Name {
+		case profile.CPUTime:
+			b.RecordEbpfprofCPUTimeDataPoint(now, m.Float, pid...)
+		case profile.HeapAllocated:
+			b.RecordEbpfprofHeapAllocatedDataPoint(now, m.Int, kind, pid...)
+		case profile.HeapAllocations:
+			b.RecordEbpfprofHeapAllocationsDataPoint(now, m.Int, kind, pid...)
+		case profile.HeapShortLived:
+			b.RecordEbpfprofHeapShortLivedDataPoint(now, m.Int, kind, pid...)
+		case profile.HeapInUse:
+			b.RecordEbpfprofHeapInUseDataPoint(now, m.Int, kind, pid...)
+		case profile.HeapLeaked:
+			b.RecordEbpfprofHeapLeakedDataPoint(now, m.Int, kind, pid...)
+		case profile.HeapOverhead:
+			b.RecordEbpfprofHeapOverheadDataPoint(now, m.Float, m.HeapSource, pid...)
+		}
+	}
+	since := min(pcommon.NewTimestampFromTime(process.Since), now)
+	return b.Emit(metadata.WithResource(resource(process)), metadata.WithStartTimeOverride(since))
+}

@@ -1,0 +1,127 @@
+// Package otlp encodes snapshots as OTLP profiles and metrics.
+//
+// The output keeps to the limits that Pyroscope enforces, which docs/backends.md
+// lists and package otlpcheck verifies. It depends only on a snapshot's
+// content, not on the order of its processes, profiles or samples.
+package otlp
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/ebpfprof/ebpfprof/internal/metadata"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+)
+
+// Attribute keys.
+const (
+	ServiceName    = "service.name"
+	ProcessPID     = "process.pid"
+	ContainerID    = "container.id"
+	ThreadName     = "thread.name"
+	ThreadID       = "thread.id"
+	ExecutableName = "process.executable.name"
+	HeapSource     = "ebpfprof.heap.source"
+	FrameType      = "profile.frame.type"
+	GNUBuildID     = "process.executable.build_id.gnu"
+	GoBuildID      = "process.executable.build_id.go"
+	HTLHash        = "process.executable.build_id.htlhash"
+	// ProcessKey is on the resource of profiles and metrics alike. With the time
+	// at which a profile ends or a data point was taken, it identifies one
+	// snapshot of one process, however many requests that was split into.
+	ProcessKey = "ebpfprof.process.key"
+)
+
+const (
+	maxRequestBytes   = 1 << 20
+	maxRequestSamples = 16_000
+	maxStringBytes    = 2048
+	// maxStackLines counts inlined calls, as a backend does once it expands them.
+	maxStackLines = 1000
+	// maxStackBytes leaves room for any one sample in an empty request.
+	maxStackBytes = maxRequestBytes / 2
+)
+
+// SampleAttributes returns the keys that an Encoder can put on samples.
+func SampleAttributes() []string {
+	return []string{ServiceName, ProcessPID, ContainerID, ThreadName, ThreadID, ExecutableName}
+}
+
+// Encoder turns snapshots into requests. It keeps no state between them.
+type Encoder struct {
+	// SampleAttributes is a subset of what the function of that name returns.
+	SampleAttributes []string
+	// Version is the version of the instrumentation scope.
+	Version string
+}
+
+// clean makes text from a target valid UTF-8 of a bounded length.
+func clean(text string) string {
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	if len(text) <= maxStringBytes {
+		return text
+	}
+	const ellipsis = "…"
+	end := maxStringBytes - len(ellipsis)
+	for !utf8.RuneStart(text[end]) {
+		end--
+	}
+	return text[:end] + ellipsis
+}
+
+func serviceName(p *profile.Process) string {
+	return clean(cmp.Or(p.ServiceName, p.ExecutableName, "unknown_service"))
+}
+
+func processKey(p *profile.Process) string {
+	owner := strconv.Itoa(p.PID)
+	if p.PID == 0 {
+		owner = p.ServiceName
+	}
+	return clean(fmt.Sprintf("%d/%s", p.Since.UnixNano(), owner))
+}
+
+// resource holds only strings, because Pyroscope refuses a profile whose
+// resource has an integer.
+func resource(p *profile.Process) pcommon.Resource {
+	builder := metadata.NewResourceBuilder(metadata.DefaultResourceAttributesConfig())
+	setIfKnown := func(set func(string), value string) {
+		if value != "" {
+			set(clean(value))
+		}
+	}
+	builder.SetServiceName(serviceName(p))
+	builder.SetEbpfprofProcessKey(processKey(p))
+	setIfKnown(builder.SetProcessExecutableName, p.ExecutableName)
+	setIfKnown(builder.SetProcessExecutablePath, p.ExecutablePath)
+	setIfKnown(builder.SetContainerID, p.ContainerID)
+	setIfKnown(builder.SetK8sPodUID, p.PodUID)
+	return builder.Emit()
+}
+
+// endOf returns the time of a process's figures. It is always after the
+// snapshot's start, so that an exit which was noticed late still sorts after
+// the previous snapshot.
+func endOf(s *profile.Snapshot, p *profile.Process) time.Time {
+	end := s.End
+	if !p.Until.IsZero() {
+		end = p.Until
+	}
+	if end.UnixNano() <= s.Start.UnixNano() {
+		return s.Start.Add(time.Nanosecond)
+	}
+	return end
+}
+
+func sortedProcesses(s *profile.Snapshot) []profile.Process {
+	return slices.SortedStableFunc(slices.Values(s.Processes), func(a, b profile.Process) int {
+		return cmp.Or(cmp.Compare(a.PID, b.PID), a.Since.Compare(b.Since), cmp.Compare(a.ServiceName, b.ServiceName))
+	})
+}
