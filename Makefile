@@ -9,8 +9,9 @@ C_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
+# -mod=mod lets the generated module follow the receiver's imports.
 build: dist/components.go
-	go build -C dist -ldflags='-s -w' -o otelcol-ebpfprof .
+	go build -C dist -mod=mod -ldflags='-s -w' -o otelcol-ebpfprof .
 	go build -o dist/ebpfprof ./cmd/ebpfprof
 
 # ocb writes the collector's sources. Compiling them is left to `go build`,
@@ -40,7 +41,7 @@ test: test-host test-vm
 # One package at a time: tests that measure CPU shares should not compete.
 test-host: build
 	scripts/install-packages test
-	go test -p 1 -timeout 20m -exec $(CURDIR)/scripts/as-root ./...
+	go test -p 1 -count 1 -timeout 20m -exec $(CURDIR)/scripts/as-root ./...
 
 test-vm:
 	scripts/install-packages test vm
