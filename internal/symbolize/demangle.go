@@ -1,0 +1,52 @@
+package symbolize
+
+import (
+	"strings"
+
+	"github.com/ianlancetaylor/demangle"
+
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+)
+
+// maxDemangledBits cuts demangled names at 1 KiB. A short mangled name can
+// stand for an exponentially longer one.
+const maxDemangledBits = 10
+
+// readable gives a symbol the name that it has in the source: demangled, without
+// parameters, and without the suffix of a part or copy that the compiler made.
+func readable(symbol string) profile.Line {
+	name, isStub := strings.CutSuffix(symbol, stubSuffix)
+	for _, suffix := range [...]string{".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias"} {
+		if i := strings.Index(name, suffix); i > 0 && !strings.Contains(name[i:], "$") {
+			name = name[:i]
+		}
+	}
+	if name = demangled(name); isStub {
+		name += stubSuffix
+	}
+	if name == symbol || name == "" {
+		return profile.Line{Function: symbol}
+	}
+	return profile.Line{Function: name, SystemName: symbol}
+}
+
+func demangled(symbol string) (name string) {
+	defer func() {
+		if recover() != nil {
+			name = symbol
+		}
+	}()
+	return demangle.Filter(symbol, demangle.NoParams, demangle.NoEnclosingParams, demangle.MaxLength(maxDemangledBits))
+}
+
+// isRust recognizes the v0 scheme, and the legacy one by its closing hash.
+func isRust(symbol string) bool {
+	if rest, ok := strings.CutPrefix(symbol, "_R"); ok {
+		return rest != "" && strings.IndexByte("CMXYNI", rest[0]) >= 0 && demangled(symbol) != symbol
+	}
+	const hashDigits = 16
+	symbol, _, _ = strings.Cut(symbol, ".llvm.")
+	hash := len(symbol) - len("E") - hashDigits
+	return strings.HasPrefix(symbol, "_ZN") && hash > 0 && strings.HasSuffix(symbol[:hash], "17h") &&
+		strings.TrimLeft(symbol[hash:], "0123456789abcdef") == "E"
+}

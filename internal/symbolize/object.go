@@ -1,0 +1,244 @@
+package symbolize
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+
+	"github.com/ebpfprof/ebpfprof/internal/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/elffile/gopcln"
+	"github.com/ebpfprof/ebpfprof/internal/elffile/inflate"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/symbolize/debuginfo"
+)
+
+// What the cache is charged besides strings, with the overhead of its map.
+const (
+	frameBytes = 104
+	lineBytes  = 56
+)
+
+var errTooLarge = errors.New("too large")
+
+// object is what is known of one file.
+type object struct {
+	file    *elffile.File
+	mapping *profile.Mapping
+	refused map[string]int64
+	counted bool
+	// panicked means that the file is not read again.
+	panicked bool
+
+	sources    *sources // nil until they are needed.
+	frames     map[uint64]*profile.Frame
+	frameBytes int64
+
+	lastUse   uint64
+	accounted int64
+}
+
+// sources is where a file's names come from. Any may be nil.
+type sources struct {
+	goTable *gopcln.Table
+	dwarf   *debuginfo.Data
+	// separate and supplement are files on disk, and embedded is in memory.
+	separate, supplement, embedded *elffile.File
+}
+
+func newObject(o Object, refused map[string]int64) *object {
+	m := &profile.Mapping{Path: o.Path}
+	m.Start, m.Limit, m.Offset = o.File.Text()
+	m.GNUBuildID, m.GoBuildID, m.HTLHash = o.File.IDs()
+	return &object{file: o.File, mapping: m, refused: refused}
+}
+
+// refuse counts the first thing that is wrong with the file. err may be nil.
+func (o *object) refuse(reason string, err error) {
+	if err == nil || o.counted {
+		return
+	}
+	if errors.Is(err, errTooLarge) || errors.Is(err, debuginfo.ErrTooLarge) || errors.Is(err, inflate.ErrTooLarge) {
+		reason = "too_large"
+	}
+	o.counted = true
+	o.refused[reason]++
+}
+
+// finding is what the sources say about one address. Names are still mangled.
+type finding struct {
+	kind   profile.FrameKind
+	places []debuginfo.Place
+}
+
+// name adds frames for sorted addresses.
+func (o *object) name(search debugSearch, addresses []uint64) {
+	findings := make([]finding, len(addresses))
+	if !o.panicked {
+		o.find(search, addresses, findings)
+	}
+	if o.frames == nil {
+		o.frames = map[uint64]*profile.Frame{}
+	}
+	names := map[string]profile.Line{}
+	files := map[string]bool{}
+	for i, f := range findings {
+		if len(f.places) == 0 {
+			f.places = make([]debuginfo.Place, 1)
+		}
+		frame := &profile.Frame{
+			Kind: cmp.Or(f.kind, profile.FrameNative), Mapping: o.mapping, Address: addresses[i],
+			Lines: make([]profile.Line, len(f.places)),
+		}
+		for depth, place := range f.places {
+			line, known := names[place.Function]
+			switch {
+			case known:
+			case place.Function == "":
+				line.Function = fmt.Sprintf("%s+%#x", path.Base(cmp.Or(o.mapping.Path, "[unknown]")), frame.Address)
+			case f.kind == profile.FrameGo:
+				line.Function = place.Function
+				names[place.Function] = line
+			default:
+				line = readable(place.Function)
+				names[place.Function] = line
+			}
+			if !known {
+				o.frameBytes += int64(len(line.Function) + len(line.SystemName))
+			}
+			// The Go table makes a copy of the path for each place.
+			if !files[place.File] || f.kind == profile.FrameGo {
+				files[place.File] = true
+				o.frameBytes += int64(len(place.File))
+			}
+			line.File, line.Line = place.File, place.Line
+			frame.Lines[depth] = line
+		}
+		o.frames[frame.Address] = frame
+		o.frameBytes += frameBytes + lineBytes*int64(len(frame.Lines))
+	}
+}
+
+func (o *object) find(search debugSearch, addresses []uint64, findings []finding) {
+	defer func() {
+		if r := recover(); r != nil {
+			o.panicked, o.counted = true, false
+			o.refuse("parser_panic", fmt.Errorf("%v", r))
+		}
+	}()
+	if o.sources == nil {
+		o.openSources(search)
+	}
+	var native []uint64
+	var nativeFindings []*finding
+	for i, address := range addresses {
+		if !o.findInGo(address, &findings[i]) {
+			native, nativeFindings = append(native, address), append(nativeFindings, &findings[i])
+		}
+	}
+	if len(native) > 0 {
+		o.findNative(native, nativeFindings)
+	}
+}
+
+func (o *object) findInGo(address uint64, f *finding) bool {
+	t := o.sources.goTable
+	if t == nil {
+		return false
+	}
+	fn, ok := t.Find(address)
+	if !ok {
+		return false
+	}
+	if _, inCode := t.FrameSize(fn, address); !inCode {
+		return false
+	}
+	f.kind = profile.FrameGo
+	for _, p := range t.Places(fn, address) {
+		f.places = append(f.places, debuginfo.Place(p))
+	}
+	return true
+}
+
+func (o *object) findNative(addresses []uint64, findings []*finding) {
+	symbols := o.symbolNames(addresses)
+	o.nameStubs(addresses, symbols)
+	results := make([]debuginfo.Result, len(addresses))
+	if o.sources.dwarf != nil {
+		var err error
+		results, err = o.sources.dwarf.Lookup(addresses)
+		o.refuse("bad_dwarf", err)
+	}
+	for i, f := range findings {
+		if f.places = results[i].Places; len(f.places) == 0 {
+			f.places = make([]debuginfo.Place, 1)
+		}
+		// The symbol wins, so that a function has one name with and without DWARF.
+		outermost := &f.places[len(f.places)-1]
+		outermost.Function = cmp.Or(symbols[i], outermost.Function)
+		if results[i].Rust || isRust(outermost.Function) {
+			f.kind = profile.FrameRust
+		}
+	}
+}
+
+func (o *object) openSources(search debugSearch) {
+	s := &sources{}
+	o.sources = s
+	var err error
+	if o.file.GoVersion() != "" {
+		s.goTable, err = gopcln.Open(o.file, o.file)
+		o.refuse("bad_go_table", err)
+	}
+	withDWARF, location := o.file, search.object.Path
+	if !debuginfo.Present(o.file) {
+		s.separate, location, err = search.separate()
+		o.refuse("bad_debug_file", err)
+		withDWARF = s.separate
+	}
+	if withDWARF == nil {
+		s.embedded, err = openMiniDebugInfo(o.file)
+		o.refuse("bad_mini_debug_info", err)
+		return
+	}
+	s.supplement, err = search.supplement(withDWARF, location)
+	o.refuse("bad_debug_file", err)
+	s.dwarf = debuginfo.Open(withDWARF, s.supplement, firstCode(o.file), o.mapping.Limit)
+}
+
+// firstCode returns the lowest address that code can have. Where the executable
+// segment starts at 0 it also holds the headers, and only a section tells.
+func firstCode(f *elffile.File) uint64 {
+	start, _, _ := f.Text()
+	if s, ok := f.Section(".dynsym"); ok && start == 0 {
+		return s.Address + s.Size
+	}
+	return start
+}
+
+func (o *object) dropFrames() { o.frames, o.frameBytes = nil, 0 }
+
+func (o *object) dropSources() {
+	if o.sources == nil {
+		return
+	}
+	for _, f := range [...]*elffile.File{o.sources.separate, o.sources.supplement} {
+		if f != nil {
+			_ = f.Close() // It was only read.
+		}
+	}
+	o.sources = nil
+}
+
+func (o *object) bytes() int64 {
+	size := o.frameBytes
+	if s := o.sources; s != nil {
+		if s.dwarf != nil {
+			size += s.dwarf.Bytes()
+		}
+		if s.embedded != nil {
+			size += int64(s.embedded.Size())
+		}
+	}
+	return size
+}
