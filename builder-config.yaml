@@ -2,6 +2,7 @@
 dist:
   name: otelcol-ebpfprof
   description: OpenTelemetry Collector with the ebpfprof receiver
+  version: 0.1.0-dev
   output_path: ./dist
 
 receivers:

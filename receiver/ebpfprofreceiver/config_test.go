@@ -1,0 +1,126 @@
+package ebpfprofreceiver
+
+import (
+	"os"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/confmap"
+)
+
+func load(t *testing.T, text string) (*Config, error) {
+	retrieved, err := confmap.NewRetrievedFromYAML([]byte(text))
+	require.NoError(t, err)
+	conf, err := retrieved.AsConf()
+	require.NoError(t, err)
+	cfg := defaultConfig()
+	if err := conf.Unmarshal(cfg); err != nil {
+		return nil, err
+	}
+	return cfg, confmap.Validate(cfg)
+}
+
+func mustLoad(t *testing.T, text string) *Config {
+	cfg, err := load(t, text)
+	require.NoError(t, err)
+	return cfg
+}
+
+func TestDefaultsMayBeSpelledOutOrLeftEmpty(t *testing.T) {
+	spelled, err := os.ReadFile("testdata/defaults.yaml")
+	require.NoError(t, err)
+	for _, text := range []string{string(spelled), "{}", "cpu:\nheap:\nleak:\noff_cpu:\ncalls:\nlimits:\ninclude:\nsample_attributes:\n"} {
+		assert.Empty(t, cmp.Diff(defaultConfig(), mustLoad(t, text), cmpopts.EquateEmpty()))
+	}
+}
+
+func TestSizesAcceptUnits(t *testing.T) {
+	for text, want := range map[string]ByteSize{"1": 1, `"77"`: 77, "1e6": 1e6, "512KiB": 512 << 10, "2 MiB": 2 << 20, "2GiB": 2 << 30, "3kB": 3000} {
+		assert.Equal(t, want, mustLoad(t, "heap: {sample_bytes: "+text+"}").Heap.SampleBytes, text)
+	}
+}
+
+func TestAPrintedConfigurationReadsBack(t *testing.T) {
+	for _, budget := range []string{"unlimited", "0.5"} {
+		want := mustLoad(t, "{heap: {max_overhead_percent: "+budget+", max_size: 1MiB}, include: [{pid: 3}]}")
+		conf := confmap.New()
+		require.NoError(t, conf.Marshal(want))
+		got := &Config{}
+		require.NoError(t, conf.Unmarshal(got))
+		assert.Empty(t, cmp.Diff(want, got, cmpopts.EquateEmpty()))
+	}
+}
+
+func TestAProblemNamesItsKey(t *testing.T) {
+	for text, want := range map[string]string{
+		"cpus: {}":                "invalid keys: cpus",
+		"cpu: {hertz: 9}":         "'cpu' has invalid keys: hertz",
+		"include: [{name: a}]":    "'include[0]' has invalid keys: name",
+		"collection_interval: 15": `'collection_interval' "15" is not a duration with a unit`,
+		"collection_interval: 0":  "collection_interval: must be at least",
+		"include: [{}]":           "include[0]: has nothing to match on",
+		"include: [{service_name: a, children: true}]":           "include[0]: has nothing to match on",
+		"exclude: [{pid: 1}, {comm: ''}]":                        "exclude[1]: has nothing to match on",
+		"exclude: [{pid: 1, service_name: a}]":                   "exclude[0].service_name:",
+		"include: [{pid: 0}]":                                    "include[0].pid:",
+		"include: [{tid: -1}]":                                   "include[0].tid:",
+		"include: [{comm: (}]":                                   "include[0].comm: error parsing regexp",
+		"include: [{executable: '*.so'}]":                        "include[0].executable:",
+		"include: [{command_line: (}]":                           "include[0].command_line:",
+		"include: [{cgroup: (}]":                                 "include[0].cgroup:",
+		"include: [{container_id: my-shop}]":                     "include[0].container_id:",
+		"sample_attributes: [service.name, pid]":                 "sample_attributes[1]: must be one of",
+		"{cpu: {enabled: false}, heap: {enabled: false}}":        "nothing to profile",
+		"cpu: {frequency: 0}":                                    "cpu.frequency:",
+		"cpu: {stacks: both}":                                    "cpu.stacks:",
+		"heap: {source: magic}":                                  "heap.source: must be one of",
+		"heap: {source: usdt}":                                   "heap.source: usdt is not supported yet",
+		"heap: {source: go}":                                     "heap.source: go is not supported yet",
+		"heap: {sample_bytes: 0}":                                "heap.sample_bytes:",
+		"heap: {sample_bytes: 3GiB}":                             "heap.sample_bytes:",
+		"heap: {sample_bytes: 512k}":                             `'heap.sample_bytes' "512k" is not a size`,
+		"heap: {sample_bytes: 1.5}":                              "'heap.sample_bytes'",
+		"heap: {min_size: -1}":                                   "'heap.min_size'",
+		"heap: {max_size: 99999999999GiB}":                       "'heap.max_size'",
+		"heap: {min_size: 9, max_size: 8}":                       "heap.max_size:",
+		"heap: {max_overhead_percent: 0}":                        "heap.max_overhead_percent:",
+		"heap: {max_overhead_percent: none}":                     "'heap.max_overhead_percent'",
+		"heap: {max_overhead_percent: .nan}":                     "'heap.max_overhead_percent'",
+		"heap: {libraries: ['']}":                                "heap.libraries:",
+		"heap: {symbol_prefixes: ['']}":                          "heap.symbol_prefixes:",
+		"leak: {min_age: -1s}":                                   "leak.min_age:",
+		"{heap: {enabled: false}, short_lived: {enabled: true}}": "short_lived.enabled:",
+		"short_lived: {max_lifetime: 0}":                         "short_lived.max_lifetime:",
+		"short_lived: {stack: both}":                             "short_lived.stack:",
+		"symbols: {debug_directories: [debug]}":                  "symbols.debug_directories[0]:",
+		"limits: {stack_depth: 801}":                             "limits.stack_depth:",
+		"limits: {stack_bytes: 4095}":                            "limits.stack_bytes:",
+		"limits: {live_blocks: -1}":                              "limits.live_blocks:",
+		"limits: {ring_bytes: 3MiB}":                             "limits.ring_bytes:",
+		"limits: {ring_bytes: 128KiB}":                           "limits.ring_bytes:",
+		"off_cpu: {enabled: true}":                               "off_cpu.enabled: is not supported yet",
+		"off_cpu: {min_duration: 1s}":                            "off_cpu.min_duration: is not supported yet",
+		"off_cpu: {max_duration: 1s}":                            "off_cpu.max_duration: is not supported yet",
+		"off_cpu: {states: [runnable]}":                          "off_cpu.states: is not supported yet",
+		"kernel_heap: {enabled: true}":                           "kernel_heap.enabled: is not supported yet",
+		"kernel_heap: {sample_bytes: 1}":                         "kernel_heap.sample_bytes: is not supported yet",
+		"cuda: {enabled: true}":                                  "cuda.enabled: is not supported yet",
+		"calls: {groups: [vfs]}":                                 "calls.groups: is not supported yet",
+		"calls: {functions: [{kernel: a}]}":                      "calls.functions: is not supported yet",
+		"calls: {per_thread: true}":                              "calls.per_thread: is not supported yet",
+		"calls: {between: {library: a}}":                         "calls.between: is not supported yet",
+	} {
+		_, err := load(t, text)
+		assert.ErrorContains(t, err, want, text)
+	}
+}
+
+func TestEveryProblemIsReported(t *testing.T) {
+	_, err := load(t, "{cpu: {frequency: -1}, include: [{comm: (}], limits: {stack_depth: 0}}")
+	for _, key := range []string{"cpu.frequency", "include[0].comm", "limits.stack_depth"} {
+		assert.ErrorContains(t, err, key)
+	}
+}

@@ -1,0 +1,150 @@
+package ebpfprofreceiver
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/internal/otlp"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profiler"
+)
+
+// prepareEngine takes a valid configuration, and does not touch the kernel.
+func prepareEngine(c *Config) (startFunc, error) {
+	cfg := profilerConfig(c)
+	return func(log *zap.Logger) (engine, error) {
+		p, err := profiler.Start(cfg, log)
+		if err != nil {
+			return nil, err
+		}
+		log.Info(describe(&cfg))
+		return p, nil
+	}, nil
+}
+
+func profilerConfig(c *Config) profiler.Config {
+	cfg := profiler.Config{
+		Include:          processRules(c.Include),
+		Exclude:          processRules(c.Exclude),
+		PerThread:        slices.Contains(c.SampleAttributes, otlp.ThreadID) || slices.Contains(c.SampleAttributes, otlp.ThreadName),
+		DebugDirectories: c.Symbols.DebugDirectories,
+		Limits: profiler.Limits{
+			StackDepth: c.Limits.StackDepth,
+			StackBytes: int(c.Limits.StackBytes),
+			LiveBlocks: c.Limits.LiveBlocks,
+			CacheBytes: int(c.Limits.CacheBytes),
+			RingBytes:  int(c.Limits.RingBytes),
+		},
+	}
+	if c.CPU.Enabled {
+		cfg.CPU = &profiler.CPUConfig{
+			Frequency:         c.CPU.Frequency,
+			UserStacks:        c.CPU.Stacks != stacksKernel,
+			KernelStacks:      c.CPU.Stacks != stacksUser,
+			AllowUnsafeKernel: c.CPU.AllowUnsafeKernel,
+		}
+	}
+	if c.Heap.Enabled {
+		cfg.Heap = heapConfig(c)
+	}
+	return cfg
+}
+
+func heapConfig(c *Config) *profiler.HeapConfig {
+	heap := &profiler.HeapConfig{
+		ForceUprobes:   c.Heap.Source == sourceUprobe,
+		SampleBytes:    uint64(c.Heap.SampleBytes),
+		MinSize:        uint64(c.Heap.MinSize),
+		MaxSize:        uint64(c.Heap.MaxSize),
+		Libraries:      c.Heap.Libraries,
+		SymbolPrefixes: c.Heap.SymbolPrefixes,
+		Mmap:           c.Heap.Mmap,
+	}
+	if c.Heap.MaxOverheadPercent != Unlimited {
+		heap.MaxOverhead = float64(c.Heap.MaxOverheadPercent) / 100
+	}
+	if c.Leak.Enabled {
+		heap.Leak = &profiler.LeakConfig{MinAge: time.Duration(c.Leak.MinAge), RequireGrowth: c.Leak.RequireGrowth}
+	}
+	if c.ShortLived.Enabled {
+		heap.ShortLived = &profiler.ShortLivedConfig{
+			MaxLifetime: time.Duration(c.ShortLived.MaxLifetime),
+			ByFreeStack: c.ShortLived.Stack == stackOfFree,
+		}
+	}
+	return heap
+}
+
+func processRules(rules []Rule) []process.Rule {
+	compile := func(pattern string) *regexp.Regexp {
+		if pattern == "" {
+			return nil
+		}
+		return regexp.MustCompile(pattern) // Validate has compiled it.
+	}
+	id := func(given *int) int {
+		if given == nil {
+			return 0
+		}
+		return *given
+	}
+	var result []process.Rule
+	for _, r := range rules {
+		result = append(result, process.Rule{
+			PID:           id(r.PID),
+			TID:           id(r.TID),
+			KernelThreads: r.KernelThreads,
+			Comm:          compile(r.Comm),
+			Executable:    compile(r.Executable),
+			CommandLine:   compile(r.CommandLine),
+			Cgroup:        compile(r.Cgroup),
+			ContainerID:   r.ContainerID,
+			Children:      r.Children == nil || *r.Children,
+			ServiceName:   r.ServiceName,
+		})
+	}
+	return result
+}
+
+// describe says in one line what is profiled. It dwells on uprobes because a
+// bare configuration gives no native heap data, which surprises people.
+func describe(cfg *profiler.Config) string {
+	var what []string
+	if cfg.CPU != nil {
+		what = append(what, fmt.Sprintf("CPU at %d Hz", cfg.CPU.Frequency))
+	}
+	if cfg.UsesUprobes() {
+		what = append(what, "heap")
+		if cfg.Heap.Leak != nil {
+			what = append(what, "leaks")
+		}
+		if cfg.Heap.ShortLived != nil {
+			what = append(what, "short-lived blocks")
+		}
+	}
+	if len(what) == 0 {
+		what = []string{"nothing"}
+	}
+
+	whom := "every process"
+	if len(cfg.Include) > 0 {
+		whom = "the processes that include selects"
+	}
+	if len(cfg.Exclude) > 0 {
+		whom += ", less those that exclude selects"
+	}
+
+	uprobes := "uprobes may be used on them"
+	switch {
+	case cfg.Heap == nil:
+		uprobes = "no uprobes are used"
+	case !cfg.UsesUprobes():
+		uprobes = "no uprobes are used, so there is no native heap data: add an include rule to get it"
+	}
+	return fmt.Sprintf("Profiling %s in %s; %s", strings.Join(what, ", "), whom, uprobes)
+}

@@ -1,0 +1,61 @@
+package ebpfprofreceiver
+
+import (
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profiler"
+)
+
+func TestEverySettingReachesTheProfiler(t *testing.T) {
+	got := profilerConfig(mustLoad(t, `
+include:
+  - {pid: 1, tid: 2, kernel_threads: false, comm: a, executable: b, command_line: c, cgroup: d, container_id: e, service_name: f}
+exclude: [{pid: 3, children: false}]
+sample_attributes: [thread.name]
+cpu: {frequency: 99, stacks: user, allow_unsafe_kernel: true}
+heap: {source: uprobe, sample_bytes: 4, min_size: 5, max_size: 6, max_overhead_percent: 50, libraries: [g], symbol_prefixes: [h], mmap: true}
+leak: {min_age: 7s, require_growth: false}
+short_lived: {enabled: true, max_lifetime: 8ms, stack: free}
+symbols: {debug_directories: [/i]}
+limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ring_bytes: 1MiB}
+`))
+	re := regexp.MustCompile
+	assert.Equal(t, profiler.Config{
+		Include: []process.Rule{{
+			PID: 1, TID: 2, KernelThreads: new(false), Comm: re("a"), Executable: re("b"), CommandLine: re("c"), Cgroup: re("d"),
+			ContainerID: "e", Children: true, ServiceName: "f",
+		}},
+		Exclude:   []process.Rule{{PID: 3}},
+		PerThread: true,
+		CPU:       &profiler.CPUConfig{Frequency: 99, UserStacks: true, AllowUnsafeKernel: true},
+		Heap: &profiler.HeapConfig{
+			ForceUprobes: true, SampleBytes: 4, MinSize: 5, MaxSize: 6, MaxOverhead: 0.5,
+			Libraries: []string{"g"}, SymbolPrefixes: []string{"h"}, Mmap: true,
+			Leak:       &profiler.LeakConfig{MinAge: 7 * time.Second},
+			ShortLived: &profiler.ShortLivedConfig{MaxLifetime: 8 * time.Millisecond, ByFreeStack: true},
+		},
+		DebugDirectories: []string{"/i"},
+		Limits:           profiler.Limits{StackDepth: 9, StackBytes: 8 << 10, LiveBlocks: 10, CacheBytes: 11, RingBytes: 1 << 20},
+	}, got)
+
+	got = profilerConfig(mustLoad(t, "{cpu: {enabled: false}, heap: {max_overhead_percent: unlimited}, leak: {enabled: false}}"))
+	assert.Nil(t, got.CPU)
+	assert.Equal(t, &profiler.HeapConfig{SampleBytes: 512 << 10}, got.Heap)
+}
+
+func TestTheStartLineSaysWhetherUprobesAreUsed(t *testing.T) {
+	for text, want := range map[string]string{
+		"{}":                     "Profiling CPU at 19 Hz in every process; no uprobes are used, so there is no native heap data: add an include rule to get it",
+		"include: [{pid: 1}]":    "Profiling CPU at 19 Hz, heap, leaks in the processes that include selects; uprobes may be used on them",
+		"heap: {source: uprobe}": "Profiling CPU at 19 Hz, heap, leaks in every process; uprobes may be used on them",
+		"heap: {enabled: false}": "Profiling CPU at 19 Hz in every process; no uprobes are used",
+	} {
+		cfg := profilerConfig(mustLoad(t, text))
+		assert.Equal(t, want, describe(&cfg))
+	}
+}

@@ -1,0 +1,190 @@
+package ebpfprofreceiver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/receiver"
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+)
+
+// engine is the profiler, as far as the receiver needs it. Its methods are
+// never called at the same time, and Stop is the last call.
+type engine interface {
+	// Collect ends the interval.
+	Collect(context.Context) (*profile.Snapshot, profile.Health, error)
+	// Stop ends the last interval and releases everything.
+	Stop(context.Context) (*profile.Snapshot, profile.Health, error)
+}
+
+// startFunc attaches the probes. It leaves nothing behind when it fails.
+type startFunc func(*zap.Logger) (engine, error)
+
+// instance is the receiver that the pipelines share. Its first Start and its
+// first Shutdown do the work.
+type instance struct {
+	settings receiver.Settings
+	interval time.Duration
+	start    startFunc
+	// forget makes the factory build a new instance next time.
+	forget func()
+	sender *sender
+	status *status
+
+	// lifecycle guards the fields up to engineMu against Start and Shutdown.
+	lifecycle sync.Mutex
+	shutDown  bool
+	telemetry *telemetry
+	// cancel ends the context of background work.
+	cancel context.CancelFunc
+	// stopping is closed by Shutdown, and loopDone by the export loop.
+	stopping, loopDone chan struct{}
+
+	// engineMu is not held while sending, so that a consumer that is stuck
+	// cannot keep the probes attached.
+	engineMu sync.Mutex
+	engine   engine
+}
+
+func newInstance(set receiver.Settings, cfg *Config, start startFunc, forget func()) (*instance, error) {
+	sender, err := newSender(set, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &instance{
+		settings: set,
+		interval: time.Duration(cfg.CollectionInterval),
+		start:    start,
+		forget:   forget,
+		sender:   sender,
+		status:   &status{log: set.Logger},
+		stopping: make(chan struct{}),
+		loopDone: make(chan struct{}),
+	}, nil
+}
+
+// Start returns once the running processes that match are being profiled.
+func (r *instance) Start(_ context.Context, host component.Host) error {
+	r.lifecycle.Lock()
+	defer r.lifecycle.Unlock()
+	if r.shutDown {
+		return errors.New("the receiver has been shut down")
+	}
+	r.status.addHost(host)
+	if r.engine != nil {
+		return nil
+	}
+
+	telemetry, err := newTelemetry(r.settings.ID, r.settings.TelemetrySettings)
+	if err != nil {
+		return err
+	}
+	engine, err := r.start(r.settings.Logger)
+	if err != nil {
+		telemetry.close()
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	r.engine, r.telemetry, r.cancel = engine, telemetry, cancel
+	go r.loop(ctx)
+	return nil
+}
+
+// loop exports one interval at a time. While a consumer is slow, the interval
+// grows longer and nothing queues up.
+func (r *instance) loop(ctx context.Context) {
+	defer close(r.loopDone)
+	ticker := time.NewTicker(r.interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-r.stopping:
+			return
+		case <-ticker.C:
+			r.export(ctx)
+		}
+	}
+}
+
+func (r *instance) export(ctx context.Context) {
+	r.engineMu.Lock()
+	if isClosed(r.stopping) {
+		r.engineMu.Unlock()
+		return
+	}
+	snapshot, health, err := r.engine.Collect(ctx)
+	r.engineMu.Unlock()
+
+	if err != nil {
+		err = fmt.Errorf("collect: %w", err)
+	} else {
+		r.telemetry.update(health)
+	}
+	err = errors.Join(err, health.Trouble, r.sender.send(ctx, snapshot))
+	// The collector refuses any status but "stopped" from a stopping component.
+	if !isClosed(r.stopping) {
+		r.status.set(err)
+	}
+}
+
+// Shutdown detaches the probes and sends the last, partial interval. It returns
+// when ctx ends, even if a consumer does not.
+func (r *instance) Shutdown(ctx context.Context) error {
+	r.lifecycle.Lock()
+	defer r.lifecycle.Unlock()
+	if r.shutDown {
+		return nil
+	}
+	r.shutDown = true
+	r.forget()
+	if r.engine == nil {
+		return nil
+	}
+	defer r.telemetry.close()
+	defer r.cancel()
+
+	close(r.stopping)
+	if _, ok := ctx.Deadline(); ok {
+		r.sender.stopPacing()
+	}
+	done := make(chan error, 1)
+	go func() { done <- r.finish(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return fmt.Errorf("send the last interval: %w", ctx.Err())
+	}
+}
+
+func (r *instance) finish(ctx context.Context) error {
+	r.engineMu.Lock()
+	snapshot, health, err := r.engine.Stop(ctx)
+	r.engineMu.Unlock()
+	if err != nil {
+		err = fmt.Errorf("stop profiling: %w", err)
+	}
+
+	// Intervals go out in order.
+	<-r.loopDone
+	// A backend that is down is no reason for the collector to exit with an error.
+	if trouble := errors.Join(health.Trouble, r.sender.send(ctx, snapshot)); trouble != nil {
+		r.settings.Logger.Warn("The last interval had trouble", zap.Error(trouble))
+	}
+	return errors.Join(err, ctx.Err())
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,133 @@
+package ebpfprofreceiver
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ebpfprof/ebpfprof/internal/otlp"
+)
+
+const (
+	minInterval  = Duration(100 * time.Millisecond)
+	minRingBytes = 256 << 10
+	maxRingBytes = 1 << 30
+)
+
+// Validate reports every problem under its YAML key. It changes nothing, and
+// does not look at the host.
+func (c *Config) Validate() error {
+	var p problems
+	p.require(c.CollectionInterval >= minInterval, "collection_interval", "must be at least %v, not %v", minInterval, c.CollectionInterval)
+	for i, rule := range c.Include {
+		p.rule(fmt.Sprintf("include[%d]", i), rule)
+	}
+	for i, rule := range c.Exclude {
+		key := fmt.Sprintf("exclude[%d]", i)
+		p.rule(key, rule)
+		p.require(rule.ServiceName == "", key+".service_name", "names processes rather than matching them, so it belongs in an include rule")
+	}
+	for i, name := range c.SampleAttributes {
+		p.oneOf(fmt.Sprintf("sample_attributes[%d]", i), name, otlp.SampleAttributes()...)
+	}
+	p.require(c.CPU.Enabled || c.Heap.Enabled, "cpu.enabled", "is false, and so is heap.enabled: there is nothing to profile")
+	p.within("cpu.frequency", int64(c.CPU.Frequency), 1, 10_000)
+	p.oneOf("cpu.stacks", c.CPU.Stacks, stacksAll, stacksUser, stacksKernel)
+	p.heap(c)
+	for i, directory := range c.Symbols.DebugDirectories {
+		p.require(path.IsAbs(directory), fmt.Sprintf("symbols.debug_directories[%d]", i), "must be an absolute path, not %q", directory)
+	}
+	p.limits(c.Limits)
+	p.reserved(c)
+	return errors.Join(p...)
+}
+
+type problems []error
+
+func (p *problems) require(holds bool, key, format string, args ...any) {
+	if !holds {
+		*p = append(*p, fmt.Errorf("%s: %s", key, fmt.Sprintf(format, args...)))
+	}
+}
+
+func (p *problems) within(key string, value, least, most int64) {
+	p.require(least <= value && value <= most, key, "must be from %d to %d, not %d", least, most, value)
+}
+
+func (p *problems) oneOf(key, value string, choices ...string) {
+	p.require(slices.Contains(choices, value), key, "must be one of %s, not %q", strings.Join(choices, ", "), value)
+}
+
+func (p *problems) rule(key string, r Rule) {
+	p.require(r != Rule{Children: r.Children, ServiceName: r.ServiceName}, key,
+		"has nothing to match on: give pid, tid, kernel_threads, comm, executable, command_line, cgroup or container_id")
+	if r.PID != nil {
+		p.within(key+".pid", int64(*r.PID), 1, math.MaxInt32)
+	}
+	if r.TID != nil {
+		p.within(key+".tid", int64(*r.TID), 1, math.MaxInt32)
+	}
+	p.pattern(key+".comm", r.Comm)
+	p.pattern(key+".executable", r.Executable)
+	p.pattern(key+".command_line", r.CommandLine)
+	p.pattern(key+".cgroup", r.Cgroup)
+	p.require(strings.Trim(r.ContainerID, "0123456789abcdef") == "", key+".container_id",
+		"must be the start of an id in lower-case hexadecimal, not %q", r.ContainerID)
+}
+
+func (p *problems) pattern(key, pattern string) {
+	_, err := regexp.Compile(pattern)
+	p.require(err == nil, key, "%v", err)
+}
+
+func (p *problems) heap(c *Config) {
+	h := c.Heap
+	if h.Source == sourceUSDT || h.Source == sourceGo {
+		p.require(false, "heap.source", "%s is not supported yet: use %s or %s", h.Source, sourceAuto, sourceUprobe)
+	} else {
+		p.oneOf("heap.source", h.Source, sourceAuto, sourceUprobe)
+	}
+	p.within("heap.sample_bytes", int64(h.SampleBytes), 1, 1<<31)
+	p.require(h.MinSize >= 0, "heap.min_size", "must not be negative")
+	p.require(h.MaxSize == 0 || h.MaxSize >= h.MinSize, "heap.max_size", "must be 0, for no limit, or at least heap.min_size")
+	p.require(h.MaxOverheadPercent > 0, "heap.max_overhead_percent", "must be above 0, or %q", unlimitedText)
+	p.require(!slices.Contains(h.Libraries, ""), "heap.libraries", "has an empty entry")
+	p.require(!slices.Contains(h.SymbolPrefixes, ""), "heap.symbol_prefixes", "has an empty entry")
+
+	p.require(c.Leak.MinAge >= 0, "leak.min_age", "must not be negative")
+	p.require(h.Enabled || !c.ShortLived.Enabled, "short_lived.enabled", "needs heap.enabled")
+	p.require(c.ShortLived.MaxLifetime > 0, "short_lived.max_lifetime", "must be above 0")
+	p.oneOf("short_lived.stack", c.ShortLived.Stack, stackOfAllocation, stackOfFree)
+}
+
+func (p *problems) limits(l LimitsConfig) {
+	p.within("limits.stack_depth", int64(l.StackDepth), 1, 800)
+	p.within("limits.stack_bytes", int64(l.StackBytes), 4<<10, 1<<20)
+	p.within("limits.live_blocks", int64(l.LiveBlocks), 0, math.MaxInt32)
+	p.require(l.CacheBytes >= 0, "limits.cache_bytes", "must not be negative")
+	ring := l.RingBytes
+	p.require(ring == 0 || minRingBytes <= ring && ring <= maxRingBytes && ring&(ring-1) == 0, "limits.ring_bytes",
+		"must be a power of two from 256KiB to 1GiB, or 0 to have it chosen, not %d", ring)
+}
+
+// reserved refuses settings that would have no effect.
+func (p *problems) reserved(c *Config) {
+	defaults := defaultConfig()
+	unchanged := func(key string, holds bool) { p.require(holds, key, "is not supported yet") }
+	unchanged("off_cpu.enabled", !c.OffCPU.Enabled)
+	unchanged("off_cpu.min_duration", c.OffCPU.MinDuration == defaults.OffCPU.MinDuration)
+	unchanged("off_cpu.max_duration", c.OffCPU.MaxDuration == defaults.OffCPU.MaxDuration)
+	unchanged("off_cpu.states", slices.Equal(c.OffCPU.States, defaults.OffCPU.States))
+	unchanged("kernel_heap.enabled", !c.KernelHeap.Enabled)
+	unchanged("kernel_heap.sample_bytes", c.KernelHeap.SampleBytes == defaults.KernelHeap.SampleBytes)
+	unchanged("cuda.enabled", !c.CUDA.Enabled)
+	unchanged("calls.groups", len(c.Calls.Groups) == 0)
+	unchanged("calls.functions", len(c.Calls.Functions) == 0)
+	unchanged("calls.per_thread", !c.Calls.PerThread)
+	unchanged("calls.between", len(c.Calls.Between) == 0)
+}
