@@ -49,7 +49,9 @@ type architecture struct {
 	childMarks []string
 	// contextStarts are the first instructions of glibc's __start_context.
 	contextStarts []string
-	returns       string
+	// paddings are the starts of the instructions that fill gaps between functions.
+	paddings []string
+	returns  string
 
 	endsInCall func(code []byte) bool
 	// straightRun returns the length of code up to its first jump or return.
@@ -81,6 +83,7 @@ func amd64() *architecture {
 		syscall:       "\x0f\x05",
 		childMarks:    []string{"\x31\xed"}, // xor %ebp,%ebp
 		contextStarts: []string{startContext, endBranch + startContext},
+		paddings:      []string{"\x90", "\xcc", "\x0f\x1f", "\x66\x90", "\x66\x0f\x1f", "\x66\x2e"},
 		returns:       "\xc3",
 		endsInCall:    endsInAMD64Call,
 		straightRun:   straightAMD64Run,
@@ -113,6 +116,7 @@ func arm64() *architecture {
 		cloneNumbers: []string{loadX8(220), loadX8(435)},
 		syscall:      word(0xd4000001),
 		childMarks:   []string{word(0xa8c103e1)}, // ldp x1, x0, [sp], #16
+		paddings:     []string{word(0), word(0xd503201f)},
 		returns:      word(0xd65f03c0),
 		endsInCall:   endsInARM64Call,
 		straightRun:  straightARM64Run,

@@ -5,6 +5,8 @@ import (
 	"debug/elf"
 	"slices"
 	"strings"
+
+	"github.com/ebpfprof/ebpfprof/internal/unwind/cfi"
 )
 
 // This file recognizes, by their instructions, the few pieces of a C library
@@ -28,7 +30,8 @@ func (o *object) trampolinePlan(next uint64, exact bool) (plan, bool) {
 		if !found && exact {
 			before := string(o.codeBefore(beforeBuffer[:], next))
 			found = strings.HasSuffix(before, load) && strings.HasPrefix(after, o.arch.syscall) ||
-				strings.HasSuffix(before, load+o.arch.syscall)
+				// A thread in the system call is past it, where a function may also start.
+				strings.HasSuffix(before, load+o.arch.syscall) && hasAnyPrefix(after, o.arch.paddings)
 		}
 		if found {
 			p := o.arch.signalFrame
@@ -36,12 +39,25 @@ func (o *object) trampolinePlan(next uint64, exact bool) (plan, bool) {
 			return p, true
 		}
 	}
-	for _, start := range o.arch.contextStarts {
-		if strings.HasPrefix(after, start) {
-			return plan{kind: planEnd, uncalled: !exact}, true
-		}
+	return plan{kind: planEnd, uncalled: !exact}, hasAnyPrefix(after, o.arch.contextStarts)
+}
+
+func hasAnyPrefix(code string, patterns []string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return strings.HasPrefix(code, pattern) })
+}
+
+// leftRealignedFrame recognizes the last instructions of a function whose stack
+// gcc realigned. rbp is the caller's again, but the row still says to load it
+// from where it points, which would skip the caller's frame.
+func (o *object) leftRealignedFrame(address uint64, row *cfi.Row) bool {
+	if o.arch.machine != elf.EM_X86_64 || row.Signal || row.CFA.How != cfi.IsRegister ||
+		row.Registers[amd64FP].How != cfi.AtExpression {
+		return false
 	}
-	return plan{}, false
+	var buffer [3]byte
+	code := string(o.code(buffer[:], address))
+	// lea offset(%r10),%rsp, or the same with r13.
+	return row.CFA.Register == amd64SP || code == "\x49\x8d\x62" || code == "\x49\x8d\x65"
 }
 
 // inEntryCode reports whether address is in the code that the kernel starts a

@@ -103,6 +103,9 @@ func (o *object) makePlan(address uint64, exact bool, row *cfi.Row) plan {
 	if !ok {
 		switch err := o.lookup(address, row); {
 		case err == nil:
+			if exact && o.leftRealignedFrame(address, row) {
+				row.Registers[amd64FP] = cfi.Location{}
+			}
 			p = planFromRow(row)
 			p.uncalled = row.Signal && !exact
 		case errors.Is(err, cfi.ErrNotFound):

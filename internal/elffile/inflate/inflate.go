@@ -26,7 +26,7 @@ const (
 	// A zlib stream is resumed from at most maxCheckpoints places, each of which
 	// costs 32 KiB, and which are at least minCheckpointGap apart.
 	maxCheckpoints   = 64
-	minCheckpointGap = 512 << 10
+	minCheckpointGap = 256 << 10
 	// zlibPages and zstdPages are how many pages a Reader keeps. A zstd stream
 	// can only be started over, so going back costs far more.
 	zlibPages = 16
