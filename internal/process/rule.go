@@ -36,9 +36,9 @@ const (
 // facts is what rules ask about a process. Each text comes with whether it
 // could be read.
 type facts interface {
-	pid() int
+	PID() int
 	hasThread(tid int) bool
-	isKernelThread() bool
+	IsKernelThread() bool
 	comm() (string, bool)
 	executable() (string, bool)
 	commandLine() (string, bool)
@@ -47,8 +47,8 @@ type facts interface {
 
 // test asks for the cheap facts first, and stops at the first that differs.
 func (r *Rule) test(f facts) verdict {
-	if r.PID != 0 && r.PID != f.pid() ||
-		r.KernelThreads != nil && *r.KernelThreads != f.isKernelThread() ||
+	if r.PID != 0 && r.PID != f.PID() ||
+		r.KernelThreads != nil && *r.KernelThreads != f.IsKernelThread() ||
 		r.TID != 0 && !f.hasThread(r.TID) {
 		return differs
 	}

@@ -24,3 +24,23 @@ type Health struct {
 	// know of. It is nil when all is well.
 	Trouble error
 }
+
+// NewHealth returns a Health whose maps can be added to.
+func NewHealth() Health {
+	return Health{
+		Lost:              map[string]int64{},
+		Stacks:            map[string]int64{},
+		CopiedStacks:      map[string]int64{},
+		IncompleteStacks:  map[string]int64{},
+		FailedAttachments: map[string]int64{},
+		RefusedFiles:      map[string]int64{},
+		CacheBytes:        map[string]int64{},
+	}
+}
+
+// AddCounts adds each count of from to the same key of to.
+func AddCounts(to, from map[string]int64) {
+	for key, count := range from {
+		to[key] += count
+	}
+}

@@ -61,6 +61,9 @@ const (
 	HeapOverhead    MetricName = "ebpfprof.heap.overhead"
 )
 
+// IsGauge reports whether the metric is a state rather than a sum.
+func (n MetricName) IsGauge() bool { return n == HeapInUse || n == HeapLeaked || n == HeapOverhead }
+
 // Metric is one data point of a process.
 type Metric struct {
 	Name MetricName

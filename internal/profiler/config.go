@@ -1,8 +1,14 @@
 package profiler
 
 import (
-	"time"
+	"cmp"
+	"math/bits"
+	"runtime"
 
+	"github.com/ebpfprof/ebpfprof/internal/leak"
+	"github.com/ebpfprof/ebpfprof/internal/ledger"
+	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
+	"github.com/ebpfprof/ebpfprof/internal/probe/heap"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
@@ -19,44 +25,13 @@ type Config struct {
 	Limits           Limits
 }
 
-// CPUConfig configures CPU sampling.
-type CPUConfig struct {
-	Frequency                int
-	UserStacks, KernelStacks bool
-	// AllowUnsafeKernel samples user stacks even on a kernel that this can lock up.
-	AllowUnsafeKernel bool
-}
-
-// HeapConfig configures heap profiling.
-type HeapConfig struct {
-	// ForceUprobes puts uprobes on every selected process. Otherwise only the
-	// processes that an include rule selects get them.
-	ForceUprobes bool
-	SampleBytes  uint64
-	// MaxSize is 0 for no limit.
-	MinSize, MaxSize uint64
-	// MaxOverhead is a share of the target's CPU time, as in 0.02. It is 0 for
-	// no limit.
-	MaxOverhead               float64
-	Libraries, SymbolPrefixes []string
-	Mmap                      bool
-	// Leak and ShortLived are nil when they are off.
-	Leak       *LeakConfig
-	ShortLived *ShortLivedConfig
-}
-
-// LeakConfig says which blocks count as leaked.
-type LeakConfig struct {
-	MinAge        time.Duration
-	RequireGrowth bool
-}
-
-// ShortLivedConfig says which blocks count as short-lived.
-type ShortLivedConfig struct {
-	MaxLifetime time.Duration
-	// ByFreeStack charges a block to the stack that freed it.
-	ByFreeStack bool
-}
+// The probes' own settings.
+type (
+	CPUConfig        = cpu.Config
+	HeapConfig       = heap.Config
+	LeakConfig       = leak.Config
+	ShortLivedConfig = ledger.ShortLivedConfig
+)
 
 // Limits bounds memory and work. LiveBlocks, CacheBytes and RingBytes are
 // chosen to suit the rest of the configuration when they are 0.
@@ -68,4 +43,26 @@ type Limits struct {
 // UsesUprobes reports whether any process can get uprobes.
 func (c *Config) UsesUprobes() bool {
 	return c.Heap != nil && (c.Heap.ForceUprobes || len(c.Include) > 0)
+}
+
+const (
+	defaultCacheBytes = 48 << 20
+	// cachedRules is for some thousands of call sites in each of several processes.
+	cachedRules = 1 << 15
+	// Below denseSampling, in bytes, a large share of all allocations is recorded.
+	denseSampling = 16 << 10
+)
+
+// limits returns the limits with their defaults filled in.
+func (c *Config) limits() Limits {
+	// Half of the ring is for stack copies, and each CPU may be making one.
+	ring, blocks := max(2<<20, 1<<bits.Len(uint(runtime.NumCPU()*c.Limits.StackBytes-1))), 1<<17
+	if c.UsesUprobes() && c.Heap.SampleBytes < denseSampling {
+		ring, blocks = max(ring, 32<<20), 1<<21
+	}
+	l := c.Limits
+	l.RingBytes = cmp.Or(l.RingBytes, min(ring, 64<<20))
+	l.LiveBlocks = cmp.Or(l.LiveBlocks, blocks)
+	l.CacheBytes = cmp.Or(l.CacheBytes, defaultCacheBytes)
+	return l
 }

@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The ring buffer that all programs share, and what its records begin with. */
+#pragma once
+
+#include "kernel.h"
+
+/* Set once by the loader. The verifier removes the code that they turn off. */
+struct knobs {
+	__u64 pid_namespace; /* The collector's, as a kernel address. */
+	__u32 pid_level; /* Its depth. 0 is the host's. */
+	__u32 ring_bytes;
+	__u32 stack_depth;
+	__u32 stack_pages;
+};
+const volatile struct knobs settings;
+
+/* One program run by one process: a pid can be reused, and can exec. */
+struct process_id {
+	__u64 start_time;
+	__u32 pid; /* In the collector's namespace, as is every id that leaves the kernel. */
+	__u32 exec_count;
+};
+
+enum event_kind : __u32 {
+	/* struct lifecycle */
+	EVENT_RUNNING,
+	EVENT_FORK,
+	EVENT_EXEC,
+	EVENT_EXIT,
+	EVENT_LEADER_EXIT, /* The main thread has exited, or another thread after it. */
+	EVENT_RENAME,
+	EVENT_CGROUP_MOVE,
+	/* The parts of a stack copy. They precede their sample, and have its time and thread. */
+	EVENT_REGISTERS,
+	EVENT_STACK_PAGE,
+	/* struct sample */
+	EVENT_CPU,
+	EVENT_ALLOC,
+	EVENT_ALLOC_UNTRACKED,
+	EVENT_FREE,
+	EVENT_MAP,
+	EVENT_REMAP,
+	EVENT_UNMAP,
+};
+
+struct event {
+	__u64 time; /* CLOCK_MONOTONIC */
+	struct process_id process;
+	__u32 tid;
+	enum event_kind kind;
+};
+_Static_assert(sizeof(struct event) == 32, "no padding");
+
+enum task_flag : __u32 {
+	TASK_KERNEL_THREAD = 1 << 0,
+	TASK_LEADER_GONE = 1 << 1,
+	TASK_INHERITED_SELECTION = 1 << 2,
+};
+
+struct lifecycle {
+	struct event event;
+	struct process_id parent;
+	char comm[16];
+	enum task_flag flags;
+	__u32 unused;
+};
+
+enum loss : __u32 {
+	LOSS_LIFECYCLE,
+	LOSS_PROCESS_TABLE_FULL,
+	LOSS_CPU_SAMPLE,
+	LOSS_ALLOCATION,
+	LOSS_FREE,
+	LOSS_LIVE_BLOCKS_FULL,
+	LOSS_THREAD_TABLE_FULL,
+	LOSS_UNFINISHED_CALL,
+	LOSS_MAPPING,
+	LOSS_KINDS,
+};
+
+struct channel_state {
+	__u64 losses[LOSS_KINDS];
+	__u32 reader_asleep; /* The reader sets it, and whoever wakes the reader clears it. */
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 4096); /* settings.ring_bytes */
+} events SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct channel_state);
+} channel SEC(".maps");
+
+static __always_inline struct channel_state *get_channel(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&channel, &zero);
+}
+
+static __always_inline void count_loss(enum loss loss)
+{
+	struct channel_state *c = get_channel();
+
+	if (c)
+		__sync_fetch_and_add(&c->losses[loss], 1);
+}
+
+/* Reports whether less than the given number of sixteenths of the ring is in use. */
+static __always_inline bool ring_below(__u32 sixteenths)
+{
+	return bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) <
+	       settings.ring_bytes / 16 * sixteenths;
+}
+
+/*
+ * Sends a record. A wake-up costs the target more than the record does, so the
+ * reader sleeps on until a record is urgent or the ring begins to fill.
+ */
+static __always_inline bool send(void *record, __u64 size, bool urgent)
+{
+	if (bpf_ringbuf_output(&events, record, size, BPF_RB_NO_WAKEUP))
+		return false;
+
+	/* Look only now: the reader sets the flag and then looks at the ring. */
+	struct channel_state *c = get_channel();
+	if (!c || !c->reader_asleep || (!urgent && ring_below(2)))
+		return true;
+	void *bell = bpf_ringbuf_reserve(&events, 8, 0);
+	if (bell) {
+		c->reader_asleep = 0;
+		bpf_ringbuf_discard(bell, BPF_RB_FORCE_WAKEUP);
+	}
+	return true;
+}

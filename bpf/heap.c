@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// go:build ignore
+
+/* Follows calls to allocators, from their entry to their return. */
+#include "heap_blocks.h"
+
+#define MAP_ANONYMOUS 0x20
+#define MREMAP_DONTUNMAP 4
+#define MAP_FAILED (-1ULL)
+
+/* What a function does with its arguments and its result. */
+enum shape : __u8 {
+	SHAPE_FREE,
+	SHAPE_ALLOC,
+	SHAPE_ALLOC_OUT, /* Stores the block through its pointer, and returns 0. */
+	SHAPE_REALLOC, /* Keeps the old block on failure. */
+	SHAPE_REALLOC_OR_FREE, /* Frees the old block on failure. */
+	SHAPE_RESIZE, /* In place. Returns the usable size that the block then has. */
+	SHAPE_MMAP,
+	SHAPE_MUNMAP,
+	SHAPE_MREMAP,
+};
+
+/* An entry probe's cookie. Arguments count from 1, and 0 means that there is none. */
+struct site {
+	__u16 heap_slot;
+	__u8 file; /* Its bit in heap.enabled. */
+	__u8 function; /* Tells the functions of a file apart. */
+	enum shape shape;
+	__u8 stack_words; /* How far the stack pointer has moved before the probed instruction. */
+	__u8 size_and_count; /* Two arguments, four bits each, whose product is the size. */
+	__u8 pointer;
+};
+_Static_assert(sizeof(struct site) == 8, "a cookie");
+
+/* The outermost allocator call that a thread is in. */
+struct call {
+	__u64 sp; /* At its entry, or 0 between calls. */
+	__u64 return_address;
+	__u64 serial;
+	__u64 size, pointer;
+	__u64 born; /* Of the block at pointer. For mappings, the time of the entry. */
+	__u64 old_size; /* Of a mapping. For mmap, whether it is anonymous. */
+	struct site site;
+	/* One free function often jumps to another. */
+	__u64 last_freed;
+	__u8 last_free_function;
+};
+
+/* By task_struct address, which survives exec. Only the thread itself uses its entry. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 16384);
+	__type(key, __u64);
+	__type(value, struct call);
+} calls SEC(".maps");
+
+const volatile bool never;
+
+/*
+ * From Linux 6.13 a program may get one stack per CPU in place of its thread's.
+ * Uprobe programs can be preempted, and would then overwrite each other's. The
+ * kernel gives no such stack to a program that contains a tail call, even a dead one.
+ */
+static __always_inline void stay_on_the_thread_stack(void *ctx)
+{
+	if (never)
+		bpf_tail_call(ctx, NULL, 0);
+}
+
+static __always_inline struct call *find_call(void)
+{
+	__u64 task = bpf_get_current_task();
+
+	return bpf_map_lookup_elem(&calls, &task);
+}
+
+static __noinline struct call *add_call(void)
+{
+	__u64 task = bpf_get_current_task();
+	struct call idle = {};
+
+	if (bpf_map_update_elem(&calls, &task, &idle, BPF_ANY))
+		count_loss(LOSS_THREAD_TABLE_FULL);
+	return find_call();
+}
+
+/* Probes outlive an exec, and are shared with the children of vfork. */
+static __always_inline struct heap *current_heap(struct site site)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct heap *heap = find_heap(site.heap_slot);
+
+	if (!heap || !(heap->enabled >> (site.file & 63) & 1) ||
+	    heap->process.start_time != task->group_leader->start_time ||
+	    heap->process.exec_count != (__u32)task->self_exec_id)
+		return NULL;
+	return heap;
+}
+
+static __always_inline bool moves_block(enum shape shape)
+{
+	return shape == SHAPE_REALLOC || shape == SHAPE_REALLOC_OR_FREE || shape == SHAPE_RESIZE;
+}
+
+/* Reports whether call is still running, rather than left by an exception or a longjmp. */
+static __always_inline bool encloses(const struct call *call, __u64 sp, struct site site)
+{
+	/* A tail call enters with the same stack pointer, but never the same function. */
+	if (sp > call->sp || (sp == call->sp && site.function == call->site.function &&
+			      site.file == call->site.file))
+		return false;
+#ifdef __TARGET_ARCH_x86
+	__u64 word = user_word(call->sp);
+
+	return word == call->return_address ||
+	       (word && word == bpf_get_current_task_btf()->mm->uprobes_state.xol_area->vaddr);
+#else
+	return true;
+#endif
+}
+
+static __always_inline __u64 argument(const __u64 args[5], __u8 number)
+{
+	__u64 value = 0;
+
+#pragma unroll
+	for (int i = 0; i < 5; i++) {
+		if (number == i + 1)
+			value = args[i];
+		barrier_var(number);
+	}
+	return value;
+}
+
+static __always_inline __u64 requested_size(const __u64 args[5], struct site site)
+{
+	__u64 size = argument(args, site.size_and_count & 15);
+
+	if (!(site.size_and_count >> 4))
+		return size;
+	__u64 count = argument(args, site.size_and_count >> 4);
+	/* An overflow makes the call fail, and must not look like a request for nothing. */
+	return size && count ? (size * count ?: -1ULL) : 0;
+}
+
+static __always_inline void start_call(struct call *call, struct heap *heap, const __u64 args[5])
+{
+	call->born = 0;
+	if (call->site.shape >= SHAPE_MMAP) {
+		call->born = bpf_ktime_get_ns();
+		if (call->site.shape == SHAPE_MMAP)
+			call->old_size = args[3] & MAP_ANONYMOUS;
+		else
+			call->old_size =
+				call->site.shape == SHAPE_MREMAP && args[3] & MREMAP_DONTUNMAP
+					? 0
+					: args[1];
+	} else if (moves_block(call->site.shape) && call->pointer) {
+		/* Another thread may be given this address before the call returns. */
+		call->born = take_block(heap, call->pointer);
+	}
+}
+
+SEC("uprobe")
+int on_entry(struct registers *regs)
+{
+	stay_on_the_thread_stack(regs);
+
+	__u64 cookie = bpf_get_attach_cookie(regs);
+	struct site site;
+	__builtin_memcpy(&site, &cookie, sizeof(site));
+	struct heap *heap = current_heap(site);
+	if (!heap)
+		return 0;
+
+	__u64 args[5] = ARGUMENTS(regs);
+	__u64 pointer = argument(args, site.pointer);
+	__u64 sp = regs->sp + site.stack_words * 8;
+	if (site.shape == SHAPE_FREE && !pointer)
+		return 0;
+
+	struct call *call = find_call() ?: add_call();
+	if (call && call->sp && (call->serial != heap->serial || !encloses(call, sp, site))) {
+		if (call->serial == heap->serial) {
+			count_loss(LOSS_UNFINISHED_CALL);
+			if (moves_block(call->site.shape))
+				report_free(heap, call->pointer, call->born, NULL);
+		}
+		call->sp = 0;
+	}
+	bool outermost = call && !call->sp;
+
+	if (outermost && site.shape != SHAPE_FREE) {
+		call->sp = sp;
+		call->return_address = return_address(regs, sp);
+		call->serial = heap->serial;
+		call->site = site;
+		call->size = requested_size(args, site);
+		call->pointer = pointer;
+		call->last_freed = 0;
+		start_call(call, heap, args);
+		return 0;
+	}
+
+	/*
+	 * Whatever is given up here is gone, even inside another call: a handler for
+	 * failed allocations may free the program's own blocks.
+	 */
+	if (!pointer || (site.shape != SHAPE_FREE && !moves_block(site.shape)))
+		return 0;
+	__u64 born = take_block(heap, pointer);
+	if (outermost) {
+		if (pointer != call->last_freed || site.function == call->last_free_function) {
+			count_free(heap, born);
+			call->last_free_function = site.function;
+		}
+		call->last_freed = pointer;
+	}
+	if (born) {
+		struct caller caller = {0, sp + CALL_PUSHES, regs->fp};
+
+		if (heap_settings.free_stack_within)
+			caller.pc = return_address(regs, sp);
+		report_free(heap, pointer, born, &caller);
+	}
+	return 0;
+}
+
+/* The collector keeps mappings as ranges, so every change is sent and none is sampled. */
+static __always_inline void finish_mapping(struct heap *heap, const struct call *call, __u64 result,
+					   const struct caller *caller)
+{
+	struct sample sample;
+	__u64 address = call->pointer, size = call->old_size;
+
+	if (call->site.shape == SHAPE_MUNMAP ? (int)result != 0 : result == MAP_FAILED)
+		return;
+	if (call->site.shape == SHAPE_MMAP && !call->old_size) {
+		/* A file's mapping only replaces what was there. */
+		address = result;
+		size = call->size;
+	} else if (call->site.shape != SHAPE_MUNMAP) {
+		start_sample(&sample, heap,
+			     call->site.shape == SHAPE_MMAP ? EVENT_MAP : EVENT_REMAP, result);
+		sample.size = call->size;
+		sample.detail = call->pointer;
+		if (!send_from(&sample, caller))
+			count_heap_loss(heap, LOSS_MAPPING);
+		if (call->site.shape == SHAPE_MMAP)
+			return;
+	}
+	start_sample(&sample, heap, EVENT_UNMAP, address);
+	sample.size = size;
+	/* What was mapped there since the call began is another thread's, and stays. */
+	sample.detail = call->born;
+	if (!send(&sample, sizeof(sample), false))
+		count_heap_loss(heap, LOSS_MAPPING);
+}
+
+/* Ends the thread's call, if it is the one that was entered with the stack pointer entry_sp. */
+static __always_inline int finish_call(struct registers *regs, __u64 entry_sp)
+{
+	stay_on_the_thread_stack(regs);
+
+	struct call *call = find_call();
+	if (!call || call->sp != entry_sp)
+		return 0;
+	call->sp = 0;
+	struct heap *heap = current_heap(call->site);
+	if (!heap || heap->serial != call->serial)
+		return 0;
+
+	struct caller caller = {call->return_address, entry_sp + CALL_PUSHES, regs->fp};
+	enum shape shape = call->site.shape;
+	__u64 block = RESULT(regs);
+
+	if (shape >= SHAPE_MMAP) {
+		finish_mapping(heap, call, block, &caller);
+		return 0;
+	}
+	if (shape == SHAPE_ALLOC_OUT)
+		block = (int)block ? 0 : user_word(call->pointer);
+	else if (shape == SHAPE_RESIZE)
+		block = block >= call->size ? call->pointer : 0;
+
+	if (moves_block(shape) && call->pointer) {
+		/* Asked for no bytes, realloc may free the block and return NULL. */
+		if (block || !call->size || shape == SHAPE_REALLOC_OR_FREE) {
+			count_free(heap, call->born);
+			report_free(heap, call->pointer, call->born, &caller);
+		} else if (call->born && !put_block(heap, call->pointer, call->born)) {
+			count_loss(LOSS_LIVE_BLOCKS_FULL);
+			report_free(heap, call->pointer, call->born, NULL);
+		}
+	}
+	if (block)
+		record_allocation(heap, block, call->size, &caller);
+	return 0;
+}
+
+SEC("uretprobe")
+int on_return(struct registers *regs)
+{
+	return finish_call(regs, regs->sp - CALL_PUSHES);
+}
+
+/* For functions whose return address must not be replaced: a probe on each return instruction. */
+SEC("uprobe")
+int on_return_instruction(struct registers *regs)
+{
+	return finish_call(regs, regs->sp);
+}
+
+SEC("tp_btf/sched_process_exit")
+int on_thread_exit(void *ctx)
+{
+	__u64 task = bpf_get_current_task();
+
+	if (bpf_map_lookup_elem(&calls, &task))
+		bpf_map_delete_elem(&calls, &task);
+	return 0;
+}

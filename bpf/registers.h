@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What differs between architectures. These layouts are ABI, so need no CO-RE. */
+#pragma once
+
+#include "kernel.h"
+
+#if defined(__TARGET_ARCH_x86)
+
+struct registers {
+	__u64 r15, r14, r13, r12, fp, rbx, r11, r10, r9, r8;
+	__u64 result, rcx, rdx, rsi, rdi, orig_rax, pc, cs, flags, sp, ss;
+};
+
+/* How far a call instruction moves the stack pointer. */
+#define CALL_PUSHES 8
+/* A function may use this much memory below the stack pointer. */
+#define RED_ZONE 128
+
+#define ARGUMENTS(r) {(r)->rdi, (r)->rsi, (r)->rdx, (r)->rcx, (r)->r8}
+#define RESULT(r) ((r)->result)
+#define GO_G_REGISTER(r) ((r)->r14)
+#define IS_32_BIT(r) (((r)->cs & 0xffff) == 0x23)
+#define THREAD_POINTER(task) ((task)->thread.fsbase)
+#define STRIP_SIGNATURE(pc) (pc)
+/* In a signal's ucontext, from the alternate stack's address to the interrupted stack pointer. */
+#define UCONTEXT_STACK_TO_SP 144
+
+#elif defined(__TARGET_ARCH_arm64)
+
+struct registers {
+	__u64 x[29], fp, lr, sp, pc, pstate;
+};
+
+#define CALL_PUSHES 0
+#define RED_ZONE 0
+
+#define ARGUMENTS(r) {(r)->x[0], (r)->x[1], (r)->x[2], (r)->x[3], (r)->x[4]}
+#define RESULT(r) ((r)->x[0])
+#define GO_G_REGISTER(r) ((r)->x[28])
+#define IS_32_BIT(r) ((r)->pstate & 0x10)
+#define THREAD_POINTER(task) ((task)->thread.uw.tp_value)
+/* Pointer authentication signs a return address in its upper bits. */
+#define STRIP_SIGNATURE(pc) ((pc) & ((1ULL << 48) - 1))
+#define UCONTEXT_STACK_TO_SP 416
+
+#endif
+
+/* Returns the target's word at address, or 0 if it is not in memory now. */
+static __always_inline __u64 user_word(__u64 address)
+{
+	__u64 word;
+
+	bpf_probe_read_user(&word, sizeof(word), (void *)address);
+	return word;
+}
+
+/* Returns where a function will return to, given its stack pointer at entry. */
+static __always_inline __u64 return_address(const struct registers *regs, __u64 entry_sp)
+{
+#ifdef __TARGET_ARCH_x86
+	return user_word(entry_sp);
+#else
+	return STRIP_SIGNATURE(regs->lr);
+#endif
+}

@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Sends a sample with its stack. User frames are walked here for as long as the
+ * cache has their rules, and the rest of the stack is copied.
+ */
+#pragma once
+
+#include "selection.h"
+#include "stack_copy.h"
+
+#define MAX_KERNEL_FRAMES 127
+#define MAX_USER_FRAMES 800
+#define SCRATCH_SLOTS 3
+
+/* How far the user stack got in the kernel. */
+enum walk : __u8 {
+	WALK_NONE, /* The thread has no user stack, or none was wanted. */
+	WALK_COMPLETE,
+	WALK_DEPTH_LIMIT,
+	WALK_32_BIT,
+	WALK_COPIED, /* It goes on at sample.pc, in the copy. */
+	WALK_RING_FULL, /* The same, but the copy is cut short or missing. */
+};
+
+/* Followed by its kernel frames and then its user frames, each leaf first. */
+struct sample {
+	struct event event;
+	__u64 address, size, detail; /* Their meaning depends on the kind. */
+	__u64 pc;
+	char comm[16];
+	__u32 space;
+	__u16 user_frames;
+	__u8 kernel_frames;
+	enum walk walk;
+};
+_Static_assert(sizeof(struct sample) == 88, "no padding");
+
+struct rule_key {
+	__u64 pc; /* A return address. */
+	__u64 space;
+};
+
+enum rule_kind : __u32 {
+	RULE_SP,
+	RULE_FP,
+	RULE_END
+};
+
+struct rule {
+	enum rule_kind kind; /* Which register the frame's start is counted from. */
+	__s32 frame_offset;
+	__s16 return_offset, fp_offset; /* From the frame's start. fp_offset is 0 if not saved. */
+};
+
+/* The stack resolver writes it. Rules of spaces that are gone age out. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1); /* Set by the loader. */
+	__type(key, struct rule_key);
+	__type(value, struct rule);
+} rules SEC(".maps");
+
+struct scratch_slot {
+	__u64 claims;
+	__u64 sp, fp;
+	struct sample sample;
+	__u64 frames[MAX_KERNEL_FRAMES + MAX_USER_FRAMES];
+};
+
+/* Each object has its own, so a CPU sample cannot interrupt a user of the same one. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, SCRATCH_SLOTS);
+	__type(key, __u32);
+	__type(value, struct scratch_slot);
+} scratch SEC(".maps");
+
+static __always_inline void release_scratch(struct scratch_slot *s)
+{
+	__sync_fetch_and_add(&s->claims, -1);
+}
+
+/*
+ * A uprobe program stays on its CPU but can be preempted by another, so a slot
+ * belongs to whoever finds its own claim the only one. This needs no
+ * compare-and-swap, which arm64 lacks before Linux 5.18.
+ */
+static __always_inline struct scratch_slot *claim_scratch(void)
+{
+#pragma unroll
+	for (__u32 i = 0; i < SCRATCH_SLOTS; i++) {
+		__u32 slot = i;
+		struct scratch_slot *s = bpf_map_lookup_elem(&scratch, &slot);
+
+		if (!s)
+			break;
+		__sync_fetch_and_add(&s->claims, 1);
+		if (*(volatile __u64 *)&s->claims == 1)
+			return s;
+		release_scratch(s);
+	}
+	return NULL;
+}
+
+/* Records the frame at sample.pc and moves to its caller. Returns whether to go on. */
+__noinline int walk_frame(struct scratch_slot *s)
+{
+	if (!s)
+		return false;
+
+	struct rule_key key = {s->sample.pc, s->sample.space};
+	struct rule *rule = bpf_map_lookup_elem(&rules, &key);
+	__u64 index = s->sample.kernel_frames + s->sample.user_frames;
+
+	if (!rule || index >= MAX_KERNEL_FRAMES + MAX_USER_FRAMES)
+		return false;
+	s->frames[index] = key.pc;
+	if (rule->kind == RULE_END) {
+		s->sample.user_frames++;
+		s->sample.walk = WALK_COMPLETE;
+		return false;
+	}
+
+	__u64 frame = (rule->kind == RULE_FP ? s->fp : s->sp) + rule->frame_offset;
+	__u64 caller = STRIP_SIGNATURE(user_word(frame + rule->return_offset));
+
+	if (!caller || frame <= s->sp)
+		return false;
+	if (rule->fp_offset)
+		s->fp = user_word(frame + rule->fp_offset);
+	s->sp = frame;
+	s->sample.pc = caller;
+	if (++s->sample.user_frames < settings.stack_depth)
+		return true;
+	s->sample.walk = WALK_DEPTH_LIMIT;
+	return false;
+}
+
+__noinline int walk_frames(struct scratch_slot *s)
+{
+	for (__u32 i = 0; i < settings.stack_depth && walk_frame(s); i++)
+		;
+	return 0;
+}
+
+/* Copies what the walk did not reach, then sends a sample of the given size. */
+static __always_inline bool finish_sample(struct sample *sample, __u64 size, __u64 sp, __u64 fp)
+{
+	/* A process that the collector has not seen may be gone in a moment. */
+	bool urgent = !sample->space;
+
+	if (sample->walk == WALK_COPIED) {
+		struct copy copy = {sample->event, sp, fp, .pages_left = settings.stack_pages};
+
+		copy_thread(&copy);
+		if (copy.ring_full)
+			sample->walk = WALK_RING_FULL;
+		/* The sooner the rules are cached, the fewer copies follow. */
+		urgent |= sp != 0;
+	}
+	/* The last of the ring is kept for frees and exits, whose loss costs more. */
+	return ring_below(15) && send(sample, size, urgent);
+}
+
+static __always_inline bool send_scratch(struct scratch_slot *s)
+{
+	__u64 frames = s->sample.kernel_frames + s->sample.user_frames;
+	bool sent = frames <= MAX_KERNEL_FRAMES + MAX_USER_FRAMES &&
+		    finish_sample(&s->sample, sizeof(s->sample) + frames * 8, s->sp, s->fp);
+
+	release_scratch(s);
+	return sent;
+}
+
+/*
+ * Sends a sample with the stack of a call: sample->pc is its return address, and
+ * sp and fp are the caller's.
+ */
+__noinline int send_call_sample(struct sample *sample, __u64 sp, __u64 fp)
+{
+	if (!sample)
+		return false;
+	sample->space = space_of(find_selection(&sample->event.process, 0), &sample->event.process);
+	sample->walk = WALK_COPIED;
+	bpf_get_current_comm(sample->comm, sizeof(sample->comm));
+
+	struct scratch_slot *s = claim_scratch();
+	if (!s)
+		return finish_sample(sample, sizeof(*sample), sp, fp);
+	s->sample = *sample;
+	s->sp = sp;
+	s->fp = fp;
+	walk_frames(s);
+	return send_scratch(s);
+}

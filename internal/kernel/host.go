@@ -1,0 +1,143 @@
+package kernel
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/features"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+)
+
+// Version is a Linux release, encoded as the kernel's LINUX_VERSION_CODE is.
+type Version uint32
+
+// Release returns the version major.minor.patch.
+func Release(major, minor, patch uint32) Version {
+	return Version(major<<16 | minor<<8 | min(patch, 255))
+}
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d.%d", v>>16, v>>8&255, v&255) }
+
+// Features says what the running kernel can do.
+type Features struct {
+	// Version is the upstream release, which distributions hide from uname. It
+	// is only for faults that cannot be probed for safely.
+	Version Version
+	// UprobeMulti links exist, and see every thread of their process.
+	UprobeMulti bool
+	// ReturnProbes cannot get a process killed by its own seccomp filter.
+	ReturnProbes bool
+	// OnDemandMaps means that tracing programs may allocate map entries.
+	OnDemandMaps bool
+}
+
+func probeFeatures(types *btf.Spec) (Features, error) {
+	code, err := features.LinuxVersionCode()
+	if err != nil {
+		return Features{}, fmt.Errorf("find the kernel's version: %w", err)
+	}
+	if err := features.HaveProgramHelper(ebpf.Kprobe, asm.FnTaskPtRegs); errors.Is(err, ebpf.ErrNotSupported) {
+		return Features{}, fmt.Errorf("this kernel (%v) lacks bpf_task_pt_regs or BPF tracing: use Linux 5.15 or later, built with CONFIG_BPF_EVENTS", Version(code))
+	}
+	has := func(name string) bool {
+		_, err := types.AnyTypesByName(name)
+		return err == nil
+	}
+	returnsBySyscall := runtime.GOARCH == "amd64" &&
+		(has("__do_sys_uretprobe") || has("__x64_sys_uretprobe") || has("arch_uprobe_trampoline") || Version(code) >= Release(6, 11, 0))
+	return Features{
+		Version:      Version(code),
+		UprobeMulti:  haveUprobeMulti(),
+		ReturnProbes: !returnsBySyscall || Version(code).exemptsReturnProbesFromSeccomp(),
+		OnDemandMaps: has("bpf_mem_alloc"),
+	}, nil
+}
+
+// exemptsReturnProbesFromSeccomp goes by version, because making the uretprobe
+// syscall to find out kills the caller.
+func (v Version) exemptsReturnProbesFromSeccomp() bool {
+	return v >= Release(6, 13, 3) || v >= Release(6, 12, 14) && v < Release(6, 13, 0)
+}
+
+// haveUprobeMulti rules out the first kernels with such links, which filter by
+// thread. The change that fixed that also made a negative pid invalid, where
+// before the path was the first thing refused. Neither answer attaches anything.
+func haveUprobeMulti() bool {
+	if features.HaveBPFLinkUprobeMulti() != nil {
+		return false
+	}
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Type:         ebpf.Kprobe,
+		AttachType:   ebpf.AttachTraceUprobeMulti,
+		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()},
+		License:      "Dual MIT/GPL",
+	})
+	if err != nil {
+		return false
+	}
+	defer program.Close()
+	directory, err := link.OpenExecutable("/")
+	if err != nil {
+		return false
+	}
+	_, err = directory.UprobeMulti(nil, program, &link.UprobeMultiOptions{Addresses: []uint64{1}, PID: math.MaxUint32})
+	return errors.Is(err, unix.EINVAL)
+}
+
+// checkHost finds what would otherwise show as a bare EPERM, or as wrong data.
+func checkHost() error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&header, &sets[0]); err != nil {
+		return fmt.Errorf("read the collector's capabilities: %w", err)
+	}
+	if missing := missingCapabilities(uint64(sets[1].Effective)<<32 | uint64(sets[0].Effective)); missing != nil {
+		return fmt.Errorf("the collector lacks %s: run it as root, or grant it those capabilities: %w",
+			strings.Join(missing, ", "), os.ErrPermission)
+	}
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return errors.New("/proc does not show the collector's PID namespace: mount a proc filesystem of that namespace there")
+	}
+	return nil
+}
+
+func missingCapabilities(effective uint64) (missing []string) {
+	need := func(name string, anyOf uint64) {
+		if effective&anyOf == 0 {
+			missing = append(missing, name)
+		}
+	}
+	need("CAP_BPF", 1<<unix.CAP_BPF|1<<unix.CAP_SYS_ADMIN)
+	need("CAP_PERFMON", 1<<unix.CAP_PERFMON|1<<unix.CAP_SYS_ADMIN)
+	need("CAP_SYS_PTRACE", 1<<unix.CAP_SYS_PTRACE)
+	return missing
+}
+
+// Explain wraps the error of a kernel operation with what to do about it. It
+// returns nil for nil.
+func Explain(action string, err error) error {
+	var rejected *ebpf.VerifierError
+	hint := ""
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &rejected) && len(rejected.Log) > 0, errors.Is(err, ebpf.ErrNotSupported):
+		hint = " (needs Linux 5.15 or later with BTF, perf events and uprobes)"
+	case errors.Is(err, os.ErrPermission):
+		hint = " (run as root outside any user namespace; seccomp, kernel lockdown or kernel.perf_event_paranoid can also forbid this)"
+	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.E2BIG):
+		hint = " (lower limits.ring_bytes or limits.live_blocks, or allow the collector more memory)"
+	case errors.Is(err, unix.EMFILE):
+		hint = " (raise the collector's limit on open files)"
+	}
+	return fmt.Errorf("%s: %w%s", action, err, hint)
+}

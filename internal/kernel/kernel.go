@@ -1,0 +1,199 @@
+// Package kernel loads BPF objects and owns what they share: the ring buffer,
+// the loss counters and the common settings.
+package kernel
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/rlimit"
+	"golang.org/x/sys/unix"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+)
+
+// PageSize is the unit in which stacks are copied.
+const PageSize = len(bpf.SharedStackPage{}.Bytes)
+
+// Options sizes the shared maps.
+type Options struct {
+	// RingBytes is a power of two.
+	RingBytes              int
+	StackDepth, StackBytes int
+	// CachedRules is how many unwind rules the kernel keeps.
+	CachedRules int
+}
+
+// Kernel is one receiver's share of the kernel.
+type Kernel struct {
+	Features Features
+	// Selected is for the process tracker, and Rules for the stack resolver.
+	Selected, Rules *ebpf.Map
+	Ring            *Ring
+
+	shared   bpf.SharedObjects
+	settings bpf.SharedKnobs
+	channel  *Array[bpf.SharedChannelState]
+	types    *btf.Cache
+}
+
+// Open creates the shared maps. Its errors say what the host lacks.
+func Open(o Options) (_ *Kernel, err error) {
+	if err := checkHost(); err != nil {
+		return nil, err
+	}
+	// Only kernels before 5.11 charge maps to this limit, and raising it needs
+	// a capability that nothing else here does.
+	_ = rlimit.RemoveMemlock()
+
+	k := &Kernel{types: btf.NewCache(), settings: bpf.SharedKnobs{
+		RingBytes:  uint32(o.RingBytes),
+		StackDepth: uint32(o.StackDepth),
+		StackPages: uint32(o.StackBytes / PageSize),
+	}}
+	defer func() {
+		if err != nil {
+			k.Close()
+		}
+	}()
+	types, err := k.types.Kernel()
+	if err != nil {
+		return nil, fmt.Errorf("read the kernel's BTF: %w (needs /sys mounted, and a kernel built with CONFIG_DEBUG_INFO_BTF)", err)
+	}
+	if k.Features, err = probeFeatures(types); err != nil {
+		return nil, err
+	}
+	if err := k.createShared(o); err != nil {
+		return nil, err
+	}
+	if k.channel, err = MapArray[bpf.SharedChannelState](k.shared.Channel); err != nil {
+		return nil, err
+	}
+	if k.Ring, err = openRing(k.shared.Events, &k.channel.Items[0].ReaderAsleep); err != nil {
+		return nil, err
+	}
+	k.Selected, k.Rules = k.shared.Selected, k.shared.Rules
+	return k, nil
+}
+
+func (k *Kernel) createShared(o Options) error {
+	spec, err := bpf.LoadShared()
+	if err != nil {
+		return err
+	}
+	spec.Maps[bpf.SharedMapEvents].MaxEntries = uint32(o.RingBytes)
+	spec.Maps[bpf.SharedMapRules].MaxEntries = uint32(max(o.CachedRules, 1))
+	k.AllocateOnDemand(spec.Maps[bpf.SharedMapSelected])
+	if err := spec.LoadAndAssign(&k.shared, &ebpf.CollectionOptions{Cache: k.types}); err != nil {
+		return Explain("create the BPF maps", err)
+	}
+
+	var found bpf.SharedKnobs
+	if _, err := k.shared.FindNamespace.Run(&ebpf.RunOptions{}); err != nil {
+		return Explain("find the collector's PID namespace", err)
+	}
+	if err := k.shared.Found.Lookup(uint32(0), &found); err != nil {
+		return fmt.Errorf("find the collector's PID namespace: %w", err)
+	}
+	k.settings.PidNamespace, k.settings.PidLevel = found.PidNamespace, found.PidLevel
+	return nil
+}
+
+// AllocateOnDemand makes a hash map take memory only for the entries it holds,
+// on kernels where that is safe in tracing programs.
+func (k *Kernel) AllocateOnDemand(m *ebpf.MapSpec) {
+	if k.Features.OnDemandMaps {
+		m.Flags |= unix.BPF_F_NO_PREALLOC
+	}
+}
+
+// Load loads spec into objects, a struct that bpf2go generated, with the shared
+// maps and settings and with the given constants.
+func (k *Kernel) Load(spec *ebpf.CollectionSpec, constants map[string]any, objects any) error {
+	replacements := map[string]*ebpf.Map{}
+	for name, m := range map[string]*ebpf.Map{
+		bpf.SharedMapEvents:   k.shared.Events,
+		bpf.SharedMapChannel:  k.shared.Channel,
+		bpf.SharedMapSelected: k.shared.Selected,
+		bpf.SharedMapRules:    k.shared.Rules,
+	} {
+		if s := spec.Maps[name]; s != nil {
+			s.MaxEntries, s.Flags = m.MaxEntries(), m.Flags()
+			replacements[name] = m
+		}
+	}
+	err := spec.Variables[bpf.SharedVarSettings].Set(k.settings)
+	for name, value := range constants {
+		err = errors.Join(err, spec.Variables[name].Set(value))
+	}
+	if err == nil {
+		err = spec.LoadAndAssign(objects, &ebpf.CollectionOptions{MapReplacements: replacements, Cache: k.types})
+	}
+	return Explain("load the BPF programs", err)
+}
+
+// DoneLoading frees the kernel's type information, which only Load needs.
+func (k *Kernel) DoneLoading() { k.types = nil }
+
+// Lost returns how many events the programs have dropped for one cause.
+func (k *Kernel) Lost(cause bpf.SharedLoss) uint64 {
+	return atomic.LoadUint64(&k.channel.Items[0].Losses[cause])
+}
+
+// Losses returns every loss counter, by the name that telemetry gives it.
+func (k *Kernel) Losses() map[string]int64 {
+	losses := map[string]int64{}
+	for cause, name := range [bpf.SharedLossLOSS_KINDS]string{
+		bpf.SharedLossLOSS_LIFECYCLE:          "process_event",
+		bpf.SharedLossLOSS_PROCESS_TABLE_FULL: "process_table_full",
+		bpf.SharedLossLOSS_CPU_SAMPLE:         "cpu_sample",
+		bpf.SharedLossLOSS_ALLOCATION:         "allocation",
+		bpf.SharedLossLOSS_FREE:               "free",
+		bpf.SharedLossLOSS_LIVE_BLOCKS_FULL:   "live_blocks_full",
+		bpf.SharedLossLOSS_THREAD_TABLE_FULL:  "thread_table_full",
+		bpf.SharedLossLOSS_UNFINISHED_CALL:    "unfinished_call",
+		bpf.SharedLossLOSS_MAPPING:            "mmap_event",
+	} {
+		losses[name] = int64(k.Lost(bpf.SharedLoss(cause)))
+	}
+	return losses
+}
+
+// Close releases the maps. Nothing may use them or the ring any more.
+func (k *Kernel) Close() {
+	if k.Ring != nil {
+		k.Ring.close()
+	}
+	k.channel.Close()
+	_ = k.shared.Close()
+}
+
+// Array is a BPF array mapped into the collector's memory. The programs use it
+// at the same time, so shared fields need atomic access.
+type Array[T any] struct {
+	Items  []T
+	memory []byte
+}
+
+// MapArray maps an array that was created with BPF_F_MMAPABLE.
+func MapArray[T any](m *ebpf.Map) (*Array[T], error) {
+	page := os.Getpagesize()
+	size := (int(m.MaxEntries()*m.ValueSize()) + page - 1) / page * page
+	memory, err := unix.Mmap(m.FD(), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("map %v into memory: %w", m, err)
+	}
+	return &Array[T]{Items: unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), m.MaxEntries()), memory: memory}, nil
+}
+
+// Close unmaps the array. It accepts nil.
+func (a *Array[T]) Close() {
+	if a != nil {
+		_ = unix.Munmap(a.memory)
+	}
+}

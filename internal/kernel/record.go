@@ -1,0 +1,66 @@
+package kernel
+
+import (
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+)
+
+// Time is CLOCK_MONOTONIC in nanoseconds, the clock of every event.
+type Time uint64
+
+// Now returns the current time.
+func Now() Time {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // It fails only for an unknown clock.
+	return Time(now.Nano())
+}
+
+// Sub returns t minus earlier.
+func (t Time) Sub(earlier Time) time.Duration { return time.Duration(t - earlier) }
+
+// Add returns t plus d.
+func (t Time) Add(d time.Duration) Time { return t + Time(d) }
+
+// Wall returns what the wall clock, as it is set now, showed at t.
+func (t Time) Wall() time.Time { return time.Now().Add(t.Sub(Now())) }
+
+// Record is an event in the ring buffer's own memory. It and what its methods
+// return are valid only until the handler that received it returns.
+type Record []byte
+
+// As returns the record as the struct that its kind stands for.
+func As[T any](r Record) *T {
+	var t T
+	return (*T)(unsafe.Pointer(unsafe.SliceData(r[:unsafe.Sizeof(t)])))
+}
+
+// Event returns the header that all records have.
+func (r Record) Event() *bpf.SharedEvent { return As[bpf.SharedEvent](r) }
+
+// Sample is a record of a probe, with the frames that the kernel walked.
+type Sample struct {
+	*bpf.SharedSample
+	Kernel, User []uint64
+}
+
+// Sample returns the record as a sample.
+func (r Record) Sample() Sample {
+	s := Sample{SharedSample: As[bpf.SharedSample](r)}
+	if tail := r[unsafe.Sizeof(*s.SharedSample):]; len(tail) > 0 {
+		frames := unsafe.Slice((*uint64)(unsafe.Pointer(&tail[0])), len(tail)/8)
+		s.Kernel, s.User = frames[:s.KernelFrames], frames[s.KernelFrames:]
+	}
+	return s
+}
+
+// Time returns when the sample was taken.
+func (s Sample) Time() Time { return Time(s.Event.Time) }
+
+// Comm returns a task's name from the kernel's fixed-size field.
+func Comm(field *[16]int8) string {
+	return unix.ByteSliceToString((*[16]byte)(unsafe.Pointer(field))[:])
+}

@@ -1,0 +1,106 @@
+package leak
+
+import (
+	"iter"
+)
+
+// largeBlock is the mean size from which a stack's growth may show in the bytes
+// of a heap even though it is lost in the count of its blocks.
+const largeBlock = 4096
+
+// Heap is what is known of a heap as a whole. Only differences between
+// intervals matter.
+type Heap struct {
+	// Late is set when the heap held blocks before it was watched. Replacing those
+	// looks like growth, so the heap as a whole then has to grow too.
+	Late bool
+	// Counted is set when Blocks and UnknownFrees are measured, and Exact when
+	// every block is tracked.
+	Counted, Exact bool
+	// Blocks is all allocations less all frees.
+	Blocks float64
+	// UnknownFrees is the frees of blocks that were not tracked.
+	UnknownFrees float64
+	// Bytes is the memory that the process holds for the heap.
+	Bytes float64
+	// Slack is the factor by which an estimate of growth may exceed the truth.
+	// It is 2 if 0.
+	Slack float64
+}
+
+// Judge gives a verdict to the stacks that grow. It returns how many it has to
+// leave undecided, because the growth of the heap does not need them.
+func Judge(trends iter.Seq[*Trend], heap Heap) (withheld int) {
+	var growing []*Trend
+	for t := range trends {
+		if t.grows() {
+			growing = append(growing, t)
+		}
+	}
+	// Runs of equal length began together, and share their sums.
+	periods := map[int]*period{}
+	for _, t := range growing {
+		if t.leaking || !heap.Late {
+			t.leaking = true
+			continue
+		}
+		p := periods[t.run.intervals]
+		if p == nil {
+			p = newPeriod(t.run, heap, growing)
+			periods[t.run.intervals] = p
+		}
+		if t.leaking = p.needs(t.growth()); !t.leaking {
+			withheld++
+		}
+	}
+	return withheld
+}
+
+// period is what happened to the heap during one run.
+type period struct {
+	heap         Heap
+	unknownFrees float64
+	// grown is the heap's true growth, and claimed that of the stacks that fit in it.
+	grown, claimed Amount
+}
+
+func newPeriod(r run, heap Heap, growing []*Trend) *period {
+	if heap.Slack == 0 {
+		heap.Slack = 2
+	}
+	p := &period{
+		heap:         heap,
+		unknownFrees: heap.UnknownFrees - r.heap.UnknownFrees,
+		grown:        Amount{Bytes: heap.Bytes - r.heap.Bytes, Blocks: heap.Blocks - r.heap.Blocks},
+	}
+	within := func(t *Trend) Amount { return t.growth().times(min(1, float64(r.intervals)/float64(t.run.intervals))) }
+	if heap.Exact {
+		// What other tracked stacks gained or gave back is known, and beside the point.
+		p.grown.Blocks = -p.unknownFrees
+		for _, t := range growing {
+			p.grown.Blocks += within(t).Blocks
+		}
+	}
+	for _, t := range growing {
+		g := within(t)
+		if g.Blocks <= heap.Slack*p.grown.Blocks {
+			p.claimed.Blocks += g.Blocks
+		}
+		if g.Bytes <= heap.Slack*p.grown.Bytes {
+			p.claimed.Bytes += g.Bytes
+		}
+	}
+	return p
+}
+
+// needs reports whether a stack's growth is real: the heap grew by enough to hold
+// it, and the other growing stacks do not account for that on their own.
+func (p *period) needs(g Amount) bool {
+	explains := func(own, grown, claimed float64) bool {
+		return own > 0 && own <= p.heap.Slack*grown && claimed-own < grown-own/(2*p.heap.Slack)
+	}
+	if p.heap.Counted && (p.unknownFrees <= g.Blocks/2 || explains(g.Blocks, p.grown.Blocks, p.claimed.Blocks)) {
+		return true
+	}
+	return (!p.heap.Counted || g.Bytes >= largeBlock*g.Blocks) && explains(g.Bytes, p.grown.Bytes, p.claimed.Bytes)
+}

@@ -1,0 +1,156 @@
+// Package ledger keeps the books of one heap of one process: which blocks are
+// live, which stacks made them, and what the profiles and metrics then are.
+package ledger
+
+import (
+	"iter"
+	"maps"
+	"time"
+
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/leak"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
+)
+
+// ShortLivedConfig says which blocks count as short-lived.
+type ShortLivedConfig struct {
+	MaxLifetime time.Duration
+	// ByFreeStack charges a block to the stack that freed it.
+	ByFreeStack bool
+}
+
+// Config says which figures a ledger gives. Leak and ShortLived may be nil.
+type Config struct {
+	Kind       profile.HeapKind
+	Leak       *leak.Config
+	ShortLived *ShortLivedConfig
+}
+
+// BlockID names a block. Events of different threads can arrive out of order, so
+// an address alone does not.
+type BlockID struct {
+	Address uint64
+	Born    kernel.Time
+}
+
+// Ledger is not safe for concurrent use.
+type Ledger struct {
+	config Config
+	share  stack.Share
+	sites  map[stack.Stack]*site
+	blocks map[BlockID]block
+	// previous is when the last interval ended.
+	previous kernel.Time
+	// Totals since the ledger was made, as they were reported.
+	allocatedBytes, allocations, shortLived int64
+}
+
+type block struct {
+	cell *Cell
+	// amount is what the block stands for, with those that were not sampled.
+	amount leak.Amount
+}
+
+// site is a stack. The verdict is about all its threads together.
+type site struct {
+	stack stack.Stack
+	cells map[stack.Thread]*Cell
+	seen  leak.Observation
+	trend leak.Trend
+}
+
+// Cell is a stack and a thread. One without live blocks is dropped by Collect.
+type Cell struct {
+	site                  *site
+	allocated, shortLived leak.Amount
+	// live and old are only meaningful within Collect.
+	live, old leak.Amount
+}
+
+// New returns an empty ledger.
+func New(c Config, budget *stack.Budget) *Ledger {
+	return &Ledger{config: c, share: stack.Share{Budget: budget}, sites: map[stack.Stack]*site{}, blocks: map[BlockID]block{}}
+}
+
+// Weigh returns what a block stands for if it was taken with probability
+// size/sampleBytes, and always from that size on.
+func Weigh(size, sampleBytes uint64) leak.Amount {
+	blocks := max(1, float64(sampleBytes)/float64(max(size, 1)))
+	return leak.Amount{Bytes: blocks * float64(size), Blocks: blocks}
+}
+
+// Cell returns the cell of a stack that the resolver returned.
+func (l *Ledger) Cell(resolved []byte, thread stack.Thread) *Cell {
+	s := l.sites[stack.Stack(resolved)]
+	if s != nil && s.cells[thread] != nil {
+		return s.cells[thread]
+	}
+	if !l.share.Take(len(resolved)) {
+		resolved, thread = []byte(stack.Overflow), stack.Thread{}
+		s = l.sites[stack.Overflow]
+	}
+	if s == nil {
+		s = &site{stack: stack.Stack(resolved), cells: map[stack.Thread]*Cell{}}
+		l.sites[s.stack] = s
+	}
+	if s.cells[thread] == nil {
+		s.cells[thread] = &Cell{site: s}
+	}
+	return s.cells[thread]
+}
+
+// Allocated counts an allocation in the interval.
+func (c *Cell) Allocated(amount leak.Amount) { c.allocated.Add(amount) }
+
+// ShortLived counts short-lived blocks in the interval.
+func (c *Cell) ShortLived(amount leak.Amount) { c.shortLived.Add(amount) }
+
+// Track makes a block live.
+func (l *Ledger) Track(id BlockID, c *Cell, amount leak.Amount) { l.blocks[id] = block{c, amount} }
+
+// Untrack removes a block without counting it as freed. It returns the block's
+// cell, or nil if there is no such block.
+func (l *Ledger) Untrack(id BlockID) (*Cell, leak.Amount) {
+	b := l.blocks[id]
+	delete(l.blocks, id)
+	return b.cell, b.amount
+}
+
+// Free ends a block. freedBy is called if the block is to be charged to the stack
+// that freed it, and returns nil if that is not known.
+func (l *Ledger) Free(id BlockID, at kernel.Time, freedBy func() *Cell) {
+	cell, amount := l.Untrack(id)
+	if cell == nil {
+		return
+	}
+	age := at.Sub(id.Born)
+	if c := l.config.Leak; c != nil && age >= c.MinAge {
+		cell.site.seen.Turnover += amount.Bytes * amount.Bytes
+	}
+	if c := l.config.ShortLived; c != nil && age < c.MaxLifetime {
+		if c.ByFreeStack {
+			cell = freedBy()
+		}
+		if cell != nil {
+			cell.ShortLived(amount)
+		}
+	}
+}
+
+// Blocks yields the live blocks, which may be untracked meanwhile.
+func (l *Ledger) Blocks() iter.Seq[BlockID] { return maps.Keys(l.blocks) }
+
+// Len returns the number of live blocks.
+func (l *Ledger) Len() int { return len(l.blocks) }
+
+// Restart forgets the live blocks and their trends, because frees went unseen.
+func (l *Ledger) Restart() {
+	l.blocks = map[BlockID]block{}
+	for _, s := range l.sites {
+		s.seen, s.trend = leak.Observation{}, leak.Trend{}
+	}
+}
+
+// Close gives the ledger's stacks back to the budget.
+func (l *Ledger) Close() { l.share.ReleaseAll() }

@@ -1,0 +1,118 @@
+// Package cpu samples running threads from a software clock on each CPU.
+package cpu
+
+import (
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
+)
+
+// Config configures CPU sampling.
+type Config struct {
+	Frequency                int
+	UserStacks, KernelStacks bool
+	// AllowUnsafeKernel samples user stacks even on a kernel that this can lock up.
+	AllowUnsafeKernel bool
+}
+
+// Probe implements probe.Probe.
+type Probe struct {
+	probe.Passive
+	env       probe.Env
+	period    time.Duration
+	objects   bpf.CPUObjects
+	timers    *kernel.PerCPU
+	processes map[*process.Process]*counts
+}
+
+type counts struct {
+	interval *stack.Tally
+	total    int64
+}
+
+// checkKernel refuses the kernels in which reading user memory takes a lock that
+// the interrupted code may hold.
+func (c *Config) checkKernel(v kernel.Version) error {
+	fixed := v >= kernel.Release(6, 3, 10) || v >= kernel.Release(6, 1, 36) && v < kernel.Release(6, 2, 0)
+	if v < kernel.Release(5, 19, 0) || fixed || !c.UserStacks || c.AllowUnsafeKernel {
+		return nil
+	}
+	return fmt.Errorf("sampling user stacks can lock up Linux %v: upgrade to 6.1.36, 6.3.10 or later, "+
+		"set cpu.stacks to kernel, or set cpu.allow_unsafe_kernel if this kernel has the fix", v)
+}
+
+// Start begins sampling.
+func Start(env probe.Env, c Config) (*Probe, error) {
+	if err := c.checkKernel(env.Kernel.Features.Version); err != nil {
+		return nil, err
+	}
+	p := &Probe{env: env, period: time.Second / time.Duration(c.Frequency), processes: map[*process.Process]*counts{}}
+	spec, err := bpf.LoadCPU()
+	if err != nil {
+		return nil, err
+	}
+	constants := map[string]any{bpf.CPUVarWantUserStack: c.UserStacks, bpf.CPUVarWantKernelStack: c.KernelStacks}
+	if err := env.Kernel.Load(spec, constants, &p.objects); err != nil {
+		return nil, err
+	}
+	attr := unix.PerfEventAttr{
+		Type:   unix.PERF_TYPE_SOFTWARE,
+		Config: unix.PERF_COUNT_SW_CPU_CLOCK,
+		Sample: uint64(p.period),
+		Bits:   unix.PerfBitExcludeIdle,
+	}
+	p.timers, err = kernel.OpenPerCPU(attr, func(fd int) (func(), error) {
+		return func() {}, unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_BPF, p.objects.OnTick.FD())
+	})
+	if err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// Kinds implements probe.Probe.
+func (*Probe) Kinds() []bpf.SharedEventKind {
+	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_CPU}
+}
+
+// Handle implements probe.Probe.
+func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
+	c := p.processes[from]
+	if c == nil {
+		c = &counts{interval: stack.NewTally(p.env.Budget)}
+		p.processes[from] = c
+	}
+	c.interval.Add(p.env.Stacks.Resolve(from, s, "cpu", false), p.env.Stacks.Thread(s), 1)
+}
+
+// Collect implements probe.Probe.
+func (p *Probe) Collect(r *probe.Report) error {
+	for from, c := range p.processes {
+		figures := r.For(from)
+		samples := figures.AddProfile(profile.CPU(), int64(p.period), "")
+		for place, count := range c.interval.Flush() {
+			c.total += samples.Add(place, count)
+		}
+		figures.Metrics = append(figures.Metrics, profile.Metric{Name: profile.CPUTime, Float: float64(c.total) * p.period.Seconds()})
+		if from.Ended != 0 {
+			delete(p.processes, from)
+		}
+	}
+	_, err := p.timers.Refresh()
+	return err
+}
+
+// Close implements probe.Probe.
+func (p *Probe) Close() {
+	p.timers.Close()
+	_ = p.objects.Close()
+}

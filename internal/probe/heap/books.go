@@ -1,0 +1,182 @@
+package heap
+
+import (
+	"sync/atomic"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/leak"
+	"github.com/ebpfprof/ebpfprof/internal/ledger"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+)
+
+const sourceUprobe = "uprobe"
+
+// books turns the events of one process into its figures. It is used under the
+// event lock.
+type books struct {
+	probe   *Probe
+	process *process.Process
+	blocks  *ledger.Ledger
+	// ranges is nil unless mappings are profiled.
+	ranges *ledger.Ranges
+	// libraries holds the allocators that are apart from the program.
+	libraries map[*process.Object]bool
+	// slot is nil while no probes are attached.
+	slot *slot
+	// mended is how many of the slot's lost events have been made up for.
+	mended uint64
+	// heap and mappings are the two heaps as wholes.
+	heap, mappings leak.Heap
+}
+
+func newBooks(p *Probe, target *process.Process) *books {
+	c := &p.config
+	late := target.Origin != process.Executed
+	b := &books{
+		probe:     p,
+		process:   target,
+		blocks:    ledger.New(ledger.Config{Kind: profile.HeapUser, Leak: c.Leak, ShortLived: c.ShortLived}, p.env.Budget),
+		libraries: map[*process.Object]bool{},
+		heap:      leak.Heap{Late: late, Counted: true, Exact: c.SampleBytes == 1 && c.MinSize == 0 && c.MaxSize == 0},
+		mappings:  leak.Heap{Late: late},
+	}
+	if c.Mmap {
+		b.ranges = &ledger.Ranges{Ledger: ledger.New(ledger.Config{Kind: profile.HeapMmap, Leak: c.Leak}, p.env.Budget)}
+	}
+	return b
+}
+
+func (b *books) attach(s *slot, pl *plan) {
+	b.slot = s
+	b.libraries[pl.object] = !pl.isProgram
+}
+
+// detach lets go of the slot, and returns the addresses of the live blocks.
+func (b *books) detach() (addresses []uint64) {
+	b.readSlot()
+	b.slot, b.mended = nil, 0
+	for id := range b.blocks.Blocks() {
+		addresses = append(addresses, id.Address)
+	}
+	return addresses
+}
+
+// restart forgets what is live, because frees have gone unseen.
+func (b *books) restart() {
+	b.blocks.Restart()
+	b.heap.Late = true
+	b.restartRanges()
+}
+
+func (b *books) restartRanges() {
+	if b.ranges != nil {
+		b.ranges.Restart()
+		b.mappings.Late = true
+	}
+}
+
+func (b *books) cell(l *ledger.Ledger, s kernel.Sample) *ledger.Cell {
+	stacks := b.probe.env.Stacks
+	return l.Cell(stacks.Resolve(b.process, s, "heap", true), stacks.Thread(s))
+}
+
+func (b *books) handle(s kernel.Sample) {
+	switch s.Event.Kind {
+	case bpf.SharedEventKindEVENT_ALLOC, bpf.SharedEventKindEVENT_ALLOC_UNTRACKED:
+		cell, amount := b.cell(b.blocks, s), ledger.Weigh(s.Size, b.probe.config.SampleBytes)
+		cell.Allocated(amount)
+		if s.Event.Kind == bpf.SharedEventKindEVENT_ALLOC {
+			b.blocks.Track(ledger.BlockID{Address: s.Address, Born: s.Time()}, cell, amount)
+		}
+	case bpf.SharedEventKindEVENT_FREE:
+		b.blocks.Free(ledger.BlockID{Address: s.Address, Born: kernel.Time(s.Detail)}, s.Time(), func() *ledger.Cell {
+			if s.Walk == bpf.SharedWalkWALK_NONE {
+				return nil
+			}
+			return b.cell(b.blocks, s)
+		})
+	case bpf.SharedEventKindEVENT_UNMAP:
+		b.ranges.Unmap(s.Address, s.Size, kernel.Time(s.Detail), s.Time())
+	default:
+		b.handleMapping(s)
+	}
+}
+
+func (b *books) handleMapping(s kernel.Sample) {
+	// A range that moves is the program's if it was before.
+	own := b.ranges.Holds(s.Detail)
+	if s.Event.Kind == bpf.SharedEventKindEVENT_MAP {
+		own = !b.calledByLibrary(s)
+	}
+	if !own {
+		b.ranges.Unmap(s.Address, s.Size, s.Time(), s.Time())
+	} else if !b.ranges.Map(s.Address, s.Size, s.Time(), b.cell(b.ranges.Ledger, s)) {
+		b.probe.lostRanges++
+	}
+}
+
+// calledByLibrary reports a mapping that an allocator or the C library makes for
+// itself outside any probed call: from a thread of its own, or for a thread's stack.
+func (b *books) calledByLibrary(s kernel.Sample) bool {
+	caller := s.Pc
+	if len(s.User) > 0 {
+		caller = s.User[0]
+	}
+	m := b.process.Mapping(caller)
+	return m != nil && b.libraries[b.process.Object(m)]
+}
+
+// readSlot takes in the kernel's counts, and drops the blocks whose frees were lost.
+func (b *books) readSlot() {
+	if b.slot == nil {
+		return
+	}
+	b.heap.Blocks = float64(atomic.LoadInt64(&b.slot.NetBlocks))
+	b.heap.UnknownFrees = float64(atomic.LoadUint64(&b.slot.UnknownFrees))
+	lost := atomic.LoadUint64(&b.slot.LostEvents)
+	if lost == b.mended {
+		return
+	}
+	b.mended = lost
+	// If the table cannot be read, forgetting too much is the safe mistake.
+	live, _ := b.probe.programs.table.blocksOf(b.slot)
+	for id := range b.blocks.Blocks() {
+		if !live[id] {
+			b.blocks.Untrack(id)
+		}
+	}
+	b.restartRanges()
+}
+
+func (b *books) collect(r *probe.Report) {
+	c := &b.probe.config
+	b.readSlot()
+	if c.Leak != nil && c.Leak.RequireGrowth && (b.heap.Late || b.mappings.Late) {
+		if use, ok := b.process.MemoryUse(); ok {
+			b.heap.Bytes, b.mappings.Bytes = float64(use.Anonymous), float64(use.Mapped)
+		}
+	}
+
+	figures := r.For(b.process)
+	in := ledger.Interval{End: r.EndOf(b.process), Source: sourceUprobe, Period: int64(c.SampleBytes), Heap: b.heap}
+	b.collectLedger(r, figures, b.blocks, in)
+	if b.ranges != nil {
+		in.Period, in.Heap = 1, b.mappings
+		b.collectLedger(r, figures, b.ranges.Ledger, in)
+	}
+}
+
+func (b *books) collectLedger(r *probe.Report, figures *probe.Figures, l *ledger.Ledger, in ledger.Interval) {
+	if l.Collect(figures, in) > 0 && b.probe.firstTime("withheld", b.process) {
+		b.probe.env.Log.Info("Some stacks hold more and more old blocks, but get no leak verdict, because the heap as "+
+			"a whole does not grow to match: they may be replacing blocks from before the probes", describe(b.process)...)
+	}
+	if b.process.Ended != 0 {
+		l.Close()
+	} else {
+		r.Health.LiveBlocks += int64(l.Len())
+	}
+}

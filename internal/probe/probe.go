@@ -1,0 +1,121 @@
+// Package probe is what every probe implements and is given. Probes never
+// import each other.
+package probe
+
+import (
+	"math"
+
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
+)
+
+// Probe is one source of figures. Its methods are called under the event lock,
+// one at a time, unless they say otherwise.
+type Probe interface {
+	process.Listener
+	// Kinds lists the events that Handle takes.
+	Kinds() []bpf.SharedEventKind
+	Handle(p *process.Process, s kernel.Sample)
+	// Collect ends the interval. Its error is for an operator to know of, and
+	// does not void the figures.
+	Collect(r *Report) error
+	// Forget drops what is known of a file that is about to be closed.
+	Forget(o *process.Object)
+	// Settle returns once the selected processes are being profiled. It is called
+	// without the lock.
+	Settle()
+	// Close detaches and releases everything. It is called without the lock, after
+	// the last Collect.
+	Close()
+}
+
+// Env is what probes share.
+type Env struct {
+	Kernel *kernel.Kernel
+	Stacks *stack.Resolver
+	Budget *stack.Budget
+	Log    *zap.Logger
+	// Do takes the event lock, handles the events sent so far, and calls f. It is
+	// how a probe's own goroutines reach processes and the probe's state.
+	Do func(f func())
+}
+
+// Passive is embedded by probes that attach nothing to single processes.
+type Passive struct{}
+
+// Update does nothing.
+func (Passive) Update(*process.Process) {}
+
+// Remove does nothing.
+func (Passive) Remove(*process.Process) {}
+
+// Escaped does nothing.
+func (Passive) Escaped(_, _ *process.Process) {}
+
+// Forget does nothing.
+func (Passive) Forget(*process.Object) {}
+
+// Settle does nothing.
+func (Passive) Settle() {}
+
+// Report gathers the figures of one interval, before their stacks are named.
+type Report struct {
+	Start, End kernel.Time
+	Processes  map[*process.Process]*Figures
+	Health     *profile.Health
+}
+
+// Figures is one process's part of a Report.
+type Figures struct {
+	Profiles []*Profile
+	Metrics  []profile.Metric
+}
+
+// Profile is a profile.Profile whose Samples are still Values.
+type Profile struct {
+	profile.Profile
+	Values []Value
+}
+
+// Value is a figure charged to a place.
+type Value struct {
+	stack.Place
+	Value int64
+}
+
+// For returns the figures of p.
+func (r *Report) For(p *process.Process) *Figures {
+	if r.Processes[p] == nil {
+		r.Processes[p] = &Figures{}
+	}
+	return r.Processes[p]
+}
+
+// EndOf returns when the interval ended for p.
+func (r *Report) EndOf(p *process.Process) kernel.Time {
+	if p.Ended != 0 {
+		return p.Ended
+	}
+	return r.End
+}
+
+// AddProfile returns a new, empty profile of the process.
+func (f *Figures) AddProfile(t profile.Type, period int64, heapSource string) *Profile {
+	p := &Profile{Profile: profile.Profile{Type: t, Period: period, HeapSource: heapSource}}
+	f.Profiles = append(f.Profiles, p)
+	return p
+}
+
+// Add charges an estimate to a place, and returns it as it was rounded.
+func (p *Profile) Add(place stack.Place, estimate float64) int64 {
+	value := int64(math.Round(estimate))
+	if value > 0 {
+		p.Values = append(p.Values, Value{place, value})
+	}
+	return value
+}

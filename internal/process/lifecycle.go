@@ -1,0 +1,257 @@
+package process
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"unsafe"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+)
+
+// Handle applies a lifecycle event.
+func (t *Tracker) Handle(e *bpf.SharedLifecycle) {
+	at := kernel.Time(e.Event.Time)
+	t.advance(at)
+	if p := t.all[e.Event.Process.Pid]; p != nil && at <= p.Began {
+		return // A scan has already seen its outcome.
+	}
+	p := t.lookup(e.Event.Process)
+	switch kind := e.Event.Kind; {
+	case kind == bpf.SharedEventKindEVENT_FORK:
+		t.begin(e, Forked, t.lookup(e.Parent))
+	case kind == bpf.SharedEventKindEVENT_EXEC && p == nil:
+		t.begin(e, Found, t.lookup(e.Parent))
+	case kind == bpf.SharedEventKindEVENT_EXEC:
+		t.begin(e, Executed, p)
+	case p == nil:
+	case kind == bpf.SharedEventKindEVENT_EXIT:
+		t.end(p, at)
+	case kind == bpf.SharedEventKindEVENT_LEADER_EXIT:
+		p.leaderGone, p.exitedThread = true, int(e.Event.Tid)
+		t.notify(p)
+	default:
+		p.name = kernel.Comm(&e.Comm)
+		t.reconsider(p, at)
+	}
+}
+
+// begin starts to follow a process. from is its parent or, after an exec, what
+// it was before. It may be nil.
+func (t *Tracker) begin(e *bpf.SharedLifecycle, origin Origin, from *Process) {
+	p := &Process{
+		ID:           e.Event.Process,
+		Origin:       origin,
+		Began:        kernel.Time(e.Event.Time),
+		BeganAt:      kernel.Time(e.Event.Time).Wall(),
+		tracker:      t,
+		parent:       e.Parent,
+		name:         kernel.Comm(&e.Comm),
+		kernelThread: e.Flags&bpf.SharedTaskFlagTASK_KERNEL_THREAD != 0,
+		leaderGone:   e.Flags&bpf.SharedTaskFlagTASK_LEADER_GONE != 0,
+	}
+	var inherited legacy
+	if from != nil {
+		inherited = from.choice.passes
+		p.inherit(from)
+	}
+	p.choice = t.selector.choose(p, p.ID.StartTime, inherited)
+
+	old := t.all[p.ID.Pid]
+	continues := old != nil && old.ID.StartTime == p.ID.StartTime
+	if continues && p.choice.selected {
+		// The kernel's entry stays, or the samples until the next one would be lost.
+		t.retire(old, p.Began)
+	} else if old != nil {
+		t.end(old, p.Began)
+	}
+	t.all[p.ID.Pid] = p
+
+	switch {
+	case p.choice.selected:
+		t.admit(p)
+	case origin != Forked || e.Flags&bpf.SharedTaskFlagTASK_INHERITED_SELECTION != 0:
+		t.withdraw(p)
+	}
+	if origin == Forked && from != nil && from.choice.selected && !p.choice.selected {
+		t.listener.Escaped(from, p)
+	}
+}
+
+// inherit takes over what may no longer be readable by the time it is needed.
+func (p *Process) inherit(from *Process) {
+	if p.Origin == Found {
+		return
+	}
+	if p.Origin == Forked && from.choice.selected {
+		p.tracker.observe(from)
+	}
+	p.cgroupFile, p.serviceVariable, p.Details.Root = from.cgroupFile, from.serviceVariable, from.Details.Root
+	switch {
+	case p.Origin == Forked:
+		p.executablePath = from.executablePath
+		if from.choice.selected {
+			p.mappings = slices.Clone(from.mappings)
+		}
+	case from.nextMappings != nil:
+		p.mappings, p.executablePath = from.nextMappings.mappings, from.nextMappings.executable
+	}
+}
+
+func (t *Tracker) admit(p *Process) {
+	if p.Included() {
+		t.observe(p)
+	} else {
+		t.publish(p)
+	}
+	t.listener.Update(p)
+}
+
+func (t *Tracker) notify(p *Process) {
+	if p.choice.selected {
+		t.listener.Update(p)
+	}
+}
+
+func (t *Tracker) retire(p *Process, at kernel.Time) {
+	p.Ended = at
+	t.Keep(p)
+	if p.choice.selected {
+		t.listener.Remove(p)
+	}
+}
+
+func (t *Tracker) end(p *Process, at kernel.Time) {
+	t.retire(p, at)
+	if p.choice.selected {
+		t.withdraw(p)
+	}
+	delete(t.all, p.ID.Pid)
+}
+
+// reconsider applies the rules again, to a process that has changed.
+func (t *Tracker) reconsider(p *Process, at kernel.Time) {
+	if !p.kernelThread && !p.IsAlive() {
+		return // What it has become cannot be read, and its end is on the way.
+	}
+	was, now := p.choice, t.selector.choose(p, p.ID.StartTime, p.choice.inherited)
+	if was.selected == now.selected && (was.rule == nil) == (now.rule == nil) {
+		p.choice = now
+		if p.observed {
+			p.locate()
+		}
+		if t.selector.flags(&was) != t.selector.flags(&now) || !maps.Equal(was.threads, now.threads) {
+			t.publish(p)
+		}
+	} else {
+		// The probes may still hold p's last figures, so it goes on as a new Process.
+		next := *p
+		next.choice, next.Origin, next.Began, next.BeganAt = now, Found, at, at.Wall()
+		next.observed, next.space, next.mappings = false, 0, slices.Clone(p.mappings)
+		t.end(p, at)
+		t.all[p.ID.Pid] = &next
+		if now.selected {
+			t.admit(&next)
+		}
+	}
+	if now.passes != was.passes {
+		t.bequeath(p.ID, now.passes, at)
+	}
+}
+
+// bequeath extends rules that have come to match a process to its living children.
+func (t *Tracker) bequeath(parent bpf.SharedProcessId, l legacy, at kernel.Time) {
+	for _, child := range t.all {
+		if child.parent.Pid != parent.Pid || child.parent.StartTime != parent.StartTime {
+			continue
+		}
+		inherited := &child.choice.inherited
+		*inherited = legacy{cmp.Or(inherited.include, l.include), cmp.Or(inherited.exclude, l.exclude)}
+		t.reconsider(child, at)
+	}
+}
+
+// advance applies the changes to address spaces that were made by the given time.
+func (t *Tracker) advance(until kernel.Time) {
+	for {
+		c, ok := t.sideband.next(until)
+		if !ok {
+			return
+		}
+		switch p := t.all[c.pid]; {
+		case p == nil || c.time <= p.Began || c.kind == reused:
+		case c.kind == replaced:
+			p.nextMappings = &image{}
+		case p.nextMappings != nil:
+			p.nextMappings.add(c.mapping)
+		case p.mappings != nil:
+			p.addMapping(c.mapping)
+			if c.mapping.source != nil {
+				t.notify(p)
+			}
+		}
+	}
+}
+
+// image is the address space that an exec is building.
+type image struct {
+	mappings   mappings
+	executable string
+}
+
+func (i *image) add(m Mapping) {
+	// The kernel maps the program before its interpreter.
+	if i.mappings == nil && m.source != nil {
+		i.executable = m.source.path
+	}
+	if len(i.mappings) < maxMappings {
+		i.mappings.insert(m)
+	}
+}
+
+// scan brings the table in line with the processes that are running.
+func (t *Tracker) scan() error {
+	began := kernel.Now()
+	reader, err := t.list.Open()
+	if err != nil {
+		return kernel.Explain("list processes", err)
+	}
+	defer reader.Close()
+	records, err := io.ReadAll(reader)
+	if err != nil {
+		return fmt.Errorf("list processes: %w", err)
+	}
+
+	running := map[uint32]*bpf.SharedLifecycle{}
+	for record := range slices.Chunk(records, int(unsafe.Sizeof(bpf.SharedLifecycle{}))) {
+		e := kernel.As[bpf.SharedLifecycle](record)
+		running[e.Event.Process.Pid] = e
+	}
+	for pid, p := range t.all {
+		if running[pid] == nil {
+			t.end(p, began)
+		}
+	}
+	var visit func(pid uint32)
+	visit = func(pid uint32) {
+		e := running[pid]
+		if e == nil {
+			return
+		}
+		delete(running, pid)
+		visit(e.Parent.Pid)
+		switch p := t.lookup(e.Event.Process); {
+		case p == nil:
+			t.begin(e, Found, t.lookup(e.Parent))
+		case p.ID != e.Event.Process:
+			t.begin(e, Found, p)
+		}
+	}
+	for pid := range running {
+		visit(pid)
+	}
+	return nil
+}

@@ -1,0 +1,293 @@
+package process
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+)
+
+// Listener hears of selected processes.
+type Listener interface {
+	// Update is called when p is selected, maps a file, or loses its main thread.
+	Update(p *Process)
+	// Remove is called when p exits, execs or stops being selected.
+	Remove(p *Process)
+	// Escaped is called for an unselected child of parent, which starts with a
+	// copy of parent's code, probes and all.
+	Escaped(parent, child *Process)
+}
+
+// Options configures a Tracker.
+type Options struct {
+	Include, Exclude []Rule
+	// Prompt makes every new process and mapping wake the event loop, for
+	// probes that have to attach to them.
+	Prompt bool
+}
+
+// Tracker follows processes, and tells the kernel which are selected.
+type Tracker struct {
+	kernel   *kernel.Kernel
+	listener Listener
+	selector selector
+	objects  bpf.ProcessObjects
+	links    []link.Link
+	list     *link.Iter
+	sideband *sideband
+	files    *files
+
+	// all has the unselected processes too, whose descendants may be selected.
+	all       map[uint32]*Process
+	lastSpace uint32
+	// The counts of lost events that have been made up for.
+	mendedEvents uint64
+	mendedGaps   int64
+	lost         map[string]int64
+}
+
+// Open starts the kernel's reports. Nothing is selected until Start.
+func Open(k *kernel.Kernel, o Options) (_ *Tracker, err error) {
+	t := &Tracker{
+		kernel:   k,
+		selector: selector{include: o.Include, exclude: o.Exclude, bound: map[*Rule]uint64{}},
+		files:    newFiles(),
+		all:      map[uint32]*Process{},
+		lost:     map[string]int64{},
+	}
+	defer func() {
+		if err != nil {
+			t.Close()
+		}
+	}()
+	spec, err := bpf.LoadProcess()
+	if err != nil {
+		return nil, err
+	}
+	urgent := o.Prompt || len(o.Include)+len(o.Exclude) > 0
+	if err := k.Load(spec, map[string]any{bpf.ProcessVarChangesAreUrgent: urgent}, &t.objects); err != nil {
+		return nil, err
+	}
+	if t.sideband, err = openSideband(k.Ring, o.Prompt); err != nil {
+		return nil, err
+	}
+	programs := []*ebpf.Program{t.objects.OnExit, t.objects.OnExec, t.objects.OnFork, t.objects.OnCgroupMove}
+	if t.selector.anyRule(func(r Rule) bool { return r.Comm != nil }) {
+		programs = append(programs, t.objects.OnRename)
+	}
+	for _, program := range programs {
+		l, err := link.AttachTracing(link.TracingOptions{Program: program})
+		if err != nil {
+			return nil, kernel.Explain(fmt.Sprintf("attach %v to its tracepoint", program), err)
+		}
+		t.links = append(t.links, l)
+	}
+	t.list, err = link.AttachIter(link.IterOptions{Program: t.objects.ListProcesses})
+	return t, kernel.Explain("attach the task iterator", err)
+}
+
+// Start selects among the running processes.
+func (t *Tracker) Start(l Listener) error {
+	t.listener = l
+	return t.scan()
+}
+
+// Unmatched returns the indexes of the include rules whose pid or tid has
+// matched no process.
+func (t *Tracker) Unmatched() (indexes []int) {
+	for i := range t.selector.include {
+		r := &t.selector.include[i]
+		if _, bound := t.selector.bound[r]; !bound && (r.PID != 0 || r.TID != 0) {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
+}
+
+// Find returns the selected process that an event is from, with its mappings as
+// they were at the time, or nil.
+func (t *Tracker) Find(s kernel.Sample) *Process {
+	t.advance(s.Time())
+	p := t.lookup(s.Event.Process)
+	// Within an exec the count is ahead of the event, and there is no user stack.
+	if p == nil || p.ID != s.Event.Process && s.Walk != bpf.SharedWalkWALK_NONE {
+		t.lost["unknown_process"]++
+		return nil
+	}
+	if !p.choice.selected {
+		return nil
+	}
+	t.observe(p)
+	return p
+}
+
+// lookup finds a process whichever program it runs.
+func (t *Tracker) lookup(id bpf.SharedProcessId) *Process {
+	if p := t.all[id.Pid]; p != nil && p.ID.StartTime == id.StartTime {
+		return p
+	}
+	return nil
+}
+
+// observe reads what is needed of a process once there is something to report.
+func (t *Tracker) observe(p *Process) {
+	if p.observed {
+		return
+	}
+	p.describe()
+	p.observed = true
+	if p.mappings == nil && !p.kernelThread {
+		p.readMappings()
+	}
+	t.renewSpace(p)
+}
+
+func (t *Tracker) renewSpace(p *Process) {
+	t.lastSpace++
+	p.space = t.lastSpace
+	t.publish(p)
+}
+
+// publish tells the kernel of a selected process.
+func (t *Tracker) publish(p *Process) {
+	if !p.choice.selected {
+		return
+	}
+	var err error
+	for tid, selected := range p.choice.threads {
+		var thread bpf.SharedSelection
+		if selected {
+			thread.Flags = bpf.SharedSelectionFlagSELECT_THREADS
+		}
+		err = errors.Join(err, t.kernel.Selected.Put(p.key(tid), &thread))
+	}
+	entry := bpf.SharedSelection{Flags: t.selector.flags(&p.choice), Space: p.space, ExecCount: p.ID.ExecCount}
+	if err != nil || t.kernel.Selected.Put(p.key(0), &entry) != nil {
+		t.lost["process_table_full"]++
+	}
+}
+
+// withdraw removes the process's entries, which the kernel may have done already.
+func (t *Tracker) withdraw(p *Process) {
+	_ = t.kernel.Selected.Delete(p.key(0))
+	for tid := range p.choice.threads {
+		_ = t.kernel.Selected.Delete(p.key(tid))
+	}
+}
+
+func (p *Process) key(tid uint32) *bpf.SharedTaskKey {
+	return &bpf.SharedTaskKey{StartTime: p.ID.StartTime, Pid: p.ID.Pid, Tid: tid}
+}
+
+// Settle is called when the ring has been drained up to the given time. It
+// applies the remaining mappings, and makes up for lost events.
+func (t *Tracker) Settle(drained kernel.Time) error {
+	t.advance(drained)
+	if t.mendedGaps != t.sideband.gaps {
+		t.mendedGaps = t.sideband.gaps
+		for _, p := range t.all {
+			if p.observed {
+				p.readMappings()
+				t.notify(p)
+			} else {
+				p.mappings = nil
+			}
+		}
+	}
+	if lost := t.kernel.Lost(bpf.SharedLossLOSS_LIFECYCLE); lost != t.mendedEvents {
+		t.mendedEvents = lost
+		return t.scan()
+	}
+	return nil
+}
+
+// Refresh looks, once an interval, for the changes that no event reports.
+func (t *Tracker) Refresh() error {
+	if t.selector.anyRule(func(r Rule) bool { return r.CommandLine != nil || r.TID != 0 }) {
+		now := kernel.Now()
+		for _, p := range t.all {
+			t.reconsider(p, now)
+		}
+	}
+	opened, err := t.sideband.events.Refresh()
+	if opened {
+		t.sideband.gaps++
+	}
+	return err
+}
+
+// Object returns the open file with the given ID, and keeps it open through the
+// next Sweep.
+func (t *Tracker) Object(id uint64) *Object {
+	o := t.files.byID[id]
+	if o != nil {
+		o.usedIn = t.files.interval
+	}
+	return o
+}
+
+// BeginInterval starts the period in which files count as used. Every stack that
+// is still needed must then pass its files through Object.
+func (t *Tracker) BeginInterval() { t.files.interval++ }
+
+// Keep holds a process's root directory open through the next Sweep.
+func (t *Tracker) Keep(p *Process) {
+	if p.Details.Root != nil {
+		t.files.rootsUsedIn[p.Details.Root] = t.files.interval
+	}
+}
+
+// Sweep closes the files and roots that no process has and that have not been
+// used since BeginInterval. It calls forget for each file first.
+func (t *Tracker) Sweep(forget func(*Object)) {
+	for _, p := range t.all {
+		t.Keep(p)
+		for _, m := range p.mappings {
+			if m.source != nil && m.source.object != nil {
+				m.source.object.usedIn = t.files.interval
+			}
+		}
+	}
+	t.files.sweep(forget)
+}
+
+// Stats is the tracker's account of itself.
+type Stats struct {
+	Selected, OpenFiles int
+	Lost, RefusedFiles  map[string]int64
+}
+
+// Stats returns totals since Open. Its maps are valid until the next call on the tracker.
+func (t *Tracker) Stats() Stats {
+	t.lost["mapping_records"] = t.sideband.gaps
+	s := Stats{OpenFiles: len(t.files.byIdentity), Lost: t.lost, RefusedFiles: t.files.refused}
+	for _, p := range t.all {
+		if p.choice.selected {
+			s.Selected++
+		}
+	}
+	return s
+}
+
+// Close detaches the programs and closes every file.
+func (t *Tracker) Close() {
+	var closing sync.WaitGroup
+	for _, l := range t.links {
+		closing.Go(func() { _ = l.Close() })
+	}
+	if t.list != nil {
+		_ = t.list.Close()
+	}
+	if t.sideband != nil {
+		t.sideband.events.Close()
+	}
+	closing.Wait()
+	_ = t.objects.Close()
+	t.BeginInterval()
+	t.files.sweep(func(*Object) {})
+}

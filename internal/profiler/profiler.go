@@ -1,0 +1,240 @@
+// Package profiler starts the probes, routes their events, and collects
+// snapshots.
+package profiler
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
+	"github.com/ebpfprof/ebpfprof/internal/probe/heap"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
+	"github.com/ebpfprof/ebpfprof/internal/symbolize"
+)
+
+const (
+	// idleDrain is how long events that are not urgent may wait.
+	idleDrain = time.Second
+	// busyPatience is how long Collect waits for a record whose writer was preempted.
+	busyPatience = 200 * time.Millisecond
+)
+
+// Profiler is one receiver's engine. Collect and Stop may be called from any
+// goroutine.
+type Profiler struct {
+	log    *zap.Logger
+	kernel *kernel.Kernel
+	// stop ends the event loop, which then closes stopped.
+	stop, stopped chan struct{}
+
+	// events is the event lock. It guards the fields below it and all that they own.
+	events   sync.Mutex
+	tracker  *process.Tracker
+	resolver *stack.Resolver
+	budget   *stack.Budget
+	probes   probes
+	routes   map[bpf.SharedEventKind]probe.Probe
+	trouble  error
+	// drained is the time up to which all events have been handled.
+	drained kernel.Time
+
+	// collecting is held throughout a collection, and guards the fields below it.
+	collecting sync.Mutex
+	symbolizer *symbolize.Symbolizer
+	// transients is nil if every process keeps its pid.
+	transients    *transients
+	intervalStart kernel.Time
+	lostBefore    map[string]int64
+	closed        bool
+}
+
+// Start returns once the running processes that are selected are being profiled.
+// If it fails, nothing stays attached.
+func Start(c Config, log *zap.Logger) (*Profiler, error) {
+	p := &Profiler{log: log, stop: make(chan struct{}), stopped: make(chan struct{}), intervalStart: kernel.Now()}
+	if err := p.open(&c); err != nil {
+		p.shutProbes()
+		p.release()
+		return nil, err
+	}
+	go p.run()
+	for _, started := range p.probes {
+		started.Settle()
+	}
+	return p, nil
+}
+
+func (p *Profiler) open(c *Config) (err error) {
+	limits := c.limits()
+	options := kernel.Options{RingBytes: limits.RingBytes, StackDepth: limits.StackDepth, StackBytes: limits.StackBytes}
+	if c.UsesUprobes() {
+		options.CachedRules = cachedRules
+	}
+	if p.kernel, err = kernel.Open(options); err != nil {
+		return err
+	}
+	defer p.kernel.DoneLoading()
+	if p.tracker, err = process.Open(p.kernel, process.Options{Include: c.Include, Exclude: c.Exclude, Prompt: c.UsesUprobes()}); err != nil {
+		return err
+	}
+	cache := int64(limits.CacheBytes)
+	p.budget = stack.NewBudget(cache / 2)
+	p.symbolizer = symbolize.New(symbolize.Options{DebugDirectories: c.DebugDirectories, CacheBytes: cache / 3})
+	p.resolver = stack.NewResolver(p.kernel, stack.Options{Depth: limits.StackDepth, CacheBytes: cache / 6, PerThread: c.PerThread})
+	if len(c.Include) == 0 {
+		p.transients = &transients{totals: map[transientKey]*transientTotals{}}
+	}
+	if err := p.startProbes(c, limits); err != nil {
+		return err
+	}
+
+	p.events.Lock()
+	defer p.events.Unlock()
+	if err := p.tracker.Start(p.probes); err != nil {
+		return err
+	}
+	for _, i := range p.tracker.Unmatched() {
+		p.log.Warn("An include rule matches no running process; it will take the first that does",
+			zap.Int("rule", i), zap.Int("pid", c.Include[i].PID), zap.Int("tid", c.Include[i].TID))
+	}
+	return nil
+}
+
+func (p *Profiler) startProbes(c *Config, limits Limits) error {
+	env := probe.Env{Kernel: p.kernel, Stacks: p.resolver, Budget: p.budget, Log: p.log, Do: p.do}
+	p.routes = map[bpf.SharedEventKind]probe.Probe{}
+	add := func(started probe.Probe) {
+		p.probes = append(p.probes, started)
+		for _, kind := range started.Kinds() {
+			p.routes[kind] = started
+		}
+	}
+	if c.CPU != nil {
+		started, err := cpu.Start(env, *c.CPU)
+		if err != nil {
+			return fmt.Errorf("start CPU profiling: %w", err)
+		}
+		add(started)
+	}
+	if c.UsesUprobes() {
+		config := *c.Heap
+		config.LiveBlocks = limits.LiveBlocks
+		started, err := heap.Start(env, config)
+		if err != nil {
+			return fmt.Errorf("start heap profiling: %w", err)
+		}
+		add(started)
+	}
+	return nil
+}
+
+func (p *Profiler) run() {
+	defer close(p.stopped)
+	for {
+		p.kernel.Ring.Wait(idleDrain)
+		select {
+		case <-p.stop:
+			return
+		default:
+			p.do(func() {})
+		}
+	}
+}
+
+// do implements probe.Env.Do.
+func (p *Profiler) do(f func()) {
+	p.events.Lock()
+	defer p.events.Unlock()
+	p.drain()
+	f()
+}
+
+// drain handles the events so far, and reports whether it got to all of them.
+func (p *Profiler) drain() bool {
+	// Once the probes are being closed, events must not reach them.
+	if p.routes == nil {
+		return true
+	}
+	began := kernel.Now()
+	if !p.kernel.Ring.Drain(p.route) {
+		return false
+	}
+	p.drained = began
+	if err := p.tracker.Settle(began); err != nil {
+		p.trouble = err
+	}
+	return true
+}
+
+func (p *Profiler) route(r kernel.Record) {
+	switch kind := r.Event().Kind; {
+	case kind < bpf.SharedEventKindEVENT_REGISTERS:
+		p.tracker.Handle(kernel.As[bpf.SharedLifecycle](r))
+	case kind <= bpf.SharedEventKindEVENT_STACK_PAGE:
+		p.resolver.AddPart(r)
+	default:
+		s := r.Sample()
+		if from := p.tracker.Find(s); from != nil {
+			p.routes[kind].Handle(from, s)
+		}
+		p.resolver.Done(s)
+	}
+}
+
+// shutProbes detaches and closes the probes. The event loop is not running.
+func (p *Profiler) shutProbes() {
+	p.events.Lock()
+	open := p.probes
+	p.probes, p.routes = nil, nil
+	p.events.Unlock()
+	open.close()
+}
+
+// release undoes the rest of open.
+func (p *Profiler) release() {
+	if p.symbolizer != nil {
+		p.symbolizer.Close()
+	}
+	if p.tracker != nil {
+		p.tracker.Close()
+	}
+	if p.kernel != nil {
+		p.kernel.Close()
+	}
+}
+
+// probes passes the tracker's news on to each probe.
+type probes []probe.Probe
+
+func (ps probes) Update(target *process.Process) {
+	for _, p := range ps {
+		p.Update(target)
+	}
+}
+
+func (ps probes) Remove(target *process.Process) {
+	for _, p := range ps {
+		p.Remove(target)
+	}
+}
+
+func (ps probes) Escaped(parent, child *process.Process) {
+	for _, p := range ps {
+		p.Escaped(parent, child)
+	}
+}
+
+func (ps probes) close() {
+	var closed sync.WaitGroup
+	for _, p := range ps {
+		closed.Go(p.Close)
+	}
+	closed.Wait()
+}

@@ -1,0 +1,50 @@
+package stack
+
+import "github.com/ebpfprof/ebpfprof/internal/unwind"
+
+// marker says why frames are missing. Its low values are those of unwind.End.
+type marker uint64
+
+const (
+	complete   = marker(unwind.Complete)
+	depthLimit = marker(unwind.DepthLimit)
+	noMapping  = marker(unwind.NoMapping)
+)
+
+const (
+	ringFull marker = 64 + iota
+	staleRule
+	is32Bit
+	// The rest stand for a whole stack.
+	noFrames
+	overBudget
+)
+
+// Overflow takes the place of the stacks for which there is no room.
+const Overflow = Stack(string(rune(isMarker)) + string(rune(overBudget)))
+
+// reason is the marker's name in telemetry.
+func (m marker) reason() string {
+	switch m {
+	case ringFull:
+		return "ring_full"
+	case staleRule:
+		return "code_replaced"
+	case is32Bit:
+		return "32_bit"
+	default:
+		return unwind.End(m).String()
+	}
+}
+
+// function is the marker's name in profiles.
+func (m marker) function() string {
+	switch m {
+	case noFrames:
+		return "[no stack]"
+	case overBudget:
+		return "[too many stacks]"
+	default:
+		return "[truncated: " + m.reason() + "]"
+	}
+}

@@ -1,0 +1,21 @@
+package stack
+
+import (
+	"math"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/unwind"
+)
+
+// callPushes is how far a call instruction moves the stack pointer.
+const callPushes = 0
+
+func allRegisters(r *bpf.SharedRegisters) unwind.Registers {
+	out := unwind.Registers{PC: r.Pc, Known: math.MaxUint32}
+	copy(out.Values[:], r.X[:])
+	out.Values[29], out.Values[30], out.Values[31] = r.Fp, r.Lr, r.Sp
+	return out
+}
+
+// trampolineReturnSlot finds nothing: the trampoline is a single breakpoint.
+func trampolineReturnSlot(uint64) (uint64, bool) { return 0, false }

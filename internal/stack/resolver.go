@@ -1,0 +1,282 @@
+package stack
+
+import (
+	"time"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/unwind"
+)
+
+// maxInstalled bounds the record of rules that were recently given to the kernel.
+const maxInstalled = 1 << 15
+
+// Options configures a Resolver.
+type Options struct {
+	Depth      int
+	CacheBytes int64
+	PerThread  bool
+}
+
+// Resolver finishes the stack walks that the kernel began, and teaches the
+// kernel the rules that it lacked. It is not safe for concurrent use.
+type Resolver struct {
+	options  Options
+	unwinder *unwind.Unwinder
+	rules    *ebpf.Map
+	copies   copies
+	// installed says when each rule was last written. The samples that were in
+	// the ring by then need not write it again.
+	installed map[bpf.SharedRuleKey]kernel.Time
+
+	stacks, copied map[string]int64
+	incomplete     map[marker]int64
+
+	// Reused from one sample to the next.
+	space  addressSpace
+	input  unwind.Input
+	frames []unwind.Frame
+	out    []byte
+}
+
+// NewResolver returns a Resolver that writes the kernel's rule cache.
+func NewResolver(k *kernel.Kernel, o Options) *Resolver {
+	return &Resolver{
+		options:    o,
+		unwinder:   unwind.New(unwind.Options{CacheBytes: o.CacheBytes}),
+		rules:      k.Rules,
+		copies:     copies{pending: map[copyKey]*stackCopy{}},
+		installed:  map[bpf.SharedRuleKey]kernel.Time{},
+		stacks:     map[string]int64{},
+		copied:     map[string]int64{},
+		incomplete: map[marker]int64{},
+	}
+}
+
+// AddPart takes in a record of registers or of a stack page.
+func (r *Resolver) AddPart(record kernel.Record) { r.copies.add(record) }
+
+// Done drops a sample's stack copy, whether it was resolved or not.
+func (r *Resolver) Done(s kernel.Sample) {
+	if s.Walk >= bpf.SharedWalkWALK_COPIED {
+		r.copies.discard(&s.Event)
+	}
+}
+
+// Thread returns the sample's thread, if threads are told apart.
+func (r *Resolver) Thread(s kernel.Sample) Thread {
+	if !r.options.PerThread {
+		return Thread{}
+	}
+	return Thread{s.Event.Tid, s.Comm}
+}
+
+// Resolve returns the bytes of the sample's Stack, valid until the next call.
+// probe names the caller in telemetry. atCall says that the sample's pc is a
+// return address.
+func (r *Resolver) Resolve(p *process.Process, s kernel.Sample, probe string, atCall bool) []byte {
+	r.out, r.space.process = r.out[:0], p
+	for i, pc := range s.Kernel {
+		r.out = appendFrame(r.out, inKernel, pc-uint64(min(i, 1)))
+	}
+	if s.Walk == bpf.SharedWalkWALK_NONE {
+		if len(r.out) == 0 {
+			r.out = appendFrame(r.out, isMarker, uint64(noFrames))
+		}
+		return r.out
+	}
+	r.stacks[probe]++
+	if s.Walk >= bpf.SharedWalkWALK_COPIED {
+		r.copied[probe]++
+	}
+	if end := r.userFrames(s, atCall); end != complete {
+		r.incomplete[end]++
+		r.out = appendFrame(r.out, isMarker, uint64(end))
+	}
+	return r.out
+}
+
+func (r *Resolver) userFrames(s kernel.Sample, atCall bool) marker {
+	for _, pc := range s.User {
+		m := r.addFrame(pc - 1)
+		if m == nil {
+			return noMapping
+		}
+		if m.Space > s.Space && !r.ruleHeld(pc, s.Space) {
+			return staleRule
+		}
+	}
+	switch s.Walk {
+	case bpf.SharedWalkWALK_COMPLETE:
+		return complete
+	case bpf.SharedWalkWALK_DEPTH_LIMIT:
+		return depthLimit
+	case bpf.SharedWalkWALK_32BIT:
+		return is32Bit
+	}
+
+	r.prepare(s, atCall)
+	var end unwind.End
+	r.frames, end = r.unwinder.Walk(&r.input, r.frames[:0])
+	for _, f := range r.frames {
+		r.addFrame(f.PC)
+		if atCall && f.Rule.Kind != unwind.RuleNone {
+			r.install(f, s.Time())
+		}
+	}
+	if s.Walk == bpf.SharedWalkWALK_RING_FULL && (end == unwind.StackNotCopied || end == unwind.UnknownRegister) {
+		return ringFull
+	}
+	return marker(end)
+}
+
+// addFrame appends the frame of pc, and returns its mapping.
+func (r *Resolver) addFrame(pc uint64) *process.Mapping {
+	m, object, address := r.space.locate(pc)
+	switch {
+	case m == nil:
+	case object != nil:
+		r.out = appendFrame(r.out, firstObject+object.ID, address)
+	case m.HasFile():
+		r.out = appendFrame(r.out, inUnreachableFile, 0)
+	default:
+		r.out = appendFrame(r.out, inAnonymous, pc)
+	}
+	return m
+}
+
+// prepare sets r.input to go on from where the kernel stopped.
+func (r *Resolver) prepare(s kernel.Sample, atCall bool) {
+	in := &r.input
+	*in = unwind.Input{
+		Registers: unwind.Registers{PC: s.Pc},
+		AtReturn:  atCall,
+		Space:     &r.space,
+		Hijacks:   in.Hijacks[:0],
+		MaxFrames: r.options.Depth - len(s.User),
+	}
+	c := r.copies.find(&s.Event)
+	if c == nil {
+		in.Memory = &stackCopy{}
+		return
+	}
+	in.Memory, in.Trampoline = c, c.registers.Trampoline
+	for _, h := range c.registers.Hijacks {
+		if h.Slot != 0 {
+			in.Hijacks = append(in.Hijacks, unwind.Hijack{Slot: h.Slot, Return: h.Address})
+		}
+	}
+	if atCall {
+		in.Registers.Set(unwind.SP, c.registers.Regs.Sp)
+		in.Registers.Set(unwind.FP, c.registers.Regs.Fp)
+		return
+	}
+	in.Registers = allRegisters(&c.registers.Regs)
+	if offset := s.Pc - in.Trampoline; in.Trampoline != 0 && offset < uint64(kernel.PageSize) {
+		leaveUprobePage(in, c, offset)
+	}
+}
+
+// leaveUprobePage handles a sample in the kernel's page of trampoline and
+// stepped instructions, by moving to the program's own position.
+func leaveUprobePage(in *unwind.Input, c *stackCopy, offset uint64) {
+	sp := c.registers.Regs.Sp
+	returnTo := func(pc, slot uint64) {
+		in.Registers.PC, in.AtReturn = pc, true
+		in.Registers.Set(unwind.SP, slot+callPushes)
+	}
+	if c.registers.Stepping != 0 {
+		in.Registers.PC = c.registers.Stepping
+	} else if len(in.Hijacks) > 0 && in.Hijacks[0].Slot <= sp+2*callPushes {
+		returnTo(in.Hijacks[0].Return, in.Hijacks[0].Slot)
+	} else if above, ok := trampolineReturnSlot(offset); ok {
+		pc, _ := c.Word(sp + above)
+		returnTo(pc, sp+above)
+	}
+}
+
+func kernelRule(rule unwind.Rule) bpf.SharedRule {
+	out := bpf.SharedRule{FrameOffset: rule.CFAOffset, ReturnOffset: rule.ReturnOffset, FpOffset: rule.FPOffset}
+	switch rule.Kind {
+	case unwind.RuleFP:
+		out.Kind = bpf.SharedRuleKindRULE_FP
+	case unwind.RuleEnd:
+		out.Kind = bpf.SharedRuleKindRULE_END
+	}
+	return out
+}
+
+func (r *Resolver) install(f unwind.Frame, sampled kernel.Time) {
+	key := bpf.SharedRuleKey{Pc: f.PC + 1, Space: uint64(r.space.process.Space())}
+	if r.installed[key] > sampled {
+		return
+	}
+	if len(r.installed) >= maxInstalled {
+		clear(r.installed)
+	}
+	rule := kernelRule(f.Rule)
+	_ = r.rules.Put(&key, &rule) // Without the rule, the next sample is copied again.
+	r.installed[key] = kernel.Now()
+}
+
+// ruleHeld checks a rule that the kernel used after the code at pc had been
+// replaced, but before it was told.
+func (r *Resolver) ruleHeld(pc uint64, space uint32) bool {
+	code, _ := r.space.Code(pc - 1)
+	var used bpf.SharedRule
+	if code.File == nil || r.rules.Lookup(&bpf.SharedRuleKey{Pc: pc, Space: uint64(space)}, &used) != nil {
+		return false
+	}
+	right := r.unwinder.Rule(code)
+	return right.Kind != unwind.RuleNone && kernelRule(right) == used
+}
+
+// Forget drops what is cached of a file that is about to be closed.
+func (r *Resolver) Forget(o *process.Object) { r.unwinder.Forget(o.ELF) }
+
+// EndInterval drops leftovers, and adds the resolver's counts to h.
+func (r *Resolver) EndInterval(now kernel.Time, h *profile.Health) {
+	r.copies.expire(now.Add(-time.Second))
+	clear(r.installed)
+	r.space.process = nil
+
+	stats := r.unwinder.Stats()
+	h.CacheBytes["unwind"] = stats.CacheBytes
+	profile.AddCounts(h.RefusedFiles, stats.Refused)
+	profile.AddCounts(h.Stacks, r.stacks)
+	profile.AddCounts(h.CopiedStacks, r.copied)
+	for end, count := range r.incomplete {
+		h.IncompleteStacks[end.reason()] = count
+	}
+}
+
+// addressSpace implements unwind.AddressSpace.
+type addressSpace struct{ process *process.Process }
+
+// locate returns pc's ELF address or, in a file that is not valid, its offset.
+func (s *addressSpace) locate(pc uint64) (*process.Mapping, *process.Object, uint64) {
+	m := s.process.Mapping(pc)
+	if m == nil {
+		return nil, nil, 0
+	}
+	object, offset := s.process.Object(m), pc-m.Start+m.Offset
+	if object != nil && object.ELF != nil {
+		if address, ok := object.ELF.Address(offset); ok {
+			return m, object, address
+		}
+		return m, nil, 0
+	}
+	return m, object, offset
+}
+
+func (s *addressSpace) Code(pc uint64) (unwind.Code, bool) {
+	m, object, address := s.locate(pc)
+	if object == nil {
+		return unwind.Code{}, m != nil
+	}
+	return unwind.Code{File: object.ELF, Address: address}, true
+}

@@ -1,0 +1,137 @@
+// Package uprobe chooses which instructions of a function to probe, and
+// attaches programs to them in one process.
+package uprobe
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+)
+
+// multiSuffix names the copy of a program that is loaded for uprobe_multi.
+const multiSuffix = "_multi"
+
+// parallelCloses bounds the threads that wait for the kernel to detach links.
+const parallelCloses = 64
+
+// Program is a uprobe program, loaded for each way of attaching it.
+type Program struct {
+	Single *ebpf.Program
+	// Multi is for kernels with uprobe_multi, and is otherwise a plain copy.
+	Multi *ebpf.Program
+	// OnReturn makes it a return probe, which replaces the return address.
+	OnReturn bool
+}
+
+// AddMultiCopies adds a copy of each named program, under its name plus "_multi".
+func AddMultiCopies(spec *ebpf.CollectionSpec, f kernel.Features, names ...string) {
+	for _, name := range names {
+		program := spec.Programs[name].Copy()
+		if f.UprobeMulti {
+			program.AttachType = ebpf.AttachTraceUprobeMulti
+		}
+		spec.Programs[name+multiSuffix] = program
+	}
+}
+
+// Site is an instruction, by its offset in the file.
+type Site struct {
+	Offset, Cookie uint64
+	// Semaphore is the offset of a counter to raise meanwhile, or 0.
+	Semaphore uint64
+}
+
+// Target is a process, and the thread that its probes hang on. When that thread
+// exits, the kernel may remove them.
+type Target struct{ PID, Thread int }
+
+// Attacher attaches and detaches. It is safe for concurrent use.
+type Attacher struct {
+	multi   bool
+	closing chan struct{}
+}
+
+// NewAttacher returns an Attacher that uses what the kernel has.
+func NewAttacher(f kernel.Features) *Attacher {
+	return &Attacher{multi: f.UprobeMulti, closing: make(chan struct{}, parallelCloses)}
+}
+
+// UsesMulti reports whether t gets uprobe_multi links, which take only the main thread.
+func (a *Attacher) UsesMulti(t Target) bool { return a.multi && t.Thread == t.PID }
+
+// Attach probes sites of o in one process. It returns the links that it made,
+// even with an error.
+func (a *Attacher) Attach(t Target, o *process.Object, p Program, sites []Site) (links []link.Link, err error) {
+	if len(sites) == 0 {
+		return nil, nil
+	}
+	if t.Thread <= 0 {
+		return nil, errors.New("attach uprobes: no pid, which would probe every process")
+	}
+	err = o.WithPath(func(path string) error {
+		file, err := link.OpenExecutable(path)
+		if err != nil {
+			return err
+		}
+		if a.UsesMulti(t) {
+			links, err = attachMulti(file, t, p, sites)
+		} else {
+			links, err = attachEach(file, t, p, sites)
+		}
+		return err
+	})
+	return links, kernel.Explain(fmt.Sprintf("attach uprobes to %q in pid %d", o.Path, t.PID), err)
+}
+
+func attachMulti(file *link.Executable, t Target, p Program, sites []Site) ([]link.Link, error) {
+	options := link.UprobeMultiOptions{PID: uint32(t.PID)}
+	for _, s := range sites {
+		options.Addresses = append(options.Addresses, s.Offset)
+		options.Cookies = append(options.Cookies, s.Cookie)
+		options.RefCtrOffsets = append(options.RefCtrOffsets, s.Semaphore)
+	}
+	attach := file.UprobeMulti
+	if p.OnReturn {
+		attach = file.UretprobeMulti
+	}
+	l, err := attach(nil, p.Multi, &options)
+	if err != nil {
+		return nil, err
+	}
+	return []link.Link{l}, nil
+}
+
+func attachEach(file *link.Executable, t Target, p Program, sites []Site) (links []link.Link, _ error) {
+	attach := file.Uprobe
+	if p.OnReturn {
+		attach = file.Uretprobe
+	}
+	for _, s := range sites {
+		l, err := attach("ebpfprof", p.Single, &link.UprobeOptions{Address: s.Offset, Cookie: s.Cookie, RefCtrOffset: s.Semaphore, PID: t.Thread})
+		if err != nil {
+			return links, err
+		}
+		links = append(links, l)
+	}
+	return links, nil
+}
+
+// Detach closes links, and returns when none of their programs is running.
+// Each waits for a grace period in the kernel, so they are closed in parallel.
+func (a *Attacher) Detach(links []link.Link) {
+	var closed sync.WaitGroup
+	for _, l := range links {
+		a.closing <- struct{}{}
+		closed.Go(func() {
+			_ = l.Close()
+			<-a.closing
+		})
+	}
+	closed.Wait()
+}

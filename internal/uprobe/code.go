@@ -1,0 +1,216 @@
+package uprobe
+
+import (
+	"debug/elf"
+	"fmt"
+	"slices"
+
+	"github.com/ebpfprof/ebpfprof/internal/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/unwind"
+)
+
+const (
+	// maxFunctionBytes and maxParts bound the code that one function may reach by jumps.
+	maxFunctionBytes = 256 << 10
+	maxParts         = 32
+	// maxPrologue is how many instructions are tried for one that is cheap to probe.
+	maxPrologue = 8
+)
+
+// instruction is what matters here of a machine instruction.
+type instruction struct {
+	address, length uint64
+	returns, calls  bool
+	// target is where a direct jump goes, and slot where an indirect one reads that.
+	target, slot uint64
+	// emulated means that the kernel does the instruction's work itself when it is
+	// probed. Stepping any other takes a second trap, and is several times dearer.
+	emulated bool
+	// plain means that its only effects are on the flags, on the argument registers
+	// in clobbers (bit 0 is the first), on scratch registers and on the stack
+	// pointer, which it lowers by grows.
+	plain    bool
+	clobbers uint8
+	grows    uint64
+}
+
+// Code reads the functions of one file. It is not safe for concurrent use.
+type Code struct {
+	file     *elffile.File
+	unwinder *unwind.Unwinder
+	decode   func(code []byte, address uint64) (instruction, error)
+}
+
+// NewCode returns a reader of f's functions.
+func NewCode(f *elffile.File) *Code {
+	c := &Code{file: f, unwinder: unwind.New(unwind.Options{CacheBytes: 1 << 20}), decode: decodeX86}
+	if f.Machine() == elf.EM_AARCH64 {
+		c.decode = decodeARM64
+	}
+	return c
+}
+
+// Point is an instruction to probe.
+type Point struct {
+	Address uint64
+	// StackBytes is how far the stack pointer is below its value at the entry.
+	StackBytes uint64
+	// Stepped is set if the kernel cannot emulate the instruction.
+	Stepped bool
+}
+
+// Entry returns the cheapest instruction at which the function has just been
+// entered, with the arguments in the given mask intact and at most maxStack
+// bytes taken from the stack. Unless another is provably that, it is the first.
+func (c *Code) Entry(function uint64, arguments uint8, maxStack uint64) Point {
+	entry := Point{Address: function, Stepped: true}
+	body, err := c.part(function)
+	if err != nil || body[0].address != function {
+		return entry
+	}
+	var stack uint64
+	for i, in := range body[:min(len(body), maxPrologue)] {
+		if in.emulated {
+			if i > 0 && c.jumpsInto(function, in.address) {
+				break
+			}
+			return Point{Address: in.address, StackBytes: stack}
+		}
+		if stack += in.grows; !in.plain || in.clobbers&arguments != 0 || stack > maxStack {
+			break
+		}
+	}
+	return entry
+}
+
+// jumpsInto reports whether the code up to last may run other than from the entry.
+func (c *Code) jumpsInto(function, last uint64) bool {
+	reached, err := c.reach(function)
+	return err != nil || slices.ContainsFunc(reached, func(in instruction) bool { return in.target > function && in.target <= last })
+}
+
+// Returns finds the return instructions of a function, and of the functions of
+// this file that it ends by jumping to. Those behind a computed jump are missed.
+func (c *Code) Returns(function uint64) ([]uint64, error) {
+	reached, err := c.reach(function)
+	var returns []uint64
+	for _, in := range reached {
+		if in.returns {
+			returns = append(returns, in.address)
+		}
+	}
+	return returns, err
+}
+
+// CallBefore returns the call instruction that returns to an address.
+func (c *Code) CallBefore(returnAddress uint64) (Point, error) {
+	body, err := c.part(returnAddress - 1)
+	for _, in := range body {
+		if in.calls && in.address+in.length == returnAddress {
+			return Point{Address: in.address, Stepped: !in.emulated}, nil
+		}
+	}
+	if err == nil {
+		err = fmt.Errorf("no call ends at %#x", returnAddress)
+	}
+	return Point{}, err
+}
+
+// reach returns the instructions of every part that a function jumps to.
+func (c *Code) reach(function uint64) ([]instruction, error) {
+	var reached []instruction
+	starts := map[uint64]bool{}
+	parts := 0
+	for queue := []uint64{function}; len(queue) > 0; queue = queue[1:] {
+		address := c.throughPLT(queue[0])
+		if address == 0 || starts[address] {
+			continue
+		}
+		if parts++; parts > maxParts {
+			return nil, fmt.Errorf("the function at %#x jumps to more than %d others", function, maxParts)
+		}
+		body, err := c.part(address)
+		if err != nil {
+			return nil, err
+		}
+		for _, in := range body {
+			starts[in.address] = true
+			queue = append(queue, c.destination(in))
+		}
+		// A probe within an instruction would corrupt it, so the decoding has to agree with the jumps.
+		if !starts[address] {
+			return nil, fmt.Errorf("a jump to %#x lands within an instruction", address)
+		}
+		reached = append(reached, body...)
+	}
+	return reached, nil
+}
+
+// destination returns where an instruction jumps within this file, or 0.
+func (c *Code) destination(in instruction) uint64 {
+	if in.slot != 0 {
+		target, _, _ := c.file.Slot(in.slot)
+		return target
+	}
+	return in.target
+}
+
+// throughPLT returns the function that a stub stands for, or 0 if that is in
+// another file. Other addresses are returned as they are.
+func (c *Code) throughPLT(address uint64) uint64 {
+	if section, ok := c.file.CodeSection(address); !ok || !section.IsPLT() {
+		return address
+	}
+	_, size := c.file.Extent(address)
+	stub := make([]byte, min(16, size))
+	if c.file.ReadAddress(stub, address) != nil {
+		return 0
+	}
+	if c.file.Machine() == elf.EM_AARCH64 {
+		return c.destination(instruction{slot: arm64StubSlot(stub, address)})
+	}
+	for at := uint64(0); at < uint64(len(stub)); {
+		in, err := c.decode(stub[at:], address+at)
+		if err != nil || in.slot != 0 {
+			return c.destination(in)
+		}
+		at += in.length
+	}
+	return 0
+}
+
+// part decodes the whole stretch of code that holds an address.
+func (c *Code) part(address uint64) ([]instruction, error) {
+	start, end, ok := c.bounds(address)
+	if !ok || end <= start || end-start > maxFunctionBytes {
+		return nil, fmt.Errorf("the extent of the function at %#x is unknown or above %d bytes", address, maxFunctionBytes)
+	}
+	code := make([]byte, end-start)
+	if err := c.file.ReadAddress(code, start); err != nil {
+		return nil, err
+	}
+	var body []instruction
+	for at := start; at < end; {
+		in, err := c.decode(code[at-start:], at)
+		if err != nil {
+			return nil, fmt.Errorf("decode the instruction at %#x: %w", at, err)
+		}
+		body = append(body, in)
+		at += in.length
+	}
+	return body, nil
+}
+
+func (c *Code) bounds(address uint64) (start, end uint64, ok bool) {
+	if start, end, ok = c.unwinder.Bounds(c.file, address); ok {
+		return start, end, true
+	}
+	for _, table := range c.file.SymbolTables() {
+		_ = table.Each(func(e elffile.Entry) {
+			if e.IsFunction() && address-e.Address < e.Size {
+				start, end, ok = e.Address, e.Address+e.Size, true
+			}
+		})
+	}
+	return start, end, ok
+}
