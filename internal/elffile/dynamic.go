@@ -144,6 +144,7 @@ func (f *File) Relocations(slots []uint64) map[uint64]Relocation {
 // RawRelocations yields the dynamic relocations, those of the PLT first.
 func (f *File) RawRelocations() iter.Seq[elf.Rela64] {
 	return func(yield func(elf.Rela64) bool) {
+		//nolint:misspell // The name of the tag.
 		for _, table := range [...][2]elf.DynTag{{elf.DT_JMPREL, elf.DT_PLTRELSZ}, {elf.DT_RELA, elf.DT_RELASZ}} {
 			c := f.dynamicTable(table[0], sweepWindow)
 			for size := min(f.dynamic().values[table[1]], maxRelocations*relocationSize); c.Before(size); {

@@ -2,6 +2,7 @@ package unwind
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -116,7 +117,7 @@ func (p *tracee) input(tid int) *Input {
 
 func (p *tracee) wait(tid int) (status unix.WaitStatus) {
 	for {
-		if _, err := unix.Wait4(tid, &status, unix.WALL, nil); err != unix.EINTR { //nolint:errorlint // A bare errno.
+		if _, err := unix.Wait4(tid, &status, unix.WALL, nil); !errors.Is(err, unix.EINTR) {
 			require.NoError(p.t, err)
 			return status
 		}

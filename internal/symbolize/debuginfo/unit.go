@@ -38,8 +38,9 @@ func (r *reader) loadUnit(offset uint64) *unit {
 	u := &unit{offset: offset}
 	u.end = u.readLength(c)
 	var (
-		kind, size uint8 = unitCompile, 0
-		abbrevs    uint64
+		kind    uint8 = unitCompile
+		size    uint8
+		abbrevs uint64
 	)
 	if u.version == 5 {
 		kind, size, abbrevs = c.U8(), c.U8(), c.Uint(u.offsetSize)
