@@ -16,6 +16,7 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	CPUMapCalls           = "calls"
 	CPUMapChannel         = "channel"
 	CPUMapEvents          = "events"
 	CPUMapRules           = "rules"
@@ -76,6 +77,7 @@ type CPUProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type CPUMapSpecs struct {
+	Calls    *ebpf.MapSpec `ebpf:"calls"`
 	Channel  *ebpf.MapSpec `ebpf:"channel"`
 	Events   *ebpf.MapSpec `ebpf:"events"`
 	Rules    *ebpf.MapSpec `ebpf:"rules"`
@@ -112,6 +114,7 @@ func (o *CPUObjects) Close() error {
 //
 // It can be passed to LoadCPUObjects or ebpf.CollectionSpec.LoadAndAssign.
 type CPUMaps struct {
+	Calls    *ebpf.Map `ebpf:"calls"`
 	Channel  *ebpf.Map `ebpf:"channel"`
 	Events   *ebpf.Map `ebpf:"events"`
 	Rules    *ebpf.Map `ebpf:"rules"`
@@ -121,6 +124,7 @@ type CPUMaps struct {
 
 func (m *CPUMaps) Close() error {
 	return _CPUClose(
+		m.Calls,
 		m.Channel,
 		m.Events,
 		m.Rules,

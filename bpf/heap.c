@@ -8,53 +8,6 @@
 #define MREMAP_DONTUNMAP 4
 #define MAP_FAILED (-1ULL)
 
-/* What a function does with its arguments and its result. */
-enum shape : __u8 {
-	SHAPE_FREE,
-	SHAPE_ALLOC,
-	SHAPE_ALLOC_OUT, /* Stores the block through its pointer, and returns 0. */
-	SHAPE_REALLOC, /* Keeps the old block on failure. */
-	SHAPE_REALLOC_OR_FREE, /* Frees the old block on failure. */
-	SHAPE_RESIZE, /* In place. Returns the usable size that the block then has. */
-	SHAPE_MMAP,
-	SHAPE_MUNMAP,
-	SHAPE_MREMAP,
-};
-
-/* An entry probe's cookie. Arguments count from 1, and 0 means that there is none. */
-struct site {
-	__u16 heap_slot;
-	__u8 file; /* Its bit in heap.enabled. */
-	__u8 function; /* Tells the functions of a file apart. */
-	enum shape shape;
-	__u8 stack_words; /* How far the stack pointer has moved before the probed instruction. */
-	__u8 size_and_count; /* Two arguments, four bits each, whose product is the size. */
-	__u8 pointer;
-};
-_Static_assert(sizeof(struct site) == 8, "a cookie");
-
-/* The outermost allocator call that a thread is in. */
-struct call {
-	__u64 sp; /* At its entry, or 0 between calls. */
-	__u64 return_address;
-	__u64 serial;
-	__u64 size, pointer;
-	__u64 born; /* Of the block at pointer. For mappings, the time of the entry. */
-	__u64 old_size; /* Of a mapping. For mmap, whether it is anonymous. */
-	struct site site;
-	/* One free function often jumps to another. */
-	__u64 last_freed;
-	__u8 last_free_function;
-};
-
-/* By task_struct address, which survives exec. Only the thread itself uses its entry. */
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 16384);
-	__type(key, __u64);
-	__type(value, struct call);
-} calls SEC(".maps");
-
 const volatile bool never;
 
 /*
@@ -68,21 +21,14 @@ static __always_inline void stay_on_the_thread_stack(void *ctx)
 		bpf_tail_call(ctx, NULL, 0);
 }
 
-static __always_inline struct call *find_call(void)
+static __noinline struct thread_calls *add_thread(void)
 {
 	__u64 task = bpf_get_current_task();
-
-	return bpf_map_lookup_elem(&calls, &task);
-}
-
-static __noinline struct call *add_call(void)
-{
-	__u64 task = bpf_get_current_task();
-	struct call idle = {};
+	struct thread_calls idle = {};
 
 	if (bpf_map_update_elem(&calls, &task, &idle, BPF_ANY))
 		count_loss(LOSS_THREAD_TABLE_FULL);
-	return find_call();
+	return find_thread();
 }
 
 /* Probes outlive an exec, and are shared with the children of vfork. */
@@ -118,6 +64,21 @@ static __always_inline bool encloses(const struct call *call, __u64 sp, struct s
 #else
 	return true;
 #endif
+}
+
+/* Reports whether a new call is within call. If call was abandoned, it is ended. */
+static __always_inline bool is_nested(struct call *call, struct heap *heap, __u64 sp,
+				      struct site site)
+{
+	if (call->serial != heap->serial)
+		return false;
+	if (encloses(call, sp, site))
+		return true;
+	count_loss(LOSS_UNFINISHED_CALL);
+	if (moves_block(call->site.shape))
+		report_free(heap, call->pointer, call->born, NULL);
+	call->serial = 0;
+	return false;
 }
 
 static __always_inline __u64 argument(const __u64 args[5], __u8 number)
@@ -180,25 +141,20 @@ int on_entry(struct registers *regs)
 	if (site.shape == SHAPE_FREE && !pointer)
 		return 0;
 
-	struct call *call = find_call() ?: add_call();
-	if (call && call->sp && (call->serial != heap->serial || !encloses(call, sp, site))) {
-		if (call->serial == heap->serial) {
-			count_loss(LOSS_UNFINISHED_CALL);
-			if (moves_block(call->site.shape))
-				report_free(heap, call->pointer, call->born, NULL);
-		}
-		call->sp = 0;
-	}
-	bool outermost = call && !call->sp;
+	struct thread_calls *thread = find_thread() ?: add_thread();
+	bool outermost = thread && !is_nested(&thread->outermost, heap, sp, site);
 
 	if (outermost && site.shape != SHAPE_FREE) {
+		struct call *call =
+			site.shape == SHAPE_NEW ? &thread->operator_new : &thread->outermost;
+
 		call->sp = sp;
 		call->return_address = return_address(regs, sp);
 		call->serial = heap->serial;
 		call->site = site;
 		call->size = requested_size(args, site);
 		call->pointer = pointer;
-		call->last_freed = 0;
+		thread->last_block = thread->last_freed = 0;
 		start_call(call, heap, args);
 		return 0;
 	}
@@ -211,11 +167,11 @@ int on_entry(struct registers *regs)
 		return 0;
 	__u64 born = take_block(heap, pointer);
 	if (outermost) {
-		if (pointer != call->last_freed || site.function == call->last_free_function) {
+		if (pointer != thread->last_freed || site.function == thread->last_free_function) {
 			count_free(heap, born);
-			call->last_free_function = site.function;
+			thread->last_free_function = site.function;
 		}
-		call->last_freed = pointer;
+		thread->last_freed = pointer;
 	}
 	if (born) {
 		struct caller caller = {0, sp + CALL_PUSHES, regs->fp};
@@ -259,21 +215,28 @@ static __always_inline void finish_mapping(struct heap *heap, const struct call 
 }
 
 /* Ends the thread's call, if it is the one that was entered with the stack pointer entry_sp. */
-static __always_inline int finish_call(struct registers *regs, __u64 entry_sp)
+static __always_inline int finish_call(struct registers *regs, __u64 entry_sp, __u64 block,
+				       __u64 caller_pc)
 {
 	stay_on_the_thread_stack(regs);
 
-	struct call *call = find_call();
-	if (!call || call->sp != entry_sp)
+	struct thread_calls *thread = find_thread();
+	if (!thread)
 		return 0;
-	call->sp = 0;
+	struct call *call = &thread->outermost;
+	if (!call->serial || call->sp != entry_sp) {
+		call = &thread->operator_new;
+		if (call->sp != entry_sp || call->return_address != caller_pc)
+			return 0;
+	}
+	__u64 serial = call->serial;
+	call->serial = 0;
 	struct heap *heap = current_heap(call->site);
-	if (!heap || heap->serial != call->serial)
+	if (!heap || heap->serial != serial)
 		return 0;
 
 	struct caller caller = {call->return_address, entry_sp + CALL_PUSHES, regs->fp};
 	enum shape shape = call->site.shape;
-	__u64 block = RESULT(regs);
 
 	if (shape >= SHAPE_MMAP) {
 		finish_mapping(heap, call, block, &caller);
@@ -294,22 +257,27 @@ static __always_inline int finish_call(struct registers *regs, __u64 entry_sp)
 			report_free(heap, call->pointer, call->born, NULL);
 		}
 	}
-	if (block)
+	if (block && block != thread->last_block)
 		record_allocation(heap, block, call->size, &caller);
+	thread->last_block = block;
 	return 0;
 }
 
 SEC("uretprobe")
 int on_return(struct registers *regs)
 {
-	return finish_call(regs, regs->sp - CALL_PUSHES);
+	return finish_call(regs, regs->sp - CALL_PUSHES, RESULT(regs), regs->pc);
 }
 
 /* For functions whose return address must not be replaced: a probe on each return instruction. */
 SEC("uprobe")
 int on_return_instruction(struct registers *regs)
 {
-	return finish_call(regs, regs->sp);
+	__u64 args[5] = ARGUMENTS(regs);
+	/* The cookie marks a jump to a function that returns its first argument, such as memset. */
+	__u64 result = bpf_get_attach_cookie(regs) ? args[0] : RESULT(regs);
+
+	return finish_call(regs, regs->sp, result, return_address(regs, regs->sp));
 }
 
 SEC("tp_btf/sched_process_exit")

@@ -49,13 +49,14 @@ type HeapShape uint8
 const (
 	HeapShapeSHAPE_FREE            HeapShape = 0
 	HeapShapeSHAPE_ALLOC           HeapShape = 1
-	HeapShapeSHAPE_ALLOC_OUT       HeapShape = 2
-	HeapShapeSHAPE_REALLOC         HeapShape = 3
-	HeapShapeSHAPE_REALLOC_OR_FREE HeapShape = 4
-	HeapShapeSHAPE_RESIZE          HeapShape = 5
-	HeapShapeSHAPE_MMAP            HeapShape = 6
-	HeapShapeSHAPE_MUNMAP          HeapShape = 7
-	HeapShapeSHAPE_MREMAP          HeapShape = 8
+	HeapShapeSHAPE_NEW             HeapShape = 2
+	HeapShapeSHAPE_ALLOC_OUT       HeapShape = 3
+	HeapShapeSHAPE_REALLOC         HeapShape = 4
+	HeapShapeSHAPE_REALLOC_OR_FREE HeapShape = 5
+	HeapShapeSHAPE_RESIZE          HeapShape = 6
+	HeapShapeSHAPE_MMAP            HeapShape = 7
+	HeapShapeSHAPE_MUNMAP          HeapShape = 8
+	HeapShapeSHAPE_MREMAP          HeapShape = 9
 )
 
 type HeapSite struct {

@@ -202,6 +202,7 @@ const (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	SharedMapCalls                = "calls"
 	SharedMapChannel              = "channel"
 	SharedMapEvents               = "events"
 	SharedMapFound                = "found"
@@ -266,6 +267,7 @@ type SharedProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type SharedMapSpecs struct {
+	Calls    *ebpf.MapSpec `ebpf:"calls"`
 	Channel  *ebpf.MapSpec `ebpf:"channel"`
 	Events   *ebpf.MapSpec `ebpf:"events"`
 	Found    *ebpf.MapSpec `ebpf:"found"`
@@ -306,6 +308,7 @@ func (o *SharedObjects) Close() error {
 //
 // It can be passed to LoadSharedObjects or ebpf.CollectionSpec.LoadAndAssign.
 type SharedMaps struct {
+	Calls    *ebpf.Map `ebpf:"calls"`
 	Channel  *ebpf.Map `ebpf:"channel"`
 	Events   *ebpf.Map `ebpf:"events"`
 	Found    *ebpf.Map `ebpf:"found"`
@@ -316,6 +319,7 @@ type SharedMaps struct {
 
 func (m *SharedMaps) Close() error {
 	return _SharedClose(
+		m.Calls,
 		m.Channel,
 		m.Events,
 		m.Found,

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "calls.h"
 #include "events.h"
 #include "registers.h"
 
@@ -188,7 +189,12 @@ static __always_inline void read_uprobe_state(struct stack_registers *out, struc
 	out->trampoline = BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
 	if (BPF_CORE_READ(task, utask, active_uprobe))
 		out->stepping = BPF_CORE_READ(task, utask, vaddr);
-	for (int i = 0; i < MAX_HIJACKS && pending; i++) {
+	/* For a moment at each end of a call, the kernel's list does not have it. */
+	struct thread_calls *thread = find_thread();
+	if (thread && thread->outermost.sp != BPF_CORE_READ(pending, stack))
+		out->hijacks[0] =
+			(struct hijack){thread->outermost.sp, thread->outermost.return_address};
+	for (int i = 1; i < MAX_HIJACKS && pending; i++) {
 		out->hijacks[i].slot = BPF_CORE_READ(pending, stack);
 		out->hijacks[i].address = BPF_CORE_READ(pending, orig_ret_vaddr);
 		pending = BPF_CORE_READ(pending, next);

@@ -20,13 +20,20 @@ import (
 // PageSize is the unit in which stacks are copied.
 const PageSize = len(bpf.SharedStackPage{}.Bytes)
 
+const (
+	// cachedRules is for some thousands of call sites in each of several processes.
+	cachedRules = 1 << 15
+	// tracedThreads is how many threads can be calling probed allocators.
+	tracedThreads = 1 << 14
+)
+
 // Options sizes the shared maps.
 type Options struct {
 	// RingBytes is a power of two.
 	RingBytes              int
 	StackDepth, StackBytes int
-	// CachedRules is how many unwind rules the kernel keeps.
-	CachedRules int
+	// Uprobes makes room for what only probes on calls need.
+	Uprobes bool
 }
 
 // Kernel is one receiver's share of the kernel.
@@ -87,7 +94,11 @@ func (k *Kernel) createShared(o Options) error {
 		return err
 	}
 	spec.Maps[bpf.SharedMapEvents].MaxEntries = uint32(o.RingBytes)
-	spec.Maps[bpf.SharedMapRules].MaxEntries = uint32(max(o.CachedRules, 1))
+	if o.Uprobes {
+		spec.Maps[bpf.SharedMapRules].MaxEntries = cachedRules
+		spec.Maps[bpf.SharedMapCalls].MaxEntries = tracedThreads
+	}
+	k.AllocateOnDemand(spec.Maps[bpf.SharedMapCalls])
 	k.AllocateOnDemand(spec.Maps[bpf.SharedMapSelected])
 	if err := spec.LoadAndAssign(&k.shared, &ebpf.CollectionOptions{Cache: k.types}); err != nil {
 		return Explain("create the BPF maps", err)
@@ -120,6 +131,7 @@ func (k *Kernel) Load(spec *ebpf.CollectionSpec, constants map[string]any, objec
 		bpf.SharedMapEvents:   k.shared.Events,
 		bpf.SharedMapChannel:  k.shared.Channel,
 		bpf.SharedMapSelected: k.shared.Selected,
+		bpf.SharedMapCalls:    k.shared.Calls,
 		bpf.SharedMapRules:    k.shared.Rules,
 	} {
 		if s := spec.Maps[name]; s != nil {

@@ -114,12 +114,13 @@ func (t *Tracker) Unmatched() (indexes []int) {
 func (t *Tracker) Find(s kernel.Sample) *Process {
 	t.advance(s.Time())
 	p := t.lookup(s.Event.Process)
-	// Within an exec the count is ahead of the event, and there is no user stack.
-	if p == nil || p.ID != s.Event.Process && s.Walk != bpf.SharedWalkWALK_NONE {
+	// A sample without a user stack may be from within an exec, whose event is yet
+	// to come, or from the rest of an exit.
+	if (p == nil || p.ID != s.Event.Process) && s.Walk != bpf.SharedWalkWALK_NONE {
 		t.lost["unknown_process"]++
 		return nil
 	}
-	if !p.choice.selected {
+	if p == nil || !p.choice.selected {
 		return nil
 	}
 	t.observe(p)

@@ -13,14 +13,14 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
-func forEachNew(t *testing.T, scenario string, check func(*testing.T, figures)) {
-	for _, name := range []string{"glibc", "jemalloc", "tcmalloc", "mimalloc"} {
+func forEachNew(t *testing.T, scenario string, allocators []string, check func(*testing.T, figures)) {
+	for _, name := range allocators {
 		t.Run(name, func(t *testing.T) { check(t, record(t, workload.Start(t, "operators-"+name, scenario), exactHeap)) })
 	}
 }
 
 func TestNewAndDeleteAreSeenOnce(t *testing.T) {
-	forEachNew(t, "operators", func(t *testing.T, heap figures) {
+	forEachNew(t, "operators", []string{"glibc", "jemalloc", "tcmalloc", "mimalloc"}, func(t *testing.T, heap figures) {
 		assert.Equal(t, 100+200+400+768+1536+3<<20, heap.under("inuse_space", "kept", "main"))
 		assert.Equal(t, 10+20+40+128+256+512, heap.under("alloc_space", "dropped", "main"))
 		assert.Equal(t, 12, heap.under("alloc_objects"))
@@ -31,7 +31,8 @@ func TestNewAndDeleteAreSeenOnce(t *testing.T) {
 func TestLeavingNewByAnExceptionOrALongjmpHarmsNothing(t *testing.T) {
 	for _, scenario := range []string{"throws", "jumps"} {
 		t.Run(scenario, func(t *testing.T) {
-			forEachNew(t, scenario, func(t *testing.T, heap figures) {
+			// Debian's mimalloc aborts instead of calling the handler, with or without probes.
+			forEachNew(t, scenario, []string{"glibc", "jemalloc", "tcmalloc"}, func(t *testing.T, heap figures) {
 				assert.Equal(t, 3*77, heap.under("inuse_space", "afterwards"))
 				assert.Equal(t, 3*77, heap.under("inuse_space"))
 			})

@@ -47,8 +47,6 @@ func (c *Config) UsesUprobes() bool {
 
 const (
 	defaultCacheBytes = 48 << 20
-	// cachedRules is for some thousands of call sites in each of several processes.
-	cachedRules = 1 << 15
 	// Below denseSampling, in bytes, a large share of all allocations is recorded.
 	denseSampling = 16 << 10
 )

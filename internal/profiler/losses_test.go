@@ -60,9 +60,14 @@ func TestAGreedyProcessLeavesRoomForOthers(t *testing.T) {
 }
 
 func TestTwentyThousandStacksStayDistinct(t *testing.T) {
-	heap := record(t, workload.Start(t, "heap-glibc", "distinct_stacks", 20000), exactHeap, func(c *Config) { c.Limits.RingBytes = 64 << 20 })
-	samples := heap.samples("inuse_objects")
-	assert.Len(t, samples, 20000)
+	program := workload.Start(t, "heap-glibc", "distinct_stacks", 20000)
+	r := start(t, exactHeap, pids(program))
+	program.Step()
+	r.settle()
+	program.Finish()
+	heap := r.take()
+	distinct := len(heap.samples("inuse_objects"))
+	assert.Equal(t, 20000, distinct)
 	assert.Equal(t, 20000, heap.under("inuse_objects", "kept", "distinct_stacks", "main"))
 }
 

@@ -94,8 +94,8 @@ func TestAProcessWhoseMainThreadHasExitedIsStillProfiled(t *testing.T) {
 			r.settle()
 			program.Finish()
 			f := r.take()
-			assert.Equal(t, map[string]int{"in_survivor": 700}, f.byLeaf("inuse_space"))
-			assert.Equal(t, 709, f.under("alloc_space"))
+			assert.Equal(t, 700, f.under("inuse_space", "survive"))
+			assert.Equal(t, 709, f.under("alloc_space", "survive"))
 			assert.Positive(t, f.under("samples", "in_survivor", "survive"))
 		})
 	}

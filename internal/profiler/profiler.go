@@ -75,7 +75,7 @@ func (p *Profiler) open(c *Config) (err error) {
 	limits := c.limits()
 	options := kernel.Options{RingBytes: limits.RingBytes, StackDepth: limits.StackDepth, StackBytes: limits.StackBytes}
 	if c.UsesUprobes() {
-		options.CachedRules = cachedRules
+		options.Uprobes = true
 	}
 	if p.kernel, err = kernel.Open(options); err != nil {
 		return err

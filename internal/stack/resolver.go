@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"slices"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -189,10 +190,12 @@ func leaveUprobePage(in *unwind.Input, c *stackCopy, offset uint64) {
 		in.Registers.PC, in.AtReturn = pc, true
 		in.Registers.Set(unwind.SP, slot+callPushes)
 	}
+	// The trampoline pushes up to three registers.
+	justLeft := func(h unwind.Hijack) bool { return h.Slot+callPushes-sp <= 3*callPushes }
 	if c.registers.Stepping != 0 {
 		in.Registers.PC = c.registers.Stepping
-	} else if len(in.Hijacks) > 0 && in.Hijacks[0].Slot <= sp+2*callPushes {
-		returnTo(in.Hijacks[0].Return, in.Hijacks[0].Slot)
+	} else if i := slices.IndexFunc(in.Hijacks, justLeft); i >= 0 {
+		returnTo(in.Hijacks[i].Return, in.Hijacks[i].Slot)
 	} else if above, ok := trampolineReturnSlot(offset); ok {
 		pc, _ := c.Word(sp + above)
 		returnTo(pc, sp+above)

@@ -19,7 +19,7 @@ func decodeARM64(code []byte, address uint64) (instruction, error) {
 	case word&0xfc000000 == 0x94000000, word&0xfffffc1f == 0xd63f0000: // bl, blr
 		out.calls, out.emulated = true, true
 	case word&0xfc000000 == 0x14000000: // b
-		out.target, out.emulated = address+4*signed(word, 0, 26), true
+		out.target, out.emulated, out.jumps = address+4*signed(word, 0, 26), true, true
 	case word&0xff000010 == 0x54000000, word&0x7e000000 == 0x34000000: // b.cond, cbz, cbnz
 		out.target, out.emulated = address+4*signed(word, 5, 19), true
 	case word&0x7e000000 == 0x36000000: // tbz, tbnz

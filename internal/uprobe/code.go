@@ -21,6 +21,8 @@ const (
 type instruction struct {
 	address, length uint64
 	returns, calls  bool
+	// jumps is set if it always does, and endsInCopy if that is to memset or its like.
+	jumps, endsInCopy bool
 	// target is where a direct jump goes, and slot where an indirect one reads that.
 	target, slot uint64
 	// emulated means that the kernel does the instruction's work itself when it is
@@ -39,6 +41,8 @@ type Code struct {
 	file     *elffile.File
 	unwinder *unwind.Unwinder
 	decode   func(code []byte, address uint64) (instruction, error)
+	// copies has the addresses of memset and its like.
+	copies map[uint64]bool
 }
 
 // NewCode returns a reader of f's functions.
@@ -46,6 +50,11 @@ func NewCode(f *elffile.File) *Code {
 	c := &Code{file: f, unwinder: unwind.New(unwind.Options{CacheBytes: 1 << 20}), decode: decodeX86}
 	if f.Machine() == elf.EM_AARCH64 {
 		c.decode = decodeARM64
+	}
+	c.copies = map[uint64]bool{}
+	symbols, _ := f.Functions(func(name []byte) bool { return isCopy(string(name)) })
+	for _, s := range symbols {
+		c.copies[s.Address] = true
 	}
 	return c
 }
@@ -89,17 +98,26 @@ func (c *Code) jumpsInto(function, last uint64) bool {
 	return err != nil || slices.ContainsFunc(reached, func(in instruction) bool { return in.target > function && in.target <= last })
 }
 
-// Returns finds the return instructions of a function, and of the functions of
-// this file that it ends by jumping to. Those behind a computed jump are missed.
-func (c *Code) Returns(function uint64) ([]uint64, error) {
+// Exit is an instruction at which a function's result is known, and the stack
+// pointer is as it was at the entry.
+type Exit struct {
+	Address uint64
+	// ResultInArgument marks a jump to memset or its like, which return their first
+	// argument. Otherwise the instruction is a return.
+	ResultInArgument bool
+}
+
+// Exits finds the exits of a function, and of the functions of this file that it
+// ends by jumping to. Those behind a computed jump are missed.
+func (c *Code) Exits(function uint64) ([]Exit, error) {
 	reached, err := c.reach(function)
-	var returns []uint64
+	var exits []Exit
 	for _, in := range reached {
-		if in.returns {
-			returns = append(returns, in.address)
+		if in.returns || in.endsInCopy {
+			exits = append(exits, Exit{in.address, in.endsInCopy})
 		}
 	}
-	return returns, err
+	return exits, err
 }
 
 // CallBefore returns the call instruction that returns to an address.
@@ -119,11 +137,11 @@ func (c *Code) CallBefore(returnAddress uint64) (Point, error) {
 // reach returns the instructions of every part that a function jumps to.
 func (c *Code) reach(function uint64) ([]instruction, error) {
 	var reached []instruction
-	starts := map[uint64]bool{}
+	starts := map[uint64]bool{0: true}
 	parts := 0
 	for queue := []uint64{function}; len(queue) > 0; queue = queue[1:] {
-		address := c.throughPLT(queue[0])
-		if address == 0 || starts[address] {
+		address := queue[0]
+		if starts[address] {
 			continue
 		}
 		if parts++; parts > maxParts {
@@ -135,44 +153,49 @@ func (c *Code) reach(function uint64) ([]instruction, error) {
 		}
 		for _, in := range body {
 			starts[in.address] = true
-			queue = append(queue, c.destination(in))
+			if to := c.destination(in); in.jumps && (isCopy(to.Symbol) || c.copies[to.Target]) {
+				in.endsInCopy = true
+			} else if !to.IFunc {
+				queue = append(queue, to.Target)
+			}
+			reached = append(reached, in)
 		}
 		// A probe within an instruction would corrupt it, so the decoding has to agree with the jumps.
 		if !starts[address] {
 			return nil, fmt.Errorf("a jump to %#x lands within an instruction", address)
 		}
-		reached = append(reached, body...)
 	}
 	return reached, nil
 }
 
-// destination returns where an instruction jumps within this file, or 0.
-func (c *Code) destination(in instruction) uint64 {
-	if in.slot != 0 {
-		target, _, _ := c.file.Slot(in.slot)
-		return target
+func isCopy(name string) bool { return name == "memset" || name == "memcpy" || name == "memmove" }
+
+// destination returns where an instruction jumps, seeing through PLT stubs. Its
+// Target is 0 unless that is in this file.
+func (c *Code) destination(in instruction) elffile.Relocation {
+	slot := in.slot
+	if section, ok := c.file.CodeSection(in.target); ok && section.IsPLT() {
+		slot = c.stubSlot(in.target)
+	} else if slot == 0 {
+		return elffile.Relocation{Target: in.target}
 	}
-	return in.target
+	return c.file.Relocations([]uint64{slot})[slot]
 }
 
-// throughPLT returns the function that a stub stands for, or 0 if that is in
-// another file. Other addresses are returned as they are.
-func (c *Code) throughPLT(address uint64) uint64 {
-	if section, ok := c.file.CodeSection(address); !ok || !section.IsPLT() {
-		return address
-	}
+// stubSlot returns the slot that a PLT stub jumps through, or 0.
+func (c *Code) stubSlot(address uint64) uint64 {
 	_, size := c.file.Extent(address)
 	stub := make([]byte, min(16, size))
 	if c.file.ReadAddress(stub, address) != nil {
 		return 0
 	}
 	if c.file.Machine() == elf.EM_AARCH64 {
-		return c.destination(instruction{slot: arm64StubSlot(stub, address)})
+		return arm64StubSlot(stub, address)
 	}
 	for at := uint64(0); at < uint64(len(stub)); {
 		in, err := c.decode(stub[at:], address+at)
 		if err != nil || in.slot != 0 {
-			return c.destination(in)
+			return in.slot
 		}
 		at += in.length
 	}

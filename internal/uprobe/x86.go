@@ -47,6 +47,7 @@ func decodeX86(code []byte, address uint64) (instruction, error) {
 			out.clobbers, out.plain = clobbered(in.Args[0])
 		}
 	default:
+		out.jumps = in.Op == x86asm.JMP
 		if memory, ok := in.Args[0].(x86asm.Mem); ok && in.Op == x86asm.JMP && memory.Base == x86asm.RIP {
 			out.slot = next + uint64(int32(memory.Disp))
 		} else if direct {

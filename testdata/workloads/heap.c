@@ -100,7 +100,7 @@ static void run_threads(int count, void *(*run)(void *))
 		CHECK(!pthread_join(threads[i], NULL));
 }
 
-static void *first_call(void *unused)
+SITE static void *first_call(void *unused)
 {
 	return by_calloc(400);
 }
@@ -238,8 +238,11 @@ STEP(go_right)
 
 static void distinct_stacks(long count)
 {
-	for (long path = 0; path < count; path++)
+	for (long path = 0; path < count; path++) {
 		go_left(path, 15);
+		if (path == 100)
+			checkpoint("every call site has been used");
+	}
 }
 
 SITE static void release_early(void *block)

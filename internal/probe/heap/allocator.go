@@ -14,8 +14,6 @@ import (
 type signature struct {
 	shape                bpf.HeapShape
 	size, count, pointer uint8
-	// throws is set for operator new.
-	throws bool
 }
 
 func allocates(size, count uint8) signature {
@@ -31,7 +29,7 @@ func frees(pointer uint8) signature {
 }
 
 func operatorNew(size, count uint8) signature {
-	return signature{shape: bpf.HeapShapeSHAPE_ALLOC, size: size, count: count, throws: true}
+	return signature{shape: bpf.HeapShapeSHAPE_NEW, size: size, count: count}
 }
 
 // arguments is the mask of the arguments that the BPF program reads.
@@ -202,8 +200,11 @@ func (c *catalog) find(f *elffile.File, internal bool) ([]function, error) {
 				if !aliased {
 					fn = function{name: from.prefix + name, address: address, signature: sig}
 				}
-				fn.throws = fn.throws || sig.throws
-				fn.hijackable = (fn.hijackable || from.known) && !fn.throws
+				if sig.shape == bpf.HeapShapeSHAPE_NEW {
+					fn.shape = sig.shape
+				}
+				// An exception cannot pass a replaced return address.
+				fn.hijackable = (fn.hijackable || from.known) && fn.shape != bpf.HeapShapeSHAPE_NEW
 				found[address] = fn
 			}
 		}

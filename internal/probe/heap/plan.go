@@ -53,7 +53,7 @@ func (p *Probe) prepare(pl *plan) {
 		if err == nil && named && len(functions) == 0 {
 			err = fmt.Errorf("it is in heap.libraries, but defines no malloc and free; heap.symbol_prefixes adds other names")
 		}
-		if err == nil {
+		if len(functions) > 0 {
 			err = pl.choose(functions, p.env.Kernel.Features.ReturnProbes)
 		}
 		if err != nil {
@@ -98,13 +98,17 @@ func (pl *plan) choose(functions []function, mayHijack bool) error {
 		if hijack {
 			pl.hijacks = append(pl.hijacks, site(point.Address))
 		} else if returns {
-			addresses, err := code.Returns(fn.address)
+			exits, err := code.Exits(fn.address)
 			if err != nil {
 				return fmt.Errorf("find where %s returns: %w", fn.name, err)
 			}
-			for _, address := range addresses {
-				if !slices.Contains(pl.returns, site(address)) {
-					pl.returns = append(pl.returns, site(address))
+			for _, exit := range exits {
+				s := site(exit.Address)
+				if exit.ResultInArgument {
+					s.Cookie = 1
+				}
+				if !slices.Contains(pl.returns, s) {
+					pl.returns = append(pl.returns, s)
 				}
 			}
 		}

@@ -34,7 +34,6 @@ func loadPrograms(k *kernel.Kernel, c *Config) (_ *programs, err error) {
 	uprobe.AddMultiCopies(spec, k.Features, bpf.HeapProgOnEntry, bpf.HeapProgOnReturn, bpf.HeapProgOnReturnInstruction)
 	spec.Maps[bpf.HeapMapLiveBlocks].MaxEntries = uint32(c.LiveBlocks)
 	k.AllocateOnDemand(spec.Maps[bpf.HeapMapLiveBlocks])
-	k.AllocateOnDemand(spec.Maps[bpf.HeapMapCalls])
 	knobs := bpf.HeapHeapKnobs{SampleBytes: c.SampleBytes, MinSize: c.MinSize, MaxSize: c.MaxSize, LiveBlocks: int64(c.LiveBlocks)}
 	if c.MaxSize == 0 {
 		knobs.MaxSize = math.MaxUint64
