@@ -6,6 +6,13 @@
 
 /* What a function does with its arguments and its result. */
 enum shape : __u8 {
+	/* Not functions, but the ends of their calls. */
+	SHAPE_RETURNED, /* A return probe. */
+	SHAPE_RETURNING, /* A return instruction. */
+	SHAPE_RETURNING_COPY, /* A jump to a function that returns its first argument, such as
+				 memset. */
+	/* Any instruction whose runs are only counted. */
+	SHAPE_PACER,
 	SHAPE_FREE,
 	SHAPE_ALLOC,
 	SHAPE_NEW, /* The same, but it may throw. */
@@ -18,7 +25,7 @@ enum shape : __u8 {
 	SHAPE_MREMAP,
 };
 
-/* An entry probe's cookie. Arguments count from 1, and 0 means that there is none. */
+/* A probe's cookie. Arguments count from 1, and 0 means that there is none. */
 struct site {
 	__u16 heap_slot;
 	__u8 file; /* Its bit in heap.enabled. */
@@ -26,7 +33,8 @@ struct site {
 	enum shape shape;
 	__u8 stack_words; /* How far the stack pointer has moved before the probed instruction. */
 	__u8 size_and_count; /* Two arguments, four bits each, whose product is the size. */
-	__u8 pointer;
+	__u8 pointer_and_traps; /* An argument, and in the high bits how many traps the probe is
+				   worth. */
 };
 _Static_assert(sizeof(struct site) == 8, "a cookie");
 
@@ -49,6 +57,7 @@ struct thread_calls {
 	 */
 	struct call operator_new;
 	__u64 last_block;
+	__u64 entered; /* When the last entry probe was done. */
 	/* One free function often jumps to another. */
 	__u64 last_freed;
 	__u8 last_free_function;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// go:build ignore
+//go:build ignore
 
 /* Samples the running thread from a per-CPU timer. */
 #include "stack.h"

@@ -41,6 +41,9 @@ enum event_kind : __u32 {
 	EVENT_MAP,
 	EVENT_REMAP,
 	EVENT_UNMAP,
+	EVENT_OVER_ALLOWANCE,
+	EVENT_USDT_ALLOC, /* Its detail is the weighted bytes. */
+	EVENT_USDT_FREE,
 };
 
 struct event {

@@ -1,25 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// go:build ignore
+//go:build ignore
 
 /* Follows calls to allocators, from their entry to their return. */
-#include "heap_blocks.h"
+#include "heap_cost.h"
+#include "uprobe.h"
 
 #define MAP_ANONYMOUS 0x20
 #define MREMAP_DONTUNMAP 4
 #define MAP_FAILED (-1ULL)
-
-const volatile bool never;
-
-/*
- * From Linux 6.13 a program may get one stack per CPU in place of its thread's.
- * Uprobe programs can be preempted, and would then overwrite each other's. The
- * kernel gives no such stack to a program that contains a tail call, even a dead one.
- */
-static __always_inline void stay_on_the_thread_stack(void *ctx)
-{
-	if (never)
-		bpf_tail_call(ctx, NULL, 0);
-}
+/* What a trap costs, and what sending an event adds, in the units of charge(). */
+#define TRAP 17
+#define EVENT 4
 
 static __noinline struct thread_calls *add_thread(void)
 {
@@ -123,20 +114,11 @@ static __always_inline void start_call(struct call *call, struct heap *heap, con
 	}
 }
 
-SEC("uprobe")
-int on_entry(struct registers *regs)
+/* Handles the start of a call. It and finish_call return whether they sent an event. */
+static __always_inline int enter(struct registers *regs, struct heap *heap, struct site site)
 {
-	stay_on_the_thread_stack(regs);
-
-	__u64 cookie = bpf_get_attach_cookie(regs);
-	struct site site;
-	__builtin_memcpy(&site, &cookie, sizeof(site));
-	struct heap *heap = current_heap(site);
-	if (!heap)
-		return 0;
-
 	__u64 args[5] = ARGUMENTS(regs);
-	__u64 pointer = argument(args, site.pointer);
+	__u64 pointer = argument(args, site.pointer_and_traps & 15);
 	__u64 sp = regs->sp + site.stack_words * 8;
 	if (site.shape == SHAPE_FREE && !pointer)
 		return 0;
@@ -144,6 +126,8 @@ int on_entry(struct registers *regs)
 	struct thread_calls *thread = find_thread() ?: add_thread();
 	bool outermost = thread && !is_nested(&thread->outermost, heap, sp, site);
 
+	if (outermost)
+		heap->used_functions |= 1ULL << (site.function & 63);
 	if (outermost && site.shape != SHAPE_FREE) {
 		struct call *call =
 			site.shape == SHAPE_NEW ? &thread->operator_new : &thread->outermost;
@@ -156,6 +140,7 @@ int on_entry(struct registers *regs)
 		call->pointer = pointer;
 		thread->last_block = thread->last_freed = 0;
 		start_call(call, heap, args);
+		thread->entered = bpf_ktime_get_ns();
 		return 0;
 	}
 
@@ -180,18 +165,20 @@ int on_entry(struct registers *regs)
 			caller.pc = return_address(regs, sp);
 		report_free(heap, pointer, born, &caller);
 	}
-	return 0;
+	return born != 0;
 }
 
 /* The collector keeps mappings as ranges, so every change is sent and none is sampled. */
-static __always_inline void finish_mapping(struct heap *heap, const struct call *call, __u64 result,
-					   const struct caller *caller)
+__noinline int finish_mapping(struct heap *heap, struct call *call, __u64 result,
+			      struct caller *caller)
 {
 	struct sample sample;
-	__u64 address = call->pointer, size = call->old_size;
 
+	if (!heap || !call || !caller)
+		return 0;
+	__u64 address = call->pointer, size = call->old_size;
 	if (call->site.shape == SHAPE_MUNMAP ? (int)result != 0 : result == MAP_FAILED)
-		return;
+		return 0;
 	if (call->site.shape == SHAPE_MMAP && !call->old_size) {
 		/* A file's mapping only replaces what was there. */
 		address = result;
@@ -204,7 +191,7 @@ static __always_inline void finish_mapping(struct heap *heap, const struct call 
 		if (!send_from(&sample, caller))
 			count_heap_loss(heap, LOSS_MAPPING);
 		if (call->site.shape == SHAPE_MMAP)
-			return;
+			return 0;
 	}
 	start_sample(&sample, heap, EVENT_UNMAP, address);
 	sample.size = size;
@@ -212,14 +199,13 @@ static __always_inline void finish_mapping(struct heap *heap, const struct call 
 	sample.detail = call->born;
 	if (!send(&sample, sizeof(sample), false))
 		count_heap_loss(heap, LOSS_MAPPING);
+	return 0;
 }
 
 /* Ends the thread's call, if it is the one that was entered with the stack pointer entry_sp. */
-static __always_inline int finish_call(struct registers *regs, __u64 entry_sp, __u64 block,
-				       __u64 caller_pc)
+static __always_inline int finish_call(struct registers *regs, struct heap *heap, __u64 entry_sp,
+				       __u64 block, __u64 caller_pc)
 {
-	stay_on_the_thread_stack(regs);
-
 	struct thread_calls *thread = find_thread();
 	if (!thread)
 		return 0;
@@ -231,9 +217,9 @@ static __always_inline int finish_call(struct registers *regs, __u64 entry_sp, _
 	}
 	__u64 serial = call->serial;
 	call->serial = 0;
-	struct heap *heap = current_heap(call->site);
-	if (!heap || heap->serial != serial)
+	if (heap->serial != serial)
 		return 0;
+	time_trap(bpf_ktime_get_ns() - thread->entered);
 
 	struct caller caller = {call->return_address, entry_sp + CALL_PUSHES, regs->fp};
 	enum shape shape = call->site.shape;
@@ -257,27 +243,40 @@ static __always_inline int finish_call(struct registers *regs, __u64 entry_sp, _
 			report_free(heap, call->pointer, call->born, NULL);
 		}
 	}
-	if (block && block != thread->last_block)
-		record_allocation(heap, block, call->size, &caller);
+	if (!block || block == thread->last_block)
+		return 0;
 	thread->last_block = block;
-	return 0;
+	return record_allocation(heap, block, call->size, &caller);
 }
 
-SEC("uretprobe")
-int on_return(struct registers *regs)
-{
-	return finish_call(regs, regs->sp - CALL_PUSHES, RESULT(regs), regs->pc);
-}
-
-/* For functions whose return address must not be replaced: a probe on each return instruction. */
+/* Serves every probe, so that there is only one program to verify. */
 SEC("uprobe")
-int on_return_instruction(struct registers *regs)
+int on_probe(struct registers *regs)
 {
-	__u64 args[5] = ARGUMENTS(regs);
-	/* The cookie marks a jump to a function that returns its first argument, such as memset. */
-	__u64 result = bpf_get_attach_cookie(regs) ? args[0] : RESULT(regs);
+	stay_on_the_thread_stack(regs);
 
-	return finish_call(regs, regs->sp, result, return_address(regs, regs->sp));
+	__u64 cookie = bpf_get_attach_cookie(regs);
+	struct site site;
+	__builtin_memcpy(&site, &cookie, sizeof(site));
+	struct heap *heap = current_heap(site);
+	bool sent = false;
+
+	if (!heap)
+		return 0;
+	if (site.shape >= SHAPE_FREE) {
+		sent = enter(regs, heap, site);
+	} else if (site.shape == SHAPE_PACER) {
+		__sync_fetch_and_add(&heap->pacer_hits, 1);
+	} else {
+		__u64 args[5] = ARGUMENTS(regs);
+		bool returned = site.shape == SHAPE_RETURNED;
+
+		sent = finish_call(regs, heap, returned ? regs->sp - CALL_PUSHES : regs->sp,
+				   site.shape == SHAPE_RETURNING_COPY ? args[0] : RESULT(regs),
+				   returned ? regs->pc : return_address(regs, regs->sp));
+	}
+	charge(heap, (site.pointer_and_traps >> 4) * TRAP + sent * EVENT);
+	return 0;
 }
 
 SEC("tp_btf/sched_process_exit")

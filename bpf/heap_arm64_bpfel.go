@@ -27,12 +27,19 @@ type HeapHeap struct {
 		Pid       uint32
 		ExecCount uint32
 	}
-	Serial       uint64
-	Enabled      uint64
-	Live         int64
-	NetBlocks    int64
-	UnknownFrees uint64
-	LostEvents   uint64
+	Serial        uint64
+	Enabled       uint64
+	Live          int64
+	NetBlocks     int64
+	UnknownFrees  uint64
+	LostEvents    uint64
+	SpentNs       uint64
+	AllowanceNs   uint64
+	UsedFunctions uint64
+	PacerHits     uint64
+	TrapNs        uint64
+	Mode          HeapHeapMode
+	Unused        [5]uint32
 }
 
 type HeapHeapKnobs struct {
@@ -44,51 +51,61 @@ type HeapHeapKnobs struct {
 	LiveBlocks      int64
 }
 
+type HeapHeapMode uint32
+
+const (
+	HeapHeapModeMODE_FULL         HeapHeapMode = 0
+	HeapHeapModeMODE_WINDOW       HeapHeapMode = 1
+	HeapHeapModeMODE_WINDOW_FREES HeapHeapMode = 2
+)
+
 type HeapShape uint8
 
 const (
-	HeapShapeSHAPE_FREE            HeapShape = 0
-	HeapShapeSHAPE_ALLOC           HeapShape = 1
-	HeapShapeSHAPE_NEW             HeapShape = 2
-	HeapShapeSHAPE_ALLOC_OUT       HeapShape = 3
-	HeapShapeSHAPE_REALLOC         HeapShape = 4
-	HeapShapeSHAPE_REALLOC_OR_FREE HeapShape = 5
-	HeapShapeSHAPE_RESIZE          HeapShape = 6
-	HeapShapeSHAPE_MMAP            HeapShape = 7
-	HeapShapeSHAPE_MUNMAP          HeapShape = 8
-	HeapShapeSHAPE_MREMAP          HeapShape = 9
+	HeapShapeSHAPE_RETURNED        HeapShape = 0
+	HeapShapeSHAPE_RETURNING       HeapShape = 1
+	HeapShapeSHAPE_RETURNING_COPY  HeapShape = 2
+	HeapShapeSHAPE_PACER           HeapShape = 3
+	HeapShapeSHAPE_FREE            HeapShape = 4
+	HeapShapeSHAPE_ALLOC           HeapShape = 5
+	HeapShapeSHAPE_NEW             HeapShape = 6
+	HeapShapeSHAPE_ALLOC_OUT       HeapShape = 7
+	HeapShapeSHAPE_REALLOC         HeapShape = 8
+	HeapShapeSHAPE_REALLOC_OR_FREE HeapShape = 9
+	HeapShapeSHAPE_RESIZE          HeapShape = 10
+	HeapShapeSHAPE_MMAP            HeapShape = 11
+	HeapShapeSHAPE_MUNMAP          HeapShape = 12
+	HeapShapeSHAPE_MREMAP          HeapShape = 13
 )
 
 type HeapSite struct {
-	_            structs.HostLayout
-	HeapSlot     uint16
-	File         uint8
-	Function     uint8
-	Shape        HeapShape
-	StackWords   uint8
-	SizeAndCount uint8
-	Pointer      uint8
+	_               structs.HostLayout
+	HeapSlot        uint16
+	File            uint8
+	Function        uint8
+	Shape           HeapShape
+	StackWords      uint8
+	SizeAndCount    uint8
+	PointerAndTraps uint8
 }
 
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	HeapMapCalls                = "calls"
-	HeapMapChannel              = "channel"
-	HeapMapEvents               = "events"
-	HeapMapHeaps                = "heaps"
-	HeapMapLiveBlocks           = "live_blocks"
-	HeapMapRules                = "rules"
-	HeapMapScratch              = "scratch"
-	HeapMapSelected             = "selected"
-	HeapProgOnEntry             = "on_entry"
-	HeapProgOnReturn            = "on_return"
-	HeapProgOnReturnInstruction = "on_return_instruction"
-	HeapProgOnThreadExit        = "on_thread_exit"
-	HeapVarHeapSettings         = "heap_settings"
-	HeapVarNever                = "never"
-	HeapVarSettings             = "settings"
+	HeapMapCalls         = "calls"
+	HeapMapChannel       = "channel"
+	HeapMapEvents        = "events"
+	HeapMapHeaps         = "heaps"
+	HeapMapLiveBlocks    = "live_blocks"
+	HeapMapRules         = "rules"
+	HeapMapScratch       = "scratch"
+	HeapMapSelected      = "selected"
+	HeapProgOnProbe      = "on_probe"
+	HeapProgOnThreadExit = "on_thread_exit"
+	HeapVarHeapSettings  = "heap_settings"
+	HeapVarNever         = "never"
+	HeapVarSettings      = "settings"
 )
 
 // LoadHeap returns the embedded CollectionSpec for Heap.
@@ -133,10 +150,8 @@ type HeapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type HeapProgramSpecs struct {
-	OnEntry             *ebpf.ProgramSpec `ebpf:"on_entry"`
-	OnReturn            *ebpf.ProgramSpec `ebpf:"on_return"`
-	OnReturnInstruction *ebpf.ProgramSpec `ebpf:"on_return_instruction"`
-	OnThreadExit        *ebpf.ProgramSpec `ebpf:"on_thread_exit"`
+	OnProbe      *ebpf.ProgramSpec `ebpf:"on_probe"`
+	OnThreadExit *ebpf.ProgramSpec `ebpf:"on_thread_exit"`
 }
 
 // HeapMapSpecs contains maps before they are loaded into the kernel.
@@ -218,17 +233,13 @@ type HeapVariables struct {
 //
 // It can be passed to LoadHeapObjects or ebpf.CollectionSpec.LoadAndAssign.
 type HeapPrograms struct {
-	OnEntry             *ebpf.Program `ebpf:"on_entry"`
-	OnReturn            *ebpf.Program `ebpf:"on_return"`
-	OnReturnInstruction *ebpf.Program `ebpf:"on_return_instruction"`
-	OnThreadExit        *ebpf.Program `ebpf:"on_thread_exit"`
+	OnProbe      *ebpf.Program `ebpf:"on_probe"`
+	OnThreadExit *ebpf.Program `ebpf:"on_thread_exit"`
 }
 
 func (p *HeapPrograms) Close() error {
 	return _HeapClose(
-		p.OnEntry,
-		p.OnReturn,
-		p.OnReturnInstruction,
+		p.OnProbe,
 		p.OnThreadExit,
 	)
 }

@@ -12,6 +12,16 @@ struct heap_knobs {
 };
 const volatile struct heap_knobs heap_settings;
 
+/* How a heap's probes are being used. */
+enum heap_mode : __u32 {
+	/* Blocks are sampled, and kept in live_blocks. */
+	MODE_FULL,
+	/* For a moment every allocation and free is sent, and the collector matches them. */
+	MODE_WINDOW,
+	/* The end of a window: only frees are still sent. */
+	MODE_WINDOW_FREES,
+};
+
 /* One traced process. */
 struct heap {
 	struct process_id process;
@@ -21,8 +31,16 @@ struct heap {
 	__s64 net_blocks; /* All allocations less all frees, sampled or not. */
 	__u64 unknown_frees; /* Of blocks that were not in live_blocks. */
 	__u64 lost_events; /* Of frees and mappings. */
+
+	/* What the probes have cost, and at which sum the collector wants to know. */
+	__u64 spent_ns, allowance_ns;
+	__u64 used_functions; /* A bit for each that the program has called, modulo 64. */
+	__u64 pacer_hits;
+	__u64 trap_ns; /* In slot 0 only: what one trap costs on this host. */
+	enum heap_mode mode;
+	__u32 unused[5];
 };
-_Static_assert(sizeof(struct heap) == 64, "a cache line each");
+_Static_assert(sizeof(struct heap) == 128, "whole cache lines");
 
 /* The heap probe writes the identities. Slot 0 holds no process, only the sum of live. */
 struct {
@@ -59,8 +77,10 @@ static __always_inline struct heap *find_heap(__u32 slot)
 	return bpf_map_lookup_elem(&heaps, &slot);
 }
 
-static __always_inline void start_sample(struct sample *sample, const struct heap *heap,
-					 enum event_kind kind, __u64 address)
+/* Not inlined: a chain of calls may use 512 bytes of stack in all, and each frame is rounded up
+ * to 32. */
+static __noinline void start_sample(struct sample *sample, const struct heap *heap,
+				    enum event_kind kind, __u64 address)
 {
 	*sample = (struct sample){
 		{bpf_ktime_get_ns(), heap->process, visible_id(bpf_get_current_task_btf()), kind},
@@ -89,10 +109,12 @@ static __always_inline void count_free(struct heap *heap, __u64 born)
 }
 
 /* A block is taken with probability size / sample_bytes, and always once it is that large. */
-static __always_inline bool is_sampled(__u64 size)
+static __always_inline bool is_sampled(const struct heap *heap, __u64 size)
 {
 	if (size < heap_settings.min_size || size > heap_settings.max_size)
 		return false;
+	if (heap->mode != MODE_FULL)
+		return heap->mode == MODE_WINDOW;
 	return heap_settings.sample_bytes == 1 ||
 	       bpf_get_prandom_u32() * heap_settings.sample_bytes >> 32 < (size ?: 1);
 }
@@ -111,13 +133,16 @@ static __always_inline bool within_share(const struct heap *heap)
 {
 	struct heap *all = find_heap(0);
 
-	return all && heap->live < 3 * (heap_settings.live_blocks - all->live);
+	return all && (heap->mode != MODE_FULL ||
+		       heap->live < 3 * (heap_settings.live_blocks - all->live));
 }
 
 static __always_inline bool put_block(struct heap *heap, __u64 address, __u64 born)
 {
 	struct block_key key = {address, heap->serial};
 
+	if (heap->mode != MODE_FULL)
+		return true;
 	if (bpf_map_update_elem(&live_blocks, &key, &born, BPF_NOEXIST))
 		return false;
 	count_live(heap, 1);
@@ -127,6 +152,10 @@ static __always_inline bool put_block(struct heap *heap, __u64 address, __u64 bo
 /* Takes a block out of the table. Returns the time of its allocation, or 0 if it was not there. */
 static __always_inline __u64 take_block(struct heap *heap, __u64 address)
 {
+	/* Whichever block it is, it was allocated before now. */
+	if (heap->mode != MODE_FULL)
+		return bpf_ktime_get_ns();
+
 	struct block_key key = {address, heap->serial};
 	__u64 *found = bpf_map_lookup_elem(&live_blocks, &key);
 
@@ -158,6 +187,7 @@ __noinline int report_free(struct heap *heap, __u64 address, __u64 born, struct 
 	return 0;
 }
 
+/* Returns whether the block was sampled. */
 __noinline int record_allocation(struct heap *heap, __u64 address, __u64 size,
 				 struct caller *caller)
 {
@@ -166,17 +196,20 @@ __noinline int record_allocation(struct heap *heap, __u64 address, __u64 size,
 	if (!heap || !caller)
 		return 0;
 	__sync_fetch_and_add(&heap->net_blocks, 1);
-	if (!is_sampled(size))
+	if (!is_sampled(heap, size))
 		return 0;
 	start_sample(&sample, heap, EVENT_ALLOC, address);
-	sample.size = size;
 
 	bool tracked = within_share(heap) && put_block(heap, address, sample.event.time);
-	if (!tracked) {
+	if (!tracked && (sample.detail = take_block(heap, address))) {
 		/* An earlier block at this address was freed in a way that has no probe. */
-		report_free(heap, address, take_block(heap, address), NULL);
-		tracked = within_share(heap) && put_block(heap, address, sample.event.time);
+		sample.event.kind = EVENT_FREE;
+		if (!send(&sample, sizeof(sample), false))
+			count_heap_loss(heap, LOSS_FREE);
+		sample.event.kind = EVENT_ALLOC;
+		tracked = put_block(heap, address, sample.event.time);
 	}
+	sample.size = size;
 	if (!tracked) {
 		sample.event.kind = EVENT_ALLOC_UNTRACKED;
 		count_loss(LOSS_LIVE_BLOCKS_FULL);
@@ -185,5 +218,5 @@ __noinline int record_allocation(struct heap *heap, __u64 address, __u64 size,
 		take_block(heap, address);
 		count_loss(LOSS_ALLOCATION);
 	}
-	return 0;
+	return true;
 }

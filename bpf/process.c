@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// go:build ignore
+//go:build ignore
 
 /* Reports processes as they start, change and end, and passes selection on to children. */
 #include "selection.h"

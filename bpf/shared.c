@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// go:build ignore
+//go:build ignore
 
 /* Holds the maps that the other objects share, and finds the collector's PID namespace. */
 #include "stack.h"

@@ -47,6 +47,9 @@ const (
 	SharedEventKindEVENT_MAP             SharedEventKind = 13
 	SharedEventKindEVENT_REMAP           SharedEventKind = 14
 	SharedEventKindEVENT_UNMAP           SharedEventKind = 15
+	SharedEventKindEVENT_OVER_ALLOWANCE  SharedEventKind = 16
+	SharedEventKindEVENT_USDT_ALLOC      SharedEventKind = 17
+	SharedEventKindEVENT_USDT_FREE       SharedEventKind = 18
 )
 
 type SharedHijack struct {

@@ -150,9 +150,10 @@ static __always_inline bool finish_sample(struct sample *sample, __u64 size, __u
 	bool urgent = !sample->space;
 
 	if (sample->walk == WALK_COPIED) {
-		struct copy copy = {sample->event, sp, fp, .pages_left = settings.stack_pages};
+		struct copy copy = {sample->event.time, sample->event.tid,
+				    .pages_left = settings.stack_pages};
 
-		copy_thread(&copy);
+		copy_thread(&copy, sp, fp);
 		if (copy.ring_full)
 			sample->walk = WALK_RING_FULL;
 		/* The sooner the rules are cached, the fewer copies follow. */

@@ -12,7 +12,7 @@
 
 #define PAGE 4096ULL
 /* How far above the stack pointer a copy looks, holes included. */
-#define MAX_SPAN_PAGES 512
+#define MAX_SPAN_PAGES 256
 #define MAX_HIJACKS 8
 
 /* A return address that a return probe has replaced with the kernel's trampoline. */
@@ -36,8 +36,8 @@ struct stack_page {
 };
 
 struct copy {
-	struct event event;
-	__u64 sp, fp; /* Replace the thread's own, unless sp is 0. */
+	__u64 time;
+	__u32 tid;
 	__u64 next, end;
 	__u32 pages_left;
 	bool ring_full;
@@ -70,8 +70,7 @@ __noinline int copy_page(struct copy *copy)
 		copy->ring_full = true;
 		return false;
 	}
-	page->event = copy->event;
-	page->event.kind = EVENT_STACK_PAGE;
+	page->event = (struct event){copy->time, .tid = copy->tid, .kind = EVENT_STACK_PAGE};
 	page->address = (__u64)address;
 	if (bpf_probe_read_user(page->bytes, PAGE, address)) {
 		bpf_ringbuf_discard(page, BPF_RB_NO_WAKEUP);
@@ -111,70 +110,77 @@ __noinline int copy_stack(struct copy *copy, __u64 sp, __u64 known_top)
 	return 0;
 }
 
-/* In a handler on an alternate signal stack, sets copy->next to the interrupted stack pointer. */
-__noinline int find_interrupted_stack(struct copy *copy, __u64 sp)
+/* Looks through 512 bytes for a ucontext that names the alternate signal stack. */
+__noinline int find_ucontext(struct copy *copy, __u64 base, __u64 size)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	__u64 base = task->sas_ss_sp, size = task->sas_ss_size;
-
-	if (!copy || sp - base >= size)
-		return false;
-	/* The ucontext lies under up to 12 KiB of vector state, and names this stack. */
-	__u64 at = (base + size) & ~15ULL;
-	for (int i = 0; i < 1024; i++) {
-		at -= 16;
-		if (user_word(at) == base && user_word(at + 16) == size) {
-			copy->next = user_word(at + UCONTEXT_STACK_TO_SP);
+	for (int i = 0; i < 32 && copy; i++) {
+		copy->next -= 16;
+		if (user_word(copy->next) == base && user_word(copy->next + 16) == size)
 			return true;
-		}
 	}
 	return false;
 }
 
-/* The start of the Go runtime's g, which has kept this layout since Go 1.5. */
-struct goroutine {
-	__u64 low, high, guards[2], panic, defer, m, saved_sp;
-};
-
-static __always_inline bool read_goroutine(struct goroutine *g, __u64 address)
+/* In a handler on an alternate signal stack, returns the interrupted stack pointer. */
+static __always_inline __u64 interrupted_sp(struct copy *copy, __u64 sp)
 {
-	/* A failed read costs a page fault, so rule out what is plainly no pointer. */
-	return address > PAGE && !(address & 7) && !(address >> 48) &&
-	       !bpf_probe_read_user(g, sizeof(*g), (void *)address) && g->low < g->high;
+	struct task_struct *task = bpf_get_current_task_btf();
+	__u64 base = task->sas_ss_sp, size = task->sas_ss_size;
+
+	if (sp - base >= size)
+		return 0;
+	/* The ucontext lies under up to 12 KiB of vector state. */
+	copy->next = (base + size) & ~15ULL;
+	for (int i = 0; i < 32; i++)
+		if (find_ucontext(copy, base, size))
+			return user_word(copy->next + UCONTEXT_STACK_TO_SP);
+	return 0;
 }
 
-/*
- * A Go thread has two stacks, its goroutine's and the system's, and one call
- * chain can cross between them. Returns false unless g_address is a Go thread's g.
- */
-__noinline int copy_go_stacks(struct copy *copy, __u64 sp, __u64 g_address)
+/* Offsets in the Go runtime's g, which have held since Go 1.5. */
+enum {
+	G_LOW = 0,
+	G_HIGH = 8,
+	G_M = 48,
+	G_SAVED_SP = 56
+};
+
+/* A failed read costs a page fault, so this rules out what is plainly no pointer. */
+static __always_inline __u64 go_field(__u64 pointer, __u64 offset)
 {
-	struct goroutine system, user;
+	return pointer > PAGE && !(pointer & 7) && !(pointer >> 48) ? user_word(pointer + offset)
+								    : 0;
+}
 
-	if (!read_goroutine(&user, g_address))
-		return false;
-	__u64 m = user.m;
-	if (!read_goroutine(&system, user_word(m)) || system.m != m)
-		return false;
+/* Returns the thread that g belongs to, or 0 if it is not a Go thread's g. */
+static __always_inline __u64 go_thread(__u64 g)
+{
+	__u64 m = go_field(g, G_M);
+
+	/* The first field of m is the g of its system stack. */
+	return go_field(go_field(m, 0), G_M) == m ? m : 0;
+}
+
+/* A Go thread has two stacks, its goroutine's and the system's, and one call chain can cross them.
+ */
+static __always_inline void copy_go_stacks(struct copy *copy, __u64 sp, __u64 m)
+{
 	/* m.curg is at 184 from Go 1.25, and at 192 before. */
-	bool has_user = (read_goroutine(&user, user_word(m + 184)) && user.m == m) ||
-			(read_goroutine(&user, user_word(m + 192)) && user.m == m);
-	/* The runtime only estimates the top of a stack that it did not allocate. */
-	__u64 system_top = system.high + PAGE;
+	__u64 user = user_word(m + 184);
+	if (go_field(user, G_M) != m)
+		user = user_word(m + 192);
+	__u64 low = go_field(user, G_LOW), high = go_field(user, G_HIGH), system_sp = sp;
 
-	if (has_user && sp >= user.low && sp < user.high) {
-		copy_stack(copy, sp, user.high);
-		copy_stack(copy, system.saved_sp, system_top);
-		return true;
+	if (sp >= low && sp < high) {
+		copy_stack(copy, sp, high);
+		system_sp = go_field(user_word(m), G_SAVED_SP);
+	} else if (low < high) {
+		/* A call into the vDSO leaves the goroutine's stack without saving its position. */
+		copy_stack(copy, high - low > 8 * PAGE ? go_field(user, G_SAVED_SP) ?: low : low,
+			   high);
 	}
-	copy_stack(copy, sp, system_top);
-	/* A call into the vDSO leaves the goroutine's stack without saving its position. */
-	if (has_user)
-		copy_stack(copy,
-			   user.high - user.low > 8 * PAGE && user.saved_sp ? user.saved_sp
-									    : user.low,
-			   user.high);
-	return true;
+	/* The runtime only estimates the top of a stack that it did not allocate. */
+	copy_stack(copy, system_sp, go_field(user_word(m), G_HIGH) + PAGE);
 }
 
 static __always_inline void read_uprobe_state(struct stack_registers *out, struct task_struct *task)
@@ -201,8 +207,9 @@ static __always_inline void read_uprobe_state(struct stack_registers *out, struc
 	}
 }
 
-/* Sends the current thread's user registers, then its stack. */
-__noinline int copy_thread(struct copy *copy)
+/* Sends the current thread's user registers, then its stack. Unless sp is 0, it and fp replace the
+ * thread's. */
+__noinline int copy_thread(struct copy *copy, __u64 sp, __u64 fp)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct stack_registers *out = NULL;
@@ -215,23 +222,25 @@ __noinline int copy_thread(struct copy *copy)
 		copy->ring_full = true;
 		return 0;
 	}
-	out->event = copy->event;
-	out->event.kind = EVENT_REGISTERS;
+	out->event = (struct event){copy->time, .tid = copy->tid, .kind = EVENT_REGISTERS};
 	bpf_probe_read_kernel(&out->regs, sizeof(out->regs), (void *)bpf_task_pt_regs(task));
-	if (copy->sp) {
-		out->regs.sp = copy->sp;
-		out->regs.fp = copy->fp;
+	if (sp) {
+		out->regs.sp = sp;
+		out->regs.fp = fp;
 	}
 	read_uprobe_state(out, task);
-	__u64 sp = out->regs.sp, g_register = GO_G_REGISTER(&out->regs);
+	sp = out->regs.sp;
+	__u64 g_register = GO_G_REGISTER(&out->regs);
 	bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
 
 	/* Go also keeps g in thread-local storage, for when C code has the register. */
-	if (copy_go_stacks(copy, sp, user_word(THREAD_POINTER(task) - 8)) ||
-	    copy_go_stacks(copy, sp, g_register))
+	__u64 m = go_thread(user_word(THREAD_POINTER(task) - 8)) ?: go_thread(g_register);
+	if (m) {
+		copy_go_stacks(copy, sp, m);
 		return 0;
+	}
 	copy_stack(copy, sp, 0);
-	if (find_interrupted_stack(copy, sp))
-		copy_stack(copy, copy->next, 0);
+	if ((sp = interrupted_sp(copy, sp)))
+		copy_stack(copy, sp, 0);
 	return 0;
 }

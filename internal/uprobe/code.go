@@ -101,7 +101,7 @@ func (c *Code) jumpsInto(function, last uint64) bool {
 // Exit is an instruction at which a function's result is known, and the stack
 // pointer is as it was at the entry.
 type Exit struct {
-	Address uint64
+	Point
 	// ResultInArgument marks a jump to memset or its like, which return their first
 	// argument. Otherwise the instruction is a return.
 	ResultInArgument bool
@@ -114,7 +114,7 @@ func (c *Code) Exits(function uint64) ([]Exit, error) {
 	var exits []Exit
 	for _, in := range reached {
 		if in.returns || in.endsInCopy {
-			exits = append(exits, Exit{in.address, in.endsInCopy})
+			exits = append(exits, Exit{Point{Address: in.address, Stepped: !in.emulated}, in.endsInCopy})
 		}
 	}
 	return exits, err

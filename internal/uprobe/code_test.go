@@ -84,7 +84,11 @@ func TestExitsFollowTailCallsThroughThePLT(t *testing.T) {
 		code, at := assemble(t, target, functions)
 		exits, err := code.Exits(at["f"])
 		require.NoError(t, err)
-		assert.ElementsMatch(t, []Exit{{at["first"], false}, {at["second"], false}, {at["copy"], true}}, exits, target)
+		inArgument := map[uint64]bool{}
+		for _, exit := range exits {
+			inArgument[exit.Address] = exit.ResultInArgument
+		}
+		assert.Equal(t, map[uint64]bool{at["first"]: false, at["second"]: false, at["copy"]: true}, inArgument, target)
 
 		call, err := code.CallBefore(at["first"])
 		require.NoError(t, err)

@@ -170,6 +170,7 @@ type function struct {
 	signature
 	// hijackable means that its return address may be replaced.
 	hijackable bool
+	inGlibc    bool
 }
 
 // find returns the allocator functions of a file in order of address, one for
@@ -198,7 +199,7 @@ func (c *catalog) find(f *elffile.File, internal bool) ([]function, error) {
 			for _, address := range defined[from.prefix+name] {
 				fn, aliased := found[address]
 				if !aliased {
-					fn = function{name: from.prefix + name, address: address, signature: sig}
+					fn = function{name: from.prefix + name, address: address, signature: sig, inGlibc: from.prefix == "" && !isReplacement && has(sharedGlibc, staticGlibc)}
 				}
 				if sig.shape == bpf.HeapShapeSHAPE_NEW {
 					fn.shape = sig.shape

@@ -1,6 +1,7 @@
 package heap
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"path"
@@ -10,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
@@ -23,15 +25,55 @@ type plan struct {
 
 	once sync.Once
 	err  error
-	// entries get the entry program, hijacks a return probe, and returns the
-	// program for return instructions.
-	entries          []entry
-	hijacks, returns []uprobe.Site
+	// functions has the probes of each function.
+	functions [][]probeSite
+	// isGlibc means that a block is preceded by its size.
+	isGlibc bool
 }
 
-type entry struct {
+// probeSite is a probe, without the parts of its cookie that name the process.
+type probeSite struct {
 	offset uint64
 	site   bpf.HeapSite
+}
+
+// steppedTraps is about how many traps a probe costs whose instruction is stepped.
+const steppedTraps = 4
+
+func newProbeSite(file *elffile.File, at uprobe.Point, site bpf.HeapSite) (probeSite, error) {
+	offset, ok := file.Offset(at.Address)
+	if start, limit, _ := file.Text(); !ok || at.Address < start || at.Address >= limit {
+		return probeSite{}, fmt.Errorf("address %#x is not in its code", at.Address)
+	}
+	traps := uint8(1)
+	if at.Stepped {
+		traps = steppedTraps
+	}
+	site.PointerAndTraps |= traps << 4
+	return probeSite{offset, site}, nil
+}
+
+func (p probeSite) withCookie(slot uint16, file uint8) uprobe.Site {
+	s := uprobe.Site{Offset: p.offset}
+	p.site.HeapSlot, p.site.File = slot, file
+	*(*bpf.HeapSite)(unsafe.Pointer(&s.Cookie)) = p.site
+	return s
+}
+
+// allFunctions is the mask that selects every function.
+const allFunctions = math.MaxUint64
+
+// probes returns those of the functions whose number, modulo 64, is in mask.
+func (pl *plan) probes(mask uint64) (probes []probeSite) {
+	for i, function := range pl.functions {
+		for _, probe := range function {
+			// Functions that end in the same code share its probes.
+			if mask>>(i%64)&1 != 0 && !slices.Contains(probes, probe) {
+				probes = append(probes, probe)
+			}
+		}
+	}
+	return probes
 }
 
 // listed reports whether one of heap.libraries names the file: by its path, or
@@ -51,13 +93,13 @@ func (p *Probe) prepare(pl *plan) {
 		named := listed(p.config.Libraries, pl.object.Path)
 		functions, err := p.catalog.find(pl.object.ELF, pl.isProgram || named)
 		if err == nil && named && len(functions) == 0 {
-			err = fmt.Errorf("it is in heap.libraries, but defines no malloc and free; heap.symbol_prefixes adds other names")
+			err = errors.New("it is in heap.libraries, but defines no malloc and free; heap.symbol_prefixes adds other names")
 		}
 		if len(functions) > 0 {
 			err = pl.choose(functions, p.env.Kernel.Features.ReturnProbes)
 		}
 		if err != nil {
-			pl.entries, pl.err = nil, fmt.Errorf("probe the allocator in %q: %w", pl.object.Path, err)
+			pl.functions, pl.err = nil, fmt.Errorf("probe the allocator in %q: %w", pl.object.Path, err)
 		}
 	})
 }
@@ -66,64 +108,57 @@ func (pl *plan) choose(functions []function, mayHijack bool) error {
 	if len(functions) > math.MaxUint8 {
 		return fmt.Errorf("it has %d allocator functions, and the limit is %d", len(functions), math.MaxUint8)
 	}
-	file := pl.object.ELF
-	code := uprobe.NewCode(file)
-	var missing error
-	site := func(address uint64) uprobe.Site {
-		offset, ok := file.Offset(address)
-		if _, isCode := file.CodeSection(address); !ok || !isCode {
-			missing = fmt.Errorf("address %#x is not in its code", address)
-		}
-		return uprobe.Site{Offset: offset}
-	}
+	code := uprobe.NewCode(pl.object.ELF)
 	for i, fn := range functions {
-		// Go moves its stacks and passes arguments in other registers.
-		if strings.Contains(fn.name, ".") && file.GoVersion() != "" {
-			return fmt.Errorf("%s is Go code, which is never probed", fn.name)
+		fn.hijackable = fn.hijackable && mayHijack
+		probes, err := probeFunction(pl.object.ELF, code, fn, uint8(i))
+		if err != nil {
+			return fmt.Errorf("%s: %w", fn.name, err)
 		}
-		returns := fn.shape != bpf.HeapShapeSHAPE_FREE
-		hijack := returns && fn.hijackable && mayHijack
-		maxStack := uint64(math.MaxUint8 * 8)
-		if hijack {
-			maxStack = 0 // The kernel takes the return address from the top of the stack.
-		}
-		point := code.Entry(fn.address, fn.arguments(), maxStack)
-		pl.entries = append(pl.entries, entry{site(point.Address).Offset, bpf.HeapSite{
-			Function:     uint8(i),
-			Shape:        fn.shape,
-			StackWords:   uint8(point.StackBytes / 8),
-			SizeAndCount: fn.size | fn.count<<4,
-			Pointer:      fn.pointer,
-		}})
-		if hijack {
-			pl.hijacks = append(pl.hijacks, site(point.Address))
-		} else if returns {
-			exits, err := code.Exits(fn.address)
-			if err != nil {
-				return fmt.Errorf("find where %s returns: %w", fn.name, err)
-			}
-			for _, exit := range exits {
-				s := site(exit.Address)
-				if exit.ResultInArgument {
-					s.Cookie = 1
-				}
-				if !slices.Contains(pl.returns, s) {
-					pl.returns = append(pl.returns, s)
-				}
-			}
-		}
+		pl.functions = append(pl.functions, probes)
+		pl.isGlibc = pl.isGlibc || fn.inGlibc
 	}
-	return missing
+	return nil
 }
 
-// entrySites returns the entries with their cookies, for one process.
-func (pl *plan) entrySites(slot uint16, file uint8) []uprobe.Site {
-	sites := make([]uprobe.Site, len(pl.entries))
-	for i, e := range pl.entries {
-		cookie := new(uint64)
-		e.site.HeapSlot, e.site.File = slot, file
-		*(*bpf.HeapSite)(unsafe.Pointer(cookie)) = e.site
-		sites[i] = uprobe.Site{Offset: e.offset, Cookie: *cookie}
+func probeFunction(file *elffile.File, code *uprobe.Code, fn function, number uint8) (probes []probeSite, err error) {
+	// Go moves its stacks and passes arguments in other registers.
+	if strings.Contains(fn.name, ".") && file.GoVersion() != "" {
+		return nil, errors.New("it is Go code, which is never probed")
 	}
-	return sites
+	add := func(at uprobe.Point, site bpf.HeapSite) {
+		probe, failure := newProbeSite(file, at, site)
+		probes, err = append(probes, probe), errors.Join(err, failure)
+	}
+	returns := fn.shape != bpf.HeapShapeSHAPE_FREE
+	maxStack := uint64(math.MaxUint8 * 8)
+	if returns && fn.hijackable {
+		maxStack = 0 // The kernel takes the return address from the top of the stack.
+	}
+	entry := code.Entry(fn.address, fn.arguments(), maxStack)
+	add(entry, bpf.HeapSite{
+		Function:        number,
+		Shape:           fn.shape,
+		StackWords:      uint8(entry.StackBytes / 8),
+		SizeAndCount:    fn.size | fn.count<<4,
+		PointerAndTraps: fn.pointer,
+	})
+	switch {
+	case !returns:
+	case fn.hijackable:
+		add(uprobe.Point{Address: entry.Address}, bpf.HeapSite{Shape: bpf.HeapShapeSHAPE_RETURNED})
+	default:
+		exits, failure := code.Exits(fn.address)
+		if failure != nil {
+			return nil, fmt.Errorf("find where it returns: %w", failure)
+		}
+		for _, exit := range exits {
+			shape := bpf.HeapShapeSHAPE_RETURNING
+			if exit.ResultInArgument {
+				shape = bpf.HeapShapeSHAPE_RETURNING_COPY
+			}
+			add(exit.Point, bpf.HeapSite{Shape: shape})
+		}
+	}
+	return probes, err
 }

@@ -17,9 +17,7 @@ import (
 type programs struct {
 	objects struct {
 		bpf.HeapObjects
-		MultiEntry             *ebpf.Program `ebpf:"on_entry_multi"`
-		MultiReturn            *ebpf.Program `ebpf:"on_return_multi"`
-		MultiReturnInstruction *ebpf.Program `ebpf:"on_return_instruction_multi"`
+		Multi *ebpf.Program `ebpf:"on_probe_multi"`
 	}
 	attacher   *uprobe.Attacher
 	threadExit link.Link
@@ -31,7 +29,7 @@ func loadPrograms(k *kernel.Kernel, c *Config) (_ *programs, err error) {
 	if err != nil {
 		return nil, err
 	}
-	uprobe.AddMultiCopies(spec, k.Features, bpf.HeapProgOnEntry, bpf.HeapProgOnReturn, bpf.HeapProgOnReturnInstruction)
+	uprobe.AddMultiCopies(spec, k.Features, bpf.HeapProgOnProbe)
 	spec.Maps[bpf.HeapMapLiveBlocks].MaxEntries = uint32(c.LiveBlocks)
 	k.AllocateOnDemand(spec.Maps[bpf.HeapMapLiveBlocks])
 	knobs := bpf.HeapHeapKnobs{SampleBytes: c.SampleBytes, MinSize: c.MinSize, MaxSize: c.MaxSize, LiveBlocks: int64(c.LiveBlocks)}
@@ -58,21 +56,30 @@ func loadPrograms(k *kernel.Kernel, c *Config) (_ *programs, err error) {
 	return p, kernel.Explain("attach to the exit of threads", err)
 }
 
-// attach puts a plan's probes on a process. It returns the links that it made,
-// even with an error.
-func (p *programs) attach(t uprobe.Target, pl *plan, slot uint16, file uint8) (links []link.Link, err error) {
-	o := &p.objects
-	add := func(object *process.Object, program uprobe.Program, sites []uprobe.Site) {
-		if err == nil {
-			var made []link.Link
-			made, err = p.attacher.Attach(t, object, program, sites)
-			links = append(links, made...)
+// attach puts probes on a process, for the given heap and file. If it fails, none
+// of them stay.
+func (p *programs) attach(t uprobe.Target, o *process.Object, probes []probeSite, slot uint16, file uint8) ([]link.Link, error) {
+	var returnProbes, others []uprobe.Site
+	for _, probe := range probes {
+		if probe.site.Shape == bpf.HeapShapeSHAPE_RETURNED {
+			returnProbes = append(returnProbes, probe.withCookie(slot, file))
+		} else {
+			others = append(others, probe.withCookie(slot, file))
 		}
 	}
-	add(pl.object, uprobe.Program{Single: o.OnReturnInstruction, Multi: o.MultiReturnInstruction}, pl.returns)
-	add(pl.object, uprobe.Program{Single: o.OnReturn, Multi: o.MultiReturn, OnReturn: true}, pl.hijacks)
-	add(pl.object, uprobe.Program{Single: o.OnEntry, Multi: o.MultiEntry}, pl.entrySites(slot, file))
-	return links, err
+	program := uprobe.Program{Single: p.objects.OnProbe, Multi: p.objects.Multi}
+	links, err := p.attacher.Attach(t, o, program, others)
+	if err == nil {
+		program.OnReturn = true
+		var more []link.Link
+		more, err = p.attacher.Attach(t, o, program, returnProbes)
+		links = append(links, more...)
+	}
+	if err != nil {
+		p.attacher.Detach(links)
+		return nil, err
+	}
+	return links, nil
 }
 
 func (p *programs) close() {
@@ -82,6 +89,5 @@ func (p *programs) close() {
 	if p.table != nil {
 		p.table.heaps.Close()
 	}
-	o := &p.objects
-	_ = errors.Join(o.Close(), o.MultiEntry.Close(), o.MultiReturn.Close(), o.MultiReturnInstruction.Close())
+	_ = errors.Join(p.objects.Close(), p.objects.Multi.Close())
 }

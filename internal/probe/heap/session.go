@@ -147,7 +147,7 @@ func (s *session) update() {
 		p.prepare(pl)
 		if pl.err != nil {
 			s.fail("unsafe_allocator", pl.err)
-		} else if len(pl.entries) > 0 {
+		} else if len(pl.functions) > 0 {
 			if err := s.attach(pl); err != nil {
 				s.fail("attach_error", err)
 			}
@@ -191,9 +191,8 @@ func (s *session) attach(pl *plan) (err error) {
 		}
 	}
 	file := uint8(len(s.plans))
-	links, err := programs.attach(s.target, pl, s.slot.index, file)
+	links, err := programs.attach(s.target, pl.object, pl.probes(allFunctions), s.slot.index, file)
 	if err != nil {
-		programs.attacher.Detach(links)
 		return err
 	}
 	s.plans, s.links = append(s.plans, pl), append(s.links, links...)
@@ -244,7 +243,7 @@ func (s *session) sweepStrays() {
 		return
 	}
 	for _, pl := range slices.Clone(s.plans) {
-		links, _ := programs.attach(s.target, pl, 0, 0) // Slot 0 is never enabled.
+		links, _ := programs.attach(s.target, pl.object, pl.probes(allFunctions), 0, 0) // Slot 0 is never enabled.
 		programs.attacher.Detach(links)
 	}
 }

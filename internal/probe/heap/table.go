@@ -13,6 +13,9 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
 )
 
+// firstTrapGuess, in nanoseconds, is corrected within some hundred calls.
+const firstTrapGuess = 1000
+
 // table is the kernel's record of traced heaps and of their live blocks. It is
 // safe for concurrent use.
 type table struct {
@@ -35,6 +38,7 @@ func newTable(maps *bpf.HeapMaps) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
+	heaps.Items[0].TrapNs = firstTrapGuess
 	t := &table{blocks: maps.LiveBlocks, heaps: heaps}
 	for index := len(heaps.Items) - 1; index > 0; index-- {
 		t.free = append(t.free, uint16(index))

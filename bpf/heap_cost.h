@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Measures what probes cost a process. */
+#pragma once
+
+#include "heap_blocks.h"
+
+/*
+ * From an entry probe to its return probe, the kernel leaves one trap and enters
+ * the next. The allocator's own work comes on top, so follow a low quantile: the
+ * estimate settles where one gap in five is below it.
+ */
+static __always_inline void time_trap(__u64 gap_ns)
+{
+	struct heap *all = find_heap(0);
+
+	if (all)
+		all->trap_ns += gap_ns > all->trap_ns ? all->trap_ns / 64 : -(all->trap_ns / 16);
+}
+
+/* Charges for sixteenths of a trap. The collector is told once when its allowance is used up. */
+__noinline int charge(struct heap *heap, __u64 sixteenths)
+{
+	struct heap *all = find_heap(0);
+	struct sample sample;
+
+	if (!heap || !all)
+		return 0;
+	__sync_fetch_and_add(&heap->spent_ns, all->trap_ns * sixteenths / 16);
+	__u64 allowance = heap->allowance_ns;
+	if (!allowance || heap->spent_ns < allowance)
+		return 0;
+	heap->allowance_ns = 0;
+	start_sample(&sample, heap, EVENT_OVER_ALLOWANCE, 0);
+	if (!send(&sample, sizeof(sample), true))
+		heap->allowance_ns = allowance;
+	return 0;
+}
