@@ -13,6 +13,8 @@ C_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h
 build: dist/components.go
 	go build -C dist -mod=mod -ldflags='-s -w' -o otelcol-ebpfprof .
 	go build -o dist/ebpfprof ./cmd/ebpfprof
+	scripts/install-packages build
+	$(MAKE) -s -C preload
 
 # ocb writes the collector's sources. Compiling them is left to `go build`,
 # which knows when there is nothing to do.

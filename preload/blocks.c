@@ -1,0 +1,141 @@
+/*
+ * The set of sampled blocks, and the probes that announce its changes. It takes no
+ * lock, so a fork or a signal can come at any point.
+ */
+#include "preload.h"
+#include "probes.h"
+#include <errno.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+SEMAPHORE(alloc_semaphore);
+SEMAPHORE(free_semaphore);
+
+_Atomic uint32_t page_counts[PAGE_COUNTS];
+
+/*
+ * A block has one bucket in each level, and takes the first free entry among them.
+ * So a small set stays within the first level's few pages.
+ */
+#define LEVELS 3
+#define WAYS 8
+#define BUCKETS(level) (512UL << 4 * (level))
+static _Alignas(64) entry entries[(BUCKETS(0) + BUCKETS(1) + BUCKETS(2)) * WAYS];
+static _Atomic int deepest;
+
+/* Marks the entry of a block that is being resized. No address has this bit. */
+#define RESIZING 1
+/* How often to sleep for a resize in another thread, which a fork may have left behind. */
+#define PATIENCE 2000
+
+static entry *bucket(const void *block, int level)
+{
+	uint64_t hash = (uintptr_t)block * 0x9e3779b97f4a7c15 >> 32;
+	size_t first = (BUCKETS(level) - BUCKETS(0)) / 15;
+
+	return &entries[(first + (hash * BUCKETS(level) >> 32)) * WAYS];
+}
+
+/* Returns the entry that was changed from one value to the other, or NULL if none had it. */
+static entry *replace(const void *block, int last_level, uintptr_t from, uintptr_t to)
+{
+	for (int level = 0; level <= last_level; level++) {
+		entry *ways = bucket(block, level);
+
+		for (int i = 0; i < WAYS; i++) {
+			uintptr_t expected = from;
+
+			if (ways[i] != from ||
+			    !atomic_compare_exchange_strong(&ways[i], &expected, to))
+				continue;
+			for (int seen = deepest; seen < level;)
+				atomic_compare_exchange_weak(&deepest, &seen, level);
+			return &ways[i];
+		}
+	}
+	return NULL;
+}
+
+bool is_traced(void)
+{
+	return alloc_semaphore;
+}
+
+__attribute__((noinline)) static void announce_free(void *block)
+{
+	if (free_semaphore)
+		PROBE("otel_memory", "free", free_semaphore, "8@%0", "r"(block));
+}
+
+static void remove_entry(void *block, uintptr_t value)
+{
+	if (replace(block, deepest, value, 0)) {
+		announce_free(block);
+		--*page_count(block);
+	}
+}
+
+void forget(void *block)
+{
+	if (block)
+		remove_entry(block, (uintptr_t)block);
+}
+
+entry *begin_resize(void *block)
+{
+	if (!block || !may_be_sampled(block))
+		return NULL;
+	return replace(block, deepest, (uintptr_t)block, (uintptr_t)block | RESIZING);
+}
+
+void end_resize(entry *held, void *block, bool succeeded)
+{
+	uintptr_t marked = (uintptr_t)block | RESIZING;
+
+	if (!held || *held != marked)
+		return;
+	/* The mark outlasts the announcement, which is what await_resize waits for. */
+	if (succeeded)
+		announce_free(block);
+	if (atomic_compare_exchange_strong(held, &marked, succeeded ? 0 : (uintptr_t)block) &&
+	    succeeded)
+		--*page_count(block);
+}
+
+/*
+ * A resize gives up its old address before it can announce that. If another thread
+ * gets the address and samples it meanwhile, its announcement has to come second.
+ */
+static void await_resize(void *block)
+{
+	const struct timespec pause = {0, 100000};
+	uintptr_t marked = (uintptr_t)block | RESIZING;
+	int saved = errno;
+
+	/* nanosleep would be a point of cancellation, which malloc must not be. */
+	for (int i = 0; i < PATIENCE && replace(block, deepest, marked, marked); i++)
+		syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &pause, NULL);
+	remove_entry(block, marked);
+	errno = saved;
+}
+
+void *record(void *block, size_t size, size_t weight)
+{
+	if (!block || !weight)
+		return block;
+	if (may_be_sampled(block)) {
+		await_resize(block);
+		forget(block); /* It was freed by a function that does not come through here. */
+	}
+	bool kept = replace(block, LEVELS - 1, 0, (uintptr_t)block);
+
+	PROBE("otel_memory", "alloc", alloc_semaphore, "8@%0 8@%1 8@%2", "r"(block), "r"(size),
+	      "r"(weight));
+	/* A block whose free would go unnoticed must not look live. */
+	if (kept)
+		++*page_count(block);
+	else
+		announce_free(block);
+	return block;
+}
