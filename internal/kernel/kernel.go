@@ -34,6 +34,8 @@ type Options struct {
 	StackDepth, StackBytes int
 	// Uprobes makes room for what only probes on calls need.
 	Uprobes bool
+	// USDT makes less room, for the few processes of a host that have such probes.
+	USDT bool
 }
 
 // Kernel is one receiver's share of the kernel.
@@ -46,7 +48,7 @@ type Kernel struct {
 	shared   bpf.SharedObjects
 	settings bpf.SharedKnobs
 	channel  *Array[bpf.SharedChannelState]
-	types    *btf.Cache
+	types    atomic.Pointer[btf.Cache]
 }
 
 // Open creates the shared maps. Its errors say what the host lacks.
@@ -58,7 +60,7 @@ func Open(o Options) (_ *Kernel, err error) {
 	// a capability that nothing else here does.
 	_ = rlimit.RemoveMemlock()
 
-	k := &Kernel{types: btf.NewCache(), settings: bpf.SharedKnobs{
+	k := &Kernel{settings: bpf.SharedKnobs{
 		RingBytes:  uint32(o.RingBytes),
 		StackDepth: uint32(o.StackDepth),
 		StackPages: uint32(o.StackBytes / PageSize),
@@ -68,7 +70,8 @@ func Open(o Options) (_ *Kernel, err error) {
 			k.Close()
 		}
 	}()
-	types, err := k.types.Kernel()
+	k.types.Store(btf.NewCache())
+	types, err := k.types.Load().Kernel()
 	if err != nil {
 		return nil, fmt.Errorf("read the kernel's BTF: %w (needs /sys mounted, and a kernel built with CONFIG_DEBUG_INFO_BTF)", err)
 	}
@@ -97,10 +100,12 @@ func (k *Kernel) createShared(o Options) error {
 	if o.Uprobes {
 		spec.Maps[bpf.SharedMapRules].MaxEntries = cachedRules
 		spec.Maps[bpf.SharedMapCalls].MaxEntries = tracedThreads
+	} else if o.USDT {
+		spec.Maps[bpf.SharedMapRules].MaxEntries = cachedRules / 4
 	}
 	k.AllocateOnDemand(spec.Maps[bpf.SharedMapCalls])
 	k.AllocateOnDemand(spec.Maps[bpf.SharedMapSelected])
-	if err := spec.LoadAndAssign(&k.shared, &ebpf.CollectionOptions{Cache: k.types}); err != nil {
+	if err := spec.LoadAndAssign(&k.shared, &ebpf.CollectionOptions{Cache: k.types.Load()}); err != nil {
 		return Explain("create the BPF maps", err)
 	}
 
@@ -144,13 +149,14 @@ func (k *Kernel) Load(spec *ebpf.CollectionSpec, constants map[string]any, objec
 		err = errors.Join(err, spec.Variables[name].Set(value))
 	}
 	if err == nil {
-		err = spec.LoadAndAssign(objects, &ebpf.CollectionOptions{MapReplacements: replacements, Cache: k.types})
+		err = spec.LoadAndAssign(objects, &ebpf.CollectionOptions{MapReplacements: replacements, Cache: k.types.Load()})
 	}
 	return Explain("load the BPF programs", err)
 }
 
-// DoneLoading frees the kernel's type information, which only Load needs.
-func (k *Kernel) DoneLoading() { k.types = nil }
+// DoneLoading frees the kernel's type information, which only Load needs. A later
+// Load reads it again for itself.
+func (k *Kernel) DoneLoading() { k.types.Store(nil) }
 
 // Lost returns how many events the programs have dropped for one cause.
 func (k *Kernel) Lost(cause bpf.SharedLoss) uint64 {

@@ -43,6 +43,9 @@ type Env struct {
 	// Do takes the event lock, handles the events sent so far, and calls f. It is
 	// how a probe's own goroutines reach processes and the probe's state.
 	Do func(f func())
+	// HeapSource returns the source that a process's heap is to be measured by. It
+	// is for heap probes, under the lock, and changes only before an Update.
+	HeapSource func(*process.Process) HeapSource
 }
 
 // Passive is embedded by probes that attach nothing to single processes.

@@ -25,9 +25,19 @@ type Object struct {
 	// ELF is nil if the file is not valid.
 	ELF *elffile.File
 
-	file   *os.File
-	usedIn uint64
-	closed bool
+	file     *os.File
+	identity elffile.ID
+	usedIn   uint64
+	closed   bool
+}
+
+// wasRewritten reports whether the file has changed since it was opened.
+func (o *Object) wasRewritten() bool {
+	if o.file == nil {
+		return false
+	}
+	now, err := elffile.Identify(o.file)
+	return err == nil && now != o.identity
 }
 
 // WithPath calls use with a path that names this very file during the call,
@@ -42,7 +52,9 @@ func (o *Object) WithPath(use func(path string) error) error {
 	return errors.Join(err, result)
 }
 
-type rootKey struct{ namespace, device, inode uint64 }
+// rootKey names a root by its mount, whose id is not reused while the root is
+// open. The number of a mount namespace is reused at once.
+type rootKey struct{ mount, device, inode uint64 }
 
 // files holds the open files and root directories of all processes.
 type files struct {
@@ -98,11 +110,11 @@ func (fs *files) add(o *Object) *Object {
 }
 
 func (fs *files) root(p *Process) *rootfs.Root {
-	var namespace, directory unix.Stat_t
-	if unix.Stat(p.procPath("ns/mnt"), &namespace) != nil || unix.Stat(p.procPath("root"), &directory) != nil {
+	var directory unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, p.procPath("root"), 0, unix.STATX_INO|unix.STATX_MNT_ID, &directory) != nil {
 		return nil
 	}
-	key := rootKey{namespace.Ino, directory.Dev, directory.Ino}
+	key := rootKey{directory.Mnt_id, unix.Mkdev(directory.Dev_major, directory.Dev_minor), directory.Ino}
 	if fs.roots[key] == nil {
 		root, err := rootfs.Open(p.procPath("root"))
 		if err != nil {
@@ -129,13 +141,26 @@ func (fs *files) object(p *Process, m *Mapping) *Object {
 	return s.object
 }
 
-// open tries each way to the mapped file. The process may have gone or moved on,
-// so none is trusted unless it leads to the mapping's inode.
 func (fs *files) open(p *Process, m *Mapping) *Object {
 	s := m.source
 	if s.path == vdsoPath {
 		return fs.vdso
 	}
+	if f, id := openMapped(p, m); f != nil {
+		return fs.adopt(f, id, s.path)
+	}
+	for id, o := range fs.byIdentity {
+		if id.Inode == s.inode && id.Device == s.device && o.Path == s.path {
+			return o
+		}
+	}
+	return nil
+}
+
+// openMapped tries each way to the mapped file, and may return nil. The process may
+// have gone or moved on, so none is trusted unless it leads to the mapping's inode.
+func openMapped(p *Process, m *Mapping) (*os.File, elffile.ID) {
+	s := m.source
 	for _, open := range []func() (*os.File, error){
 		func() (*os.File, error) {
 			return rootfs.OpenRegular(p.procPath(fmt.Sprintf("map_files/%x-%x", m.Start, m.End)))
@@ -155,16 +180,11 @@ func (fs *files) open(p *Process, m *Mapping) *Object {
 			continue
 		}
 		if id, err := elffile.Identify(f); err == nil && id.Inode == s.inode && (id.Device == s.device || hasOwnDevices(f)) {
-			return fs.adopt(f, id, s.path)
+			return f, id
 		}
 		_ = f.Close()
 	}
-	for id, o := range fs.byIdentity {
-		if id.Inode == s.inode && id.Device == s.device && o.Path == s.path {
-			return o
-		}
-	}
-	return nil
+	return nil, elffile.ID{}
 }
 
 // hasOwnDevices reports a filesystem whose files show one device number in
@@ -184,7 +204,7 @@ func (fs *files) adopt(f *os.File, id elffile.ID, path string) *Object {
 	if err != nil {
 		fs.refused["not_elf"]++
 	}
-	fs.byIdentity[id] = fs.add(&Object{Path: path, ELF: elf, file: f})
+	fs.byIdentity[id] = fs.add(&Object{Path: path, ELF: elf, file: f, identity: id})
 	return fs.byIdentity[id]
 }
 

@@ -21,7 +21,8 @@ CHAINS := gcc-O0 gcc-O2 clang-O0 clang-O2 fixed static
 PROGRAMS := spin processes growth mappings custom loader hot \
 	$(CHAINS:%=chains-%) $(ALLOCATORS:%=heap-%) $(ALLOCATORS:%=operators-%) \
 	heap-static heap-musl heap-stripped extended-jemalloc extended-prefixed \
-	libplugin-a.so libplugin-b.so libpool.so chains.c
+	libplugin-a.so libplugin-b.so libpool.so chains.c \
+	libebpfprof.so libannouncer.so libundecodable.so preloaded
 
 .PHONY: all
 all: $(PROGRAMS:%=$(OUT)/%)
@@ -81,3 +82,26 @@ $(OUT)/cgospin: cgospin/main.go cgospin/spin.c
 
 $(OUT)/rustspin: rustspin.rs
 	rustc -O -g -o $@ $<
+
+$(OUT)/libebpfprof.so: $(wildcard ../../preload/*)
+	$(MAKE) -C ../../preload LIBRARY=$(abspath $@)
+
+$(OUT)/libannouncer.so: announcer.c ../../preload/probes.h $(COMMON)
+	$(CC) $(CFLAGS) -shared -fPIC -o $@ $<
+
+$(OUT)/libundecodable.so: announcer.c ../../preload/probes.h $(COMMON)
+	$(CC) $(CFLAGS) -shared -fPIC -DUNDECODABLE -o $@ $<
+
+# For a C program to load, which has no C++ library of its own.
+$(OUT)/libthrower.so: thrower.cc $(COMMON)
+	g++ $(CFLAGS) -shared -fPIC -o $@ $<
+
+go.plain := go build
+go.stripped := go build -ldflags='-s -w'
+go.pie := go build -buildmode=pie -ldflags='-s -w'
+go.1.27 := GOTOOLCHAIN=go1.27.3 go build -ldflags='-s -w'
+go.cgo := CGO_ENABLED=1 go build -ldflags=-linkmode=external
+go.arm64 := GOARCH=arm64 go build
+
+$(OUT)/goheap-%: goheap/main.go Makefile
+	$(go.$*) -o $@ $<

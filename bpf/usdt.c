@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+//go:build ignore
+
+/* Passes on the blocks that a process has sampled itself, and announces by USDT probes. */
+#include "stack.h"
+#include "uprobe.h"
+
+#define NO_REGISTER 0xff
+
+/* An argument is constant + base + (index << scale), or what memory holds there. */
+struct operand {
+	__s64 constant;
+	__u8 base, index; /* Words of struct registers. */
+	__u8 scale;
+	__u8 shift; /* How far up in the sum the value lies. */
+	__u8 bytes;
+	bool is_signed, in_memory, unused;
+};
+
+/* One probe in one process. */
+struct usdt_site {
+	struct process_id process;
+	struct operand pointer, size, weight;
+	__u64 is_free;
+	__u64 lost_at; /* When a free last went unreported. Only the program writes it. */
+};
+
+/* By cookie, which is never reused. The USDT probe writes it. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 16384);
+	__type(key, __u64);
+	__type(value, struct usdt_site);
+} usdt_sites SEC(".maps");
+
+const volatile __u64 min_size, max_size;
+const volatile bool want_free_stacks;
+
+static __always_inline __u64 register_at(const struct registers *regs, __u8 word)
+{
+	__u64 value = 0;
+
+	if (word != NO_REGISTER)
+		bpf_probe_read_kernel(&value, sizeof(value), (const __u64 *)regs + word);
+	return value;
+}
+
+/* Returns false if the operand is in memory that cannot be read now. */
+static __always_inline bool evaluate(const struct registers *regs, const struct operand *o,
+				     __u64 *out)
+{
+	__u64 value = o->constant + register_at(regs, o->base) +
+		      (register_at(regs, o->index) << (o->scale & 3));
+	__u32 bytes = ((o->bytes - 1) & 7) + 1, spare = 64 - 8 * bytes;
+
+	if (o->in_memory && bpf_probe_read_user(&value, bytes, (void *)value))
+		return false;
+	value = value >> (o->shift & 63) << spare;
+	*out = o->is_signed ? (__s64)value >> spare : value >> spare;
+	return true;
+}
+
+SEC("uprobe")
+int on_usdt(struct registers *regs)
+{
+	stay_on_the_thread_stack(regs);
+
+	struct task_struct *task = bpf_get_current_task_btf();
+	__u64 cookie = bpf_get_attach_cookie(regs);
+	struct usdt_site *site = bpf_map_lookup_elem(&usdt_sites, &cookie);
+
+	/* Probes outlive an exec, and are shared with the children of vfork. */
+	if (!site || site->process.start_time != task->group_leader->start_time ||
+	    site->process.exec_count != (__u32)task->self_exec_id)
+		return 0;
+
+	struct sample sample = {
+		{bpf_ktime_get_ns(), site->process, visible_id(task), EVENT_USDT_ALLOC},
+		/* Rules are looked up one byte before a return address, which is then the probe. */
+		.pc = regs->pc + 1,
+	};
+	bool known = evaluate(regs, &site->pointer, &sample.address);
+
+	if (known && !sample.address)
+		return 0;
+	if (site->is_free) {
+		sample.event.kind = EVENT_USDT_FREE;
+		if (known && want_free_stacks && send_call_sample(&sample, regs->sp, regs->fp))
+			return 0;
+		sample.walk = WALK_NONE;
+		if (known && send(&sample, sizeof(sample), false))
+			return 0;
+		/* In this order: the collector looks at the sites when the count has changed. */
+		site->lost_at = bpf_ktime_get_ns();
+		count_loss(LOSS_FREE);
+		return 0;
+	}
+	known = known && evaluate(regs, &site->size, &sample.size) &&
+		evaluate(regs, &site->weight, &sample.detail);
+	if (known && (sample.size < min_size || sample.size > max_size))
+		return 0;
+	if (!known || !send_call_sample(&sample, regs->sp, regs->fp))
+		count_loss(LOSS_ALLOCATION);
+	return 0;
+}

@@ -1,0 +1,250 @@
+// Package heapchoice gives each process the cheapest source that tells the truth
+// about its heap.
+package heapchoice
+
+import (
+	"os"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/usdt"
+)
+
+const (
+	// grace is how long a process that no rule names must have lived to be looked
+	// at. Most of a host's processes end sooner.
+	grace = time.Second
+	// maxPeeked bounds the record of files that have been looked at.
+	maxPeeked = 1 << 14
+)
+
+// Chooser implements probe.Probe, though it has no figures. It must hear of
+// processes before the probes that ask it.
+type Chooser struct {
+	probe.Passive
+	env    probe.Env
+	wanted probe.HeapSource
+	// announce calls Update on every probe.
+	announce func(*process.Process)
+
+	choices map[*process.Process]*choice
+	// waiting has the processes that no rule names, and that are yet to be looked at.
+	waiting map[*process.Process]bool
+	// peeked says which files offer anything, and offers what the open ones do.
+	peeked   map[elffile.ID]bool
+	offers   map[*process.Object]offer
+	failures map[string]int64
+	notices  probe.Notices
+
+	wake, closing chan struct{}
+	running       sync.WaitGroup
+}
+
+type choice struct {
+	source, logged probe.HeapSource
+	refused        bool
+}
+
+// offer is which sources a file makes possible.
+type offer struct {
+	isGo, hasProbes bool
+	// refusal says why the probes that the file declares cannot be used.
+	refusal error
+}
+
+// Start returns a Chooser that picks only the wanted source, unless that is
+// probe.HeapAuto. It calls announce for choices that it makes outside Update.
+func Start(env probe.Env, wanted probe.HeapSource, announce func(*process.Process)) *Chooser {
+	c := &Chooser{
+		env:      env,
+		wanted:   wanted,
+		announce: announce,
+		choices:  map[*process.Process]*choice{},
+		waiting:  map[*process.Process]bool{},
+		peeked:   map[elffile.ID]bool{},
+		offers:   map[*process.Object]offer{},
+		failures: map[string]int64{},
+		notices:  probe.Notices{Log: env.Log},
+		wake:     make(chan struct{}, 1),
+		closing:  make(chan struct{}),
+	}
+	c.running.Go(c.run)
+	return c
+}
+
+// Source implements probe.Env.HeapSource.
+func (c *Chooser) Source(p *process.Process) probe.HeapSource {
+	if made := c.choices[p]; made != nil {
+		return made.source
+	}
+	return probe.HeapNone
+}
+
+// Update implements process.Listener.
+func (c *Chooser) Update(p *process.Process) {
+	switch {
+	case p.IsKernelThread() || p.PID() == os.Getpid():
+	case c.wanted == probe.HeapUprobe:
+		c.choices[p] = &choice{source: c.wanted, logged: c.wanted}
+	case p.Included() || c.choices[p] != nil:
+		c.choose(p)
+	default:
+		c.waiting[p] = true
+		c.lookAgain()
+	}
+}
+
+func (c *Chooser) lookAgain() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Remove implements process.Listener.
+func (c *Chooser) Remove(p *process.Process) { delete(c.waiting, p) }
+
+// Forget implements probe.Probe.
+func (c *Chooser) Forget(o *process.Object) { delete(c.offers, o) }
+
+func (c *Chooser) examine(f *elffile.File, isProgram bool) (o offer) {
+	o.isGo = c.wanted != probe.HeapUSDT && isProgram && f.GoVersion() != ""
+	if c.wanted != probe.HeapGo {
+		heap, err := usdt.FindHeap(f)
+		o.hasProbes, o.refusal = heap != nil, err
+	}
+	return o
+}
+
+// choose only ever moves a process to a better source, as it maps more files.
+func (c *Chooser) choose(p *process.Process) {
+	made := c.choices[p]
+	if made == nil {
+		made = &choice{source: probe.HeapNone, logged: probe.HeapNone}
+		if c.wanted == probe.HeapAuto && p.Included() {
+			made.source = probe.HeapUprobe
+		}
+		c.choices[p] = made
+	}
+	for object := range p.Objects() {
+		o, known := c.offers[object]
+		if !known {
+			o = c.examine(object.ELF, object.IsProgram())
+			c.offers[object] = o
+		}
+		switch {
+		case o.isGo || made.source == probe.HeapGo:
+			made.source = probe.HeapGo
+		case o.hasProbes:
+			made.source = probe.HeapUSDT
+		case o.refusal != nil && !made.refused:
+			made.refused = true
+			c.failures["usdt_refused"]++
+			c.notices.About("refused", p).Warn("Cannot use the USDT heap probes of a file", zap.String("file", object.Path), zap.Error(o.refusal))
+		}
+	}
+}
+
+func (c *Chooser) run() {
+	for {
+		select {
+		case <-c.wake:
+		case <-c.closing:
+			return
+		}
+		select {
+		case <-time.After(grace):
+			c.survey(grace)
+		case <-c.closing:
+			return
+		}
+	}
+}
+
+// Settle implements probe.Probe.
+func (c *Chooser) Settle() { c.survey(0) }
+
+// survey looks at the waiting processes of at least the given age. It takes the
+// lock for one at a time.
+func (c *Chooser) survey(age time.Duration) {
+	var due []*process.Process
+	c.env.Do(func() {
+		now := kernel.Now()
+		for p := range c.waiting {
+			if now.Sub(p.Started()) >= age {
+				due = append(due, p)
+			} else {
+				c.lookAgain()
+			}
+		}
+	})
+	for _, p := range due {
+		c.env.Do(func() {
+			if !c.waiting[p] {
+				return
+			}
+			delete(c.waiting, p)
+			if c.offersAnything(p) {
+				c.choose(p)
+				c.announce(p)
+			}
+		})
+	}
+}
+
+func (c *Chooser) offersAnything(p *process.Process) bool {
+	for id, file := range p.Peek() {
+		offers, known := c.peeked[id]
+		if !known {
+			if f, err := elffile.FromReader(file, uint64(id.Size)); err == nil {
+				o := c.examine(f, true)
+				offers = o.isGo || o.hasProbes || o.refusal != nil
+			}
+			if len(c.peeked) >= maxPeeked {
+				clear(c.peeked)
+			}
+			c.peeked[id] = offers
+		}
+		if offers {
+			return true
+		}
+	}
+	return false
+}
+
+// Kinds implements probe.Probe.
+func (*Chooser) Kinds() []bpf.SharedEventKind { return nil }
+
+// Handle implements probe.Probe.
+func (*Chooser) Handle(*process.Process, kernel.Sample) {}
+
+// Collect logs the choices. By now a new process has mapped its libraries.
+func (c *Chooser) Collect(r *probe.Report) error {
+	for p, made := range c.choices {
+		if made.source != made.logged {
+			made.logged = made.source
+			c.notices.About(string(made.source), p).Info("Chose a heap source", zap.String("source", string(made.source)))
+		} else if made.source == probe.HeapNone && p.Included() {
+			c.notices.About("lacking", p).Info("A process does not have the heap source that heap.source asks for", zap.String("source", string(c.wanted)))
+		}
+		if p.Ended != 0 {
+			delete(c.choices, p)
+		}
+	}
+	profile.AddCounts(r.Health.FailedAttachments, c.failures)
+	return nil
+}
+
+// Close implements probe.Probe.
+func (c *Chooser) Close() {
+	close(c.closing)
+	c.running.Wait()
+}

@@ -1,0 +1,142 @@
+package usdtheap
+
+import (
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/leak"
+	"github.com/ebpfprof/ebpfprof/internal/ledger"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
+)
+
+// maxWeight bounds what a target can claim for one block, so that sums stay in range.
+const maxWeight = 1 << 44
+
+// books turns the events of one process into its figures. It is used under the
+// event lock.
+//
+// A sampler announces a free before the address can be reused, and an allocation
+// before it returns. So the events of one address are in order.
+type books struct {
+	probe   *Probe
+	process *process.Process
+	ledger  *ledger.Ledger
+	// born has the live blocks, by address.
+	born map[uint64]kernel.Time
+	// blindUntil is the last time at which a free may have gone unseen.
+	blindUntil kernel.Time
+	// sampler is the preload library, whose frames are of no interest, or nil.
+	sampler *process.Object
+	heap    leak.Heap
+	// heard is set by the first allocation.
+	heard bool
+}
+
+func newBooks(p *Probe, target *process.Process) *books {
+	return &books{
+		probe:   p,
+		process: target,
+		ledger:  ledger.New(ledger.Config{Kind: profile.HeapUser, Leak: p.config.Leak, ShortLived: p.config.ShortLived}, p.env.Budget),
+		born:    map[uint64]kernel.Time{},
+		heap:    leak.Heap{Late: target.Origin != process.Executed || !target.Included()},
+	}
+}
+
+func (b *books) cell(s kernel.Sample) *ledger.Cell {
+	stacks := b.probe.env.Stacks
+	resolved := stacks.Resolve(b.process, s, "heap", true)
+	if b.sampler != nil {
+		resolved = stack.TrimLeaf(resolved, b.sampler)
+	}
+	return b.ledger.Cell(resolved, stacks.Thread(s))
+}
+
+// weigh returns what a block stands for, which is at least itself. An empty block
+// weighs as one of a byte would, but holds nothing.
+func weigh(size, weighted uint64) leak.Amount {
+	size = min(size, maxWeight)
+	blocks := max(1, float64(min(weighted, maxWeight))/float64(max(size, 1)))
+	return leak.Amount{Bytes: blocks * float64(size), Blocks: blocks}
+}
+
+// take removes the block at an address from born.
+func (b *books) take(address uint64) (ledger.BlockID, bool) {
+	born, ok := b.born[address]
+	if ok {
+		delete(b.born, address)
+		b.probe.live--
+	}
+	return ledger.BlockID{Address: address, Born: born}, ok
+}
+
+func (b *books) allocate(s kernel.Sample) {
+	// An earlier block at this address was freed in a way that has no probe.
+	if id, ok := b.take(s.Address); ok {
+		b.ledger.Untrack(id)
+	}
+	p, cell, amount := b.probe, b.cell(s), weigh(s.Size, s.Detail)
+	cell.Allocated(amount)
+	b.heard = true
+	switch {
+	case s.Time() <= b.blindUntil:
+	// A process may hold up to three times what is still free, so others always find room.
+	case len(b.born) >= 3*(p.config.LiveBlocks-p.live):
+		p.untracked++
+	default:
+		b.born[s.Address] = s.Time()
+		p.live++
+		b.ledger.Track(ledger.BlockID{Address: s.Address, Born: s.Time()}, cell, amount)
+	}
+}
+
+func (b *books) free(s kernel.Sample) {
+	if id, ok := b.take(s.Address); ok {
+		b.ledger.Free(id, s.Time(), func() *ledger.Cell {
+			if s.Walk == bpf.SharedWalkWALK_NONE {
+				return nil
+			}
+			return b.cell(s)
+		})
+	}
+}
+
+// forgetUntil drops the blocks that were allocated by the given time, those whose
+// events are yet to come included, because any of them may be gone.
+func (b *books) forgetUntil(at kernel.Time) {
+	if at <= b.blindUntil {
+		return
+	}
+	b.blindUntil, b.heap.Late = at, true
+	for id := range b.ledger.Blocks() {
+		if id.Born <= at {
+			b.take(id.Address)
+			b.ledger.Untrack(id)
+		}
+	}
+}
+
+func (b *books) collect(r *probe.Report) {
+	// Probes that never fire do not mean an empty heap.
+	if !b.heard {
+		b.probe.notices.About("silent", b.process).Info("A process has USDT heap probes, but has announced no block yet: " +
+			"it allocates little, or another malloc comes before the preload library's")
+		return
+	}
+	if c := b.probe.config.Leak; c != nil && c.RequireGrowth {
+		if use, ok := b.process.MemoryUse(); ok {
+			b.heap.Bytes = float64(use.Anonymous)
+		}
+	}
+	in := ledger.Interval{End: r.EndOf(b.process), Source: string(probe.HeapUSDT), Period: b.probe.config.Period, Heap: b.heap}
+	if b.ledger.Collect(r.For(b.process), in) > 0 {
+		b.probe.notices.About("withheld", b.process).Info("Some stacks hold more and more old blocks, but get no leak " +
+			"verdict, because the process's memory does not grow to match")
+	}
+}
+
+func (b *books) close() {
+	b.probe.live -= len(b.born)
+	b.ledger.Close()
+}
