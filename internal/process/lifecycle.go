@@ -188,7 +188,7 @@ func (t *Tracker) advance(until kernel.Time) {
 		case p.nextMappings != nil:
 			p.nextMappings.add(c.mapping)
 		case p.mappings != nil:
-			p.addMapping(c.mapping)
+			p.addNewMapping(c.mapping)
 			if c.mapping.source != nil {
 				t.notify(p)
 			}

@@ -85,7 +85,8 @@ func (ms mappings) find(address uint64) *Mapping {
 // overlap returns the part of the list that shares addresses with m.
 func (ms mappings) overlap(m *Mapping) (from, to int) {
 	from = ms.search(m.Start)
-	for to = from; to < len(ms) && ms[to].Start < m.End; to++ {
+	for to = from; to < len(ms) && ms[to].Start < m.End; {
+		to++
 	}
 	return from, to
 }
@@ -159,6 +160,20 @@ func (p *Process) readMappings() {
 	for _, m := range current {
 		p.addMapping(m)
 	}
+}
+
+// addNewMapping adds a range that has just been mapped. A library that was
+// overwritten and loaded again has its old inode and often its old address.
+func (p *Process) addNewMapping(m Mapping) {
+	from, to := p.mappings.overlap(&m)
+	rewritten := slices.ContainsFunc(p.mappings[from:to], func(old Mapping) bool {
+		return old.source != nil && old.source.object != nil && old.source.object.wasRewritten()
+	})
+	if rewritten {
+		p.mappings.insert(Mapping{Start: m.Start, End: m.End})
+		p.tracker.renewSpace(p)
+	}
+	p.addMapping(m)
 }
 
 func (p *Process) addMapping(m Mapping) {

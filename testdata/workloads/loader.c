@@ -2,7 +2,8 @@
  * Loads each library in turn, calls its work function or else its mi_malloc, and
  * unloads it.
  *
- * Usage: loader MILLISECONDS WAIT LIBRARY...   (WAIT: stop after each load and call)
+ * Usage: loader MILLISECONDS WAIT LIBRARY...
+ * WAIT is 1 to stop after each load and call, and 2 to stop after each unload too.
  */
 #include "workload.h"
 #include <dlfcn.h>
@@ -32,6 +33,8 @@ int main(int argc, char **argv)
 		same_address &= first_work == work;
 		if (work)
 			dlclose(library);
+		if (wait > 1)
+			checkpoint("unloaded");
 	}
 	checkpoint("%d", same_address);
 }

@@ -1,0 +1,46 @@
+package process
+
+import (
+	"fmt"
+	"io"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+)
+
+// A service with a private /tmp shares the host's root directory, and at a
+// restart its new mount namespace often gets the number of the old one.
+func TestARestartedServiceIsSeenThroughItsNewMounts(t *testing.T) {
+	fs, private := newFiles(), t.TempDir()
+	defer func() {
+		fs.interval++
+		fs.sweep(func(*Object) {})
+	}()
+	for run := range 20 {
+		cmd := exec.Command("sh", "-c", `mount -t tmpfs none "$0" && printf "$1" >"$0/run" && echo && read -r line`, private, fmt.Sprint(run))
+		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+		in, err := cmd.StdinPipe()
+		require.NoError(t, err)
+		out, err := cmd.StdoutPipe()
+		require.NoError(t, err)
+		require.NoError(t, cmd.Start())
+		_, err = out.Read(make([]byte, 1))
+		require.NoError(t, err)
+
+		root := fs.root(&Process{ID: bpf.SharedProcessId{Pid: uint32(cmd.Process.Pid)}})
+		require.NotNil(t, root)
+		file, openErr := root.Open(filepath.Join(private, "run"))
+		_ = in.Close()
+		_ = cmd.Wait()
+		require.NoError(t, openErr, "run %d", run)
+		content, err := io.ReadAll(file)
+		require.NoError(t, err)
+		require.NoError(t, file.Close())
+		require.Equal(t, fmt.Sprint(run), string(content))
+	}
+}
