@@ -233,14 +233,16 @@ __noinline int copy_thread(struct copy *copy, __u64 sp, __u64 fp)
 	__u64 g_register = GO_G_REGISTER(&out->regs);
 	bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
 
+	__u64 interrupted = interrupted_sp(copy, sp);
+	if (interrupted) {
+		copy_stack(copy, sp, 0);
+		sp = interrupted;
+	}
 	/* Go also keeps g in thread-local storage, for when C code has the register. */
 	__u64 m = go_thread(user_word(THREAD_POINTER(task) - 8)) ?: go_thread(g_register);
-	if (m) {
+	if (m)
 		copy_go_stacks(copy, sp, m);
-		return 0;
-	}
-	copy_stack(copy, sp, 0);
-	if ((sp = interrupted_sp(copy, sp)))
+	else
 		copy_stack(copy, sp, 0);
 	return 0;
 }

@@ -83,7 +83,7 @@ func amd64() *architecture {
 		syscall:       "\x0f\x05",
 		childMarks:    []string{"\x31\xed"}, // xor %ebp,%ebp
 		contextStarts: []string{startContext, endBranch + startContext},
-		paddings:      []string{"\x90", "\xcc", "\x0f\x1f", "\x66\x90", "\x66\x0f\x1f", "\x66\x2e"},
+		paddings:      []string{"\x90", "\xcc", "\xcd\x03", "\x0f\x1f", "\x66\x90", "\x66\x0f\x1f", "\x66\x2e"},
 		returns:       "\xc3",
 		endsInCall:    endsInAMD64Call,
 		straightRun:   straightAMD64Run,

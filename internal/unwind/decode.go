@@ -20,6 +20,8 @@ const (
 	maxInstructionBytes = 15
 	// endBranch is endbr64, which x86asm does not know.
 	endBranch = "\xf3\x0f\x1e\xfa"
+	// framePointerExpression is DW_OP_breg6 0, the value of rbp.
+	framePointerExpression = "\x76\x00"
 )
 
 func decodeInstruction(code []byte) (x86asm.Inst, bool) {
@@ -179,6 +181,9 @@ func (s *path) plan(result outcome) (plan, bool) {
 		fp = cfi.Location{}
 	case s.fp.loaded && s.fp.base == cfa.base:
 		fp = atOffset(s.fp.offset - cfa.offset)
+	case s.fp == value{known: true, loaded: true, base: amd64FP}:
+		// V8's tail calls load rbp through itself, and move rsp by a constant.
+		fp = cfi.Location{How: cfi.AtExpression, Expression: framePointerExpression}
 	}
 	if fp.How != cfi.Same {
 		p.saved = []savedRegister{{amd64FP, fp}}

@@ -91,6 +91,10 @@ func (o *object) makePlan(address uint64, exact bool, row *cfi.Row) plan {
 	if o.foreign {
 		return plan{kind: planGuess, afterCall: true}
 	}
+	// With CET, the table of _start ends the stack only from its second instruction.
+	if exact && address == o.file.Entry() && o.inEntryCode(address) {
+		return plan{kind: planEnd}
+	}
 	// next is the instruction that will run next in this frame.
 	next := address
 	if !exact {
