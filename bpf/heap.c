@@ -126,8 +126,10 @@ static __always_inline int enter(struct registers *regs, struct heap *heap, stru
 	struct thread_calls *thread = find_thread() ?: add_thread();
 	bool outermost = thread && !is_nested(&thread->outermost, heap, sp, site);
 
-	if (outermost)
+	if (outermost && site.shape < SHAPE_MMAP) {
 		heap->used_functions |= 1ULL << (site.function & 63);
+		heap->used_files |= 1ULL << (site.file & 63);
+	}
 	if (outermost && site.shape != SHAPE_FREE) {
 		struct call *call =
 			site.shape == SHAPE_NEW ? &thread->operator_new : &thread->outermost;

@@ -36,10 +36,11 @@ type HeapHeap struct {
 	SpentNs       uint64
 	AllowanceNs   uint64
 	UsedFunctions uint64
+	UsedFiles     uint64
 	PacerHits     uint64
 	TrapNs        uint64
 	Mode          HeapHeapMode
-	Unused        [5]uint32
+	Unused        [3]uint32
 }
 
 type HeapHeapKnobs struct {

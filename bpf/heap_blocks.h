@@ -35,10 +35,11 @@ struct heap {
 	/* What the probes have cost, and at which sum the collector wants to know. */
 	__u64 spent_ns, allowance_ns;
 	__u64 used_functions; /* A bit for each that the program has called, modulo 64. */
+	__u64 used_files;
 	__u64 pacer_hits;
 	__u64 trap_ns; /* In slot 0 only: what one trap costs on this host. */
 	enum heap_mode mode;
-	__u32 unused[5];
+	__u32 unused[3];
 };
 _Static_assert(sizeof(struct heap) == 128, "whole cache lines");
 

@@ -8,6 +8,9 @@ import (
 // of a heap even though it is lost in the count of its blocks.
 const largeBlock = 4096
 
+// minorStack is how many times less than another a stack has to grow to be minor.
+const minorStack = 8
+
 // Heap is what is known of a heap as a whole. Only differences between
 // intervals matter.
 type Heap struct {
@@ -23,9 +26,8 @@ type Heap struct {
 	UnknownFrees float64
 	// Bytes is the memory that the process holds for the heap.
 	Bytes float64
-	// Slack is the factor by which an estimate of growth may exceed the truth.
-	// It is 2 if 0.
-	Slack float64
+	// Estimated is set when blocks are only presumed live, and their weights rough.
+	Estimated bool
 }
 
 // Judge gives a verdict to the stacks that grow. It returns how many it has to
@@ -60,20 +62,25 @@ func Judge(trends iter.Seq[*Trend], heap Heap) (withheld int) {
 type period struct {
 	heap         Heap
 	unknownFrees float64
+	// slack is the factor by which an estimate of growth may exceed the truth.
+	slack float64
+	// largest is the bytes of the stack that grew most and fits.
+	largest float64
 	// grown is the heap's true growth, and claimed that of the stacks that fit in it.
 	grown, claimed Amount
 }
 
 func newPeriod(r run, heap Heap, growing []*Trend) *period {
-	if heap.Slack == 0 {
-		heap.Slack = 2
-	}
 	p := &period{
 		heap:         heap,
+		slack:        2,
 		unknownFrees: heap.UnknownFrees - r.heap.UnknownFrees,
 		grown:        Amount{Bytes: heap.Bytes - r.heap.Bytes, Blocks: heap.Blocks - r.heap.Blocks},
 	}
-	within := func(t *Trend) Amount { return t.growth().times(min(1, float64(r.intervals)/float64(t.run.intervals))) }
+	within := func(t *Trend) Amount { return t.growth().Times(min(1, float64(r.intervals)/float64(t.run.intervals))) }
+	if heap.Estimated {
+		p.slack = 3
+	}
 	if heap.Exact {
 		// What other tracked stacks gained or gave back is known, and beside the point.
 		p.grown.Blocks = -p.unknownFrees
@@ -83,11 +90,12 @@ func newPeriod(r run, heap Heap, growing []*Trend) *period {
 	}
 	for _, t := range growing {
 		g := within(t)
-		if g.Blocks <= heap.Slack*p.grown.Blocks {
+		if g.Blocks <= p.slack*p.grown.Blocks {
 			p.claimed.Blocks += g.Blocks
 		}
-		if g.Bytes <= heap.Slack*p.grown.Bytes {
+		if g.Bytes <= p.slack*p.grown.Bytes {
 			p.claimed.Bytes += g.Bytes
+			p.largest = max(p.largest, g.Bytes)
 		}
 	}
 	return p
@@ -97,7 +105,11 @@ func newPeriod(r run, heap Heap, growing []*Trend) *period {
 // it, and the other growing stacks do not account for that on their own.
 func (p *period) needs(g Amount) bool {
 	explains := func(own, grown, claimed float64) bool {
-		return own > 0 && own <= p.heap.Slack*grown && claimed-own < grown-own/(2*p.heap.Slack)
+		return own > 0 && own <= p.slack*grown && claimed-own < grown-own/(2*p.slack)
+	}
+	// Rough figures cannot show that a minor stack is needed beside a major one.
+	if p.heap.Estimated && g.Bytes < p.largest/minorStack {
+		return false
 	}
 	if p.heap.Counted && (p.unknownFrees <= g.Blocks/2 || explains(g.Blocks, p.grown.Blocks, p.claimed.Blocks)) {
 		return true

@@ -35,7 +35,8 @@ func (a *Amount) Add(other Amount) { a.Bytes, a.Blocks = a.Bytes+other.Bytes, a.
 
 func (a Amount) minus(b Amount) Amount { return Amount{a.Bytes - b.Bytes, a.Blocks - b.Blocks} }
 
-func (a Amount) times(f float64) Amount { return Amount{a.Bytes * f, a.Blocks * f} }
+// Times returns a scaled by f.
+func (a Amount) Times(f float64) Amount { return Amount{a.Bytes * f, a.Blocks * f} }
 
 // Observation is one stack's state at the end of an interval.
 type Observation struct {

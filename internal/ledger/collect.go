@@ -15,18 +15,15 @@ type Interval struct {
 	Source string
 	Period int64
 	Heap   leak.Heap
-	// NoInUse leaves out what is in use, and NoLeaks the leaks, for a source
-	// that cannot tell.
-	NoInUse, NoLeaks bool
+	// These leave out the views that a source cannot tell. NoAllocated covers the
+	// short-lived too.
+	NoAllocated, NoInUse, NoLeaks bool
 }
 
 // Collect adds the interval's profiles and metrics to f. It returns how many
 // growing stacks got no verdict.
 func (l *Ledger) Collect(f *probe.Figures, in Interval) (withheld int) {
-	l.addUpBlocks(in.End)
-	if c := l.config.Leak; c != nil && c.RequireGrowth {
-		withheld = l.judge(in.Heap)
-	}
+	withheld = l.Review(in.End, in.Heap)
 
 	newView := func(v profile.HeapView, wanted bool) view {
 		if !wanted {
@@ -37,10 +34,10 @@ func (l *Ledger) Collect(f *probe.Figures, in Interval) (withheld int) {
 			objects: f.AddProfile(l.config.Kind.Objects(v), in.Period, in.Source),
 		}
 	}
-	allocated := newView(profile.Allocated, true)
+	allocated := newView(profile.Allocated, !in.NoAllocated)
 	inUse := newView(profile.InUse, !in.NoInUse)
 	leaked := newView(profile.Leaked, l.config.Leak != nil && !in.NoLeaks)
-	shortLived := newView(profile.ShortLived, l.config.ShortLived != nil)
+	shortLived := newView(profile.ShortLived, l.config.ShortLived != nil && !in.NoAllocated)
 	for _, s := range l.sites {
 		leaking := l.config.Leak != nil && s.stack != stack.Overflow && (!l.config.Leak.RequireGrowth || s.trend.Leaking())
 		for thread, c := range s.cells {
@@ -68,12 +65,30 @@ func (l *Ledger) Collect(f *probe.Figures, in Interval) (withheld int) {
 	metric(profile.HeapShortLived, shortLived, l.shortLived)
 	metric(profile.HeapInUse, inUse, inUse.bytes)
 	metric(profile.HeapLeaked, leaked, leaked.bytes)
-	l.previous = in.End
+	return withheld
+}
+
+// Review takes the trends one step on, as Collect does, without ending the interval.
+func (l *Ledger) Review(now kernel.Time, heap leak.Heap) (withheld int) {
+	l.addUpBlocks(now)
+	if c := l.config.Leak; c != nil && c.RequireGrowth {
+		withheld = l.judge(heap)
+	}
+	for _, s := range l.sites {
+		s.seen = leak.Observation{}
+	}
+	l.previous = now
 	return withheld
 }
 
 func (l *Ledger) addUpBlocks(now kernel.Time) {
+	for _, s := range l.sites {
+		for _, c := range s.cells {
+			c.held, c.live, c.old = false, leak.Amount{}, leak.Amount{}
+		}
+	}
 	for id, b := range l.blocks {
+		b.cell.held = true
 		b.cell.live.Add(b.amount)
 		if l.config.Leak == nil {
 			continue
@@ -105,15 +120,14 @@ func (l *Ledger) judge(heap leak.Heap) (withheld int) {
 // reset readies a site for the next interval, and drops what holds nothing. A
 // site with a past keeps one cell, which pays for it in the budget.
 func (l *Ledger) reset(s *site) {
-	s.seen = leak.Observation{}
 	for thread, c := range s.cells {
-		if c.live.Blocks == 0 && (len(s.cells) > 1 || s.trend.Empty()) {
+		if !c.held && c.observed == (Cell{}).observed && (len(s.cells) > 1 || s.trend.Empty()) {
 			delete(s.cells, thread)
 			if s.stack != stack.Overflow {
 				l.share.Release(len(s.stack))
 			}
 		}
-		*c = Cell{site: s}
+		*c = Cell{site: s, observed: c.observed}
 	}
 	if len(s.cells) == 0 {
 		delete(l.sites, s.stack)

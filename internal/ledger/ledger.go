@@ -64,7 +64,10 @@ type site struct {
 type Cell struct {
 	site                  *site
 	allocated, shortLived leak.Amount
-	// live and old are only meaningful within Collect.
+	// observed is what has been seen of the two, but cannot be scaled yet.
+	observed struct{ allocated, shortLived leak.Amount }
+	// held, live and old are only meaningful within Collect.
+	held      bool
 	live, old leak.Amount
 }
 
@@ -103,8 +106,29 @@ func (l *Ledger) Cell(resolved []byte, thread stack.Thread) *Cell {
 // Allocated counts an allocation in the interval.
 func (c *Cell) Allocated(amount leak.Amount) { c.allocated.Add(amount) }
 
-// ShortLived counts short-lived blocks in the interval.
-func (c *Cell) ShortLived(amount leak.Amount) { c.shortLived.Add(amount) }
+// Observed counts blocks of the allocated or the short-lived view, which are a
+// part of the whole that Scale will tell.
+func (c *Cell) Observed(view profile.HeapView, amount leak.Amount) {
+	if view == profile.ShortLived {
+		c.observed.shortLived.Add(amount)
+	} else {
+		c.observed.allocated.Add(amount)
+	}
+}
+
+// Scale counts what has been observed, times factor, in the interval.
+func (l *Ledger) Scale(factor float64) {
+	for _, s := range l.sites {
+		for _, c := range s.cells {
+			c.allocated.Add(c.observed.allocated.Times(factor))
+			c.shortLived.Add(c.observed.shortLived.Times(factor))
+			c.observed = Cell{}.observed
+		}
+	}
+}
+
+// Stack returns the cell's stack.
+func (c *Cell) Stack() stack.Stack { return c.site.stack }
 
 // Track makes a block live.
 func (l *Ledger) Track(id BlockID, c *Cell, amount leak.Amount) { l.blocks[id] = block{c, amount} }
@@ -117,23 +141,25 @@ func (l *Ledger) Untrack(id BlockID) (*Cell, leak.Amount) {
 	return b.cell, b.amount
 }
 
+// Retire is Untrack for a block that was gone by the given time.
+func (l *Ledger) Retire(id BlockID, at kernel.Time) (*Cell, leak.Amount) {
+	cell, amount := l.Untrack(id)
+	if c := l.config.Leak; c != nil && cell != nil && at.Sub(id.Born) >= c.MinAge {
+		cell.site.seen.Turnover += amount.Bytes * amount.Bytes
+	}
+	return cell, amount
+}
+
 // Free ends a block. freedBy is called if the block is to be charged to the stack
 // that freed it, and returns nil if that is not known.
 func (l *Ledger) Free(id BlockID, at kernel.Time, freedBy func() *Cell) {
-	cell, amount := l.Untrack(id)
-	if cell == nil {
-		return
-	}
-	age := at.Sub(id.Born)
-	if c := l.config.Leak; c != nil && age >= c.MinAge {
-		cell.site.seen.Turnover += amount.Bytes * amount.Bytes
-	}
-	if c := l.config.ShortLived; c != nil && age < c.MaxLifetime {
+	cell, amount := l.Retire(id, at)
+	if c := l.config.ShortLived; c != nil && cell != nil && at.Sub(id.Born) < c.MaxLifetime {
 		if c.ByFreeStack {
 			cell = freedBy()
 		}
 		if cell != nil {
-			cell.ShortLived(amount)
+			cell.shortLived.Add(amount)
 		}
 	}
 }
@@ -147,6 +173,7 @@ func (l *Ledger) Len() int { return len(l.blocks) }
 // Restart forgets the live blocks and their trends, because frees went unseen.
 func (l *Ledger) Restart() {
 	l.blocks = map[BlockID]block{}
+	l.Scale(0)
 	for _, s := range l.sites {
 		s.seen, s.trend = leak.Observation{}, leak.Trend{}
 	}

@@ -45,3 +45,19 @@ func (s Stack) frames() iter.Seq[frame] {
 		}
 	}
 }
+
+// Call is a call instruction: an address within it, in the file with that ID.
+type Call struct{ Object, Address uint64 }
+
+// Calls yields the frames that are in files, with their depth from the leaf.
+func (s Stack) Calls() iter.Seq2[int, Call] {
+	return func(yield func(int, Call) bool) {
+		depth := 0
+		for f := range s.frames() {
+			if f.origin > firstObject && !yield(depth, Call{f.origin - firstObject, f.address}) {
+				return
+			}
+			depth++
+		}
+	}
+}

@@ -18,7 +18,7 @@ compile.fixed := gcc $(CFLAGS) -no-pie -fno-pie
 compile.static := gcc $(CFLAGS) -static
 CHAINS := gcc-O0 gcc-O2 clang-O0 clang-O2 fixed static
 
-PROGRAMS := spin processes growth mappings custom loader hot \
+PROGRAMS := spin processes growth mappings custom loader hot-glibc \
 	$(CHAINS:%=chains-%) $(ALLOCATORS:%=heap-%) $(ALLOCATORS:%=operators-%) \
 	heap-static heap-musl heap-stripped extended-jemalloc extended-prefixed \
 	libplugin-a.so libplugin-b.so libpool.so chains.c \
@@ -50,6 +50,12 @@ $(OUT)/heap-musl: heap.c $(COMMON)
 	musl-gcc $(CFLAGS) -static -o $@ $<
 
 $(OUT)/operators-%: operators.cc $(COMMON)
+	g++ $(CFLAGS) -std=c++17 -o $@ $< -Wl,--no-as-needed $(link.$*)
+
+$(OUT)/hot-%: hot.c Makefile
+	$(CC) -g -O2 -o $@ $< -Wl,--no-as-needed $(link.$*)
+
+$(OUT)/service-%: service.cc $(COMMON)
 	g++ $(CFLAGS) -std=c++17 -o $@ $< -Wl,--no-as-needed $(link.$*)
 
 $(OUT)/extended-jemalloc: extended.c $(COMMON)

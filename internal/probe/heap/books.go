@@ -2,6 +2,7 @@ package heap
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
@@ -30,6 +31,17 @@ type books struct {
 	mended uint64
 	// heap and mappings are the two heaps as wholes.
 	heap, mappings leak.Heap
+	// blind is set from a restart until full tracing resumes.
+	blind bool
+	// windows is set while the process is sampled in windows.
+	windows *estimates
+	// tracedInInterval is set if part of the interval had full tracing.
+	tracedInInterval bool
+	// estimatedInInterval is set if part of it had windows that have ended.
+	estimatedInInterval bool
+	// The process's CPU time and what probes have cost it: in all, when the interval
+	// began, and the slot's part.
+	cpu, spent, cpuBefore, spentBefore, slotSpent time.Duration
 }
 
 func newBooks(p *Probe, target *process.Process) *books {
@@ -42,6 +54,7 @@ func newBooks(p *Probe, target *process.Process) *books {
 		libraries: map[*process.Object]bool{},
 		heap:      leak.Heap{Late: late, Counted: true, Exact: c.SampleBytes == 1 && c.MinSize == 0 && c.MaxSize == 0},
 		mappings:  leak.Heap{Late: late},
+		cpuBefore: process.CPUTime(target.PID()),
 	}
 	if c.Mmap {
 		b.ranges = &ledger.Ranges{Ledger: ledger.New(ledger.Config{Kind: profile.HeapMmap, Leak: c.Leak}, p.env.Budget)}
@@ -50,24 +63,36 @@ func newBooks(p *Probe, target *process.Process) *books {
 }
 
 func (b *books) attach(s *slot, pl *plan) {
-	b.slot = s
+	b.slot, b.tracedInInterval, b.blind = s, true, false
 	b.libraries[pl.object] = !pl.isProgram
 }
 
 // detach lets go of the slot, and returns the addresses of the live blocks.
 func (b *books) detach() (addresses []uint64) {
 	b.readSlot()
-	b.slot, b.mended = nil, 0
+	b.slot, b.mended, b.slotSpent = nil, 0, 0
 	for id := range b.blocks.Blocks() {
 		addresses = append(addresses, id.Address)
 	}
 	return addresses
 }
 
+// discard gives the stacks back to the budget, without reporting them.
+func (b *books) discard() {
+	b.blocks.Close()
+	if b.ranges != nil {
+		b.ranges.Close()
+	}
+}
+
 // restart forgets what is live, because frees have gone unseen.
 func (b *books) restart() {
+	if b.windows != nil {
+		b.windows.update()
+		b.windows, b.estimatedInInterval = nil, true
+	}
 	b.blocks.Restart()
-	b.heap.Late = true
+	b.heap.Late, b.blind = true, true
 	b.restartRanges()
 }
 
@@ -83,6 +108,14 @@ func (b *books) cell(l *ledger.Ledger, s kernel.Sample) *ledger.Cell {
 	return l.Cell(stacks.Resolve(b.process, s, "heap", true), stacks.Thread(s))
 }
 
+// freedBy returns the cell of a free's stack, or nil if it has none.
+func (b *books) freedBy(s kernel.Sample) *ledger.Cell {
+	if s.Walk == bpf.SharedWalkWALK_NONE {
+		return nil
+	}
+	return b.cell(b.blocks, s)
+}
+
 func (b *books) handle(s kernel.Sample) {
 	switch s.Event.Kind {
 	case bpf.SharedEventKindEVENT_ALLOC, bpf.SharedEventKindEVENT_ALLOC_UNTRACKED:
@@ -92,12 +125,7 @@ func (b *books) handle(s kernel.Sample) {
 			b.blocks.Track(ledger.BlockID{Address: s.Address, Born: s.Time()}, cell, amount)
 		}
 	case bpf.SharedEventKindEVENT_FREE:
-		b.blocks.Free(ledger.BlockID{Address: s.Address, Born: kernel.Time(s.Detail)}, s.Time(), func() *ledger.Cell {
-			if s.Walk == bpf.SharedWalkWALK_NONE {
-				return nil
-			}
-			return b.cell(b.blocks, s)
-		})
+		b.blocks.Free(ledger.BlockID{Address: s.Address, Born: kernel.Time(s.Detail)}, s.Time(), func() *ledger.Cell { return b.freedBy(s) })
 	case bpf.SharedEventKindEVENT_UNMAP:
 		b.ranges.Unmap(s.Address, s.Size, kernel.Time(s.Detail), s.Time())
 	default:
@@ -114,7 +142,7 @@ func (b *books) handleMapping(s kernel.Sample) {
 	if !own {
 		b.ranges.Unmap(s.Address, s.Size, s.Time(), s.Time())
 	} else if !b.ranges.Map(s.Address, s.Size, s.Time(), b.cell(b.ranges.Ledger, s)) {
-		b.probe.lostRanges++
+		b.probe.lostBlocks++
 	}
 }
 
@@ -131,13 +159,18 @@ func (b *books) calledByLibrary(s kernel.Sample) bool {
 
 // readSlot takes in the kernel's counts, and drops the blocks whose frees were lost.
 func (b *books) readSlot() {
+	if b.process.Ended == 0 {
+		b.cpu = max(b.cpu, process.CPUTime(b.process.PID()))
+	}
 	if b.slot == nil {
 		return
 	}
+	spent := time.Duration(atomic.LoadUint64(&b.slot.SpentNs))
+	b.spent, b.slotSpent = b.spent+spent-b.slotSpent, spent
 	b.heap.Blocks = float64(atomic.LoadInt64(&b.slot.NetBlocks))
 	b.heap.UnknownFrees = float64(atomic.LoadUint64(&b.slot.UnknownFrees))
 	lost := atomic.LoadUint64(&b.slot.LostEvents)
-	if lost == b.mended {
+	if lost == b.mended || b.windows != nil {
 		return
 	}
 	b.mended = lost
@@ -152,6 +185,28 @@ func (b *books) readSlot() {
 }
 
 func (b *books) collect(r *probe.Report) {
+	figures, source := r.For(b.process), sourceUprobe
+	if b.windows != nil {
+		source = sourceWindows
+		b.windows.collect(r, figures)
+	} else {
+		b.collectTraced(r, figures)
+	}
+	// The CPU time of a process that has ended can no longer be read.
+	if b.process.Ended == 0 {
+		overhead := profile.Metric{Name: profile.HeapOverhead, HeapSource: source}
+		if spent := b.spent - b.spentBefore; spent > 0 {
+			overhead.Float = float64(spent) / float64(max(b.cpu-b.cpuBefore, spent))
+		}
+		figures.Metrics = append(figures.Metrics, overhead)
+	} else {
+		b.discard()
+	}
+	b.cpuBefore, b.spentBefore = b.cpu, b.spent
+	b.tracedInInterval, b.estimatedInInterval = b.slot != nil && b.windows == nil, false
+}
+
+func (b *books) collectTraced(r *probe.Report, figures *probe.Figures) {
 	c := &b.probe.config
 	b.readSlot()
 	if c.Leak != nil && c.Leak.RequireGrowth && (b.heap.Late || b.mappings.Late) {
@@ -159,24 +214,26 @@ func (b *books) collect(r *probe.Report) {
 			b.heap.Bytes, b.mappings.Bytes = float64(use.Anonymous), float64(use.Mapped)
 		}
 	}
-
-	figures := r.For(b.process)
-	in := ledger.Interval{End: r.EndOf(b.process), Source: sourceUprobe, Period: int64(c.SampleBytes), Heap: b.heap}
+	in := ledger.Interval{
+		End: r.EndOf(b.process), Source: sourceUprobe, Period: int64(c.SampleBytes), Heap: b.heap,
+		NoAllocated: !b.tracedInInterval && !b.estimatedInInterval, NoInUse: b.blind || b.estimatedInInterval, NoLeaks: b.blind,
+	}
+	if b.estimatedInInterval {
+		in.Source = sourceWindows
+	}
 	b.collectLedger(r, figures, b.blocks, in)
 	if b.ranges != nil {
-		in.Period, in.Heap = 1, b.mappings
+		in.Source, in.Period, in.Heap = sourceUprobe, 1, b.mappings
 		b.collectLedger(r, figures, b.ranges.Ledger, in)
 	}
 }
 
 func (b *books) collectLedger(r *probe.Report, figures *probe.Figures, l *ledger.Ledger, in ledger.Interval) {
-	if l.Collect(figures, in) > 0 && b.probe.firstTime("withheld", b.process) {
-		b.probe.env.Log.Info("Some stacks hold more and more old blocks, but get no leak verdict, because the heap as "+
-			"a whole does not grow to match: they may be replacing blocks from before the probes", describe(b.process)...)
+	if l.Collect(figures, in) > 0 {
+		b.probe.notices.About("withheld", b.process).Info("Some stacks hold more and more old blocks, but get no leak " +
+			"verdict, because the heap as a whole does not grow to match: they may be replacing blocks from before the probes")
 	}
-	if b.process.Ended != 0 {
-		l.Close()
-	} else {
+	if b.process.Ended == 0 {
 		r.Health.LiveBlocks += int64(l.Len())
 	}
 }

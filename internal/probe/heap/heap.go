@@ -3,8 +3,6 @@ package heap
 
 import (
 	"errors"
-	"fmt"
-	"os"
 	"sync"
 
 	"go.uber.org/zap"
@@ -18,15 +16,11 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// maxNotices bounds the record of what has been logged.
-const maxNotices = 1024
-
 // Config configures heap profiling.
 type Config struct {
-	// ForceUprobes puts uprobes on every selected process. Otherwise only the
-	// processes that an include rule selects get them.
-	ForceUprobes bool
-	SampleBytes  uint64
+	// Source forces one source on every selected process, unless it is probe.HeapAuto.
+	Source      probe.HeapSource
+	SampleBytes uint64
 	// MaxSize is 0 for no limit.
 	MinSize, MaxSize uint64
 	// MaxOverhead is a share of the target's CPU time, as in 0.02. It is 0 for
@@ -52,10 +46,11 @@ type Probe struct {
 	plans    map[*process.Object]*plan
 	failures map[string]int64
 	trouble  error
-	noticed  map[string]bool
-	// lostRanges counts the mappings for which there was no room.
-	lostRanges int64
+	notices  probe.Notices
+	// lostBlocks counts the mappings and survivors for which there was no room.
+	lostBlocks int64
 
+	windowBudget, attachBudget hostBudget
 	// attaching bounds how many sessions read files and attach at once.
 	attaching chan struct{}
 	// closing is closed by Close, which then waits for running.
@@ -70,22 +65,33 @@ func Start(env probe.Env, c Config) (*Probe, error) {
 		return nil, err
 	}
 	return &Probe{
-		env:       env,
-		config:    c,
-		catalog:   newCatalog(c.SymbolPrefixes, c.Mmap),
-		programs:  programs,
-		sessions:  map[*process.Process]*session{},
-		plans:     map[*process.Object]*plan{},
-		failures:  map[string]int64{},
-		noticed:   map[string]bool{},
-		attaching: make(chan struct{}, 4),
-		closing:   make(chan struct{}),
+		env:          env,
+		config:       c,
+		catalog:      newCatalog(c.SymbolPrefixes, c.Mmap),
+		programs:     programs,
+		sessions:     map[*process.Process]*session{},
+		plans:        map[*process.Object]*plan{},
+		failures:     map[string]int64{},
+		notices:      probe.Notices{Log: env.Log},
+		windowBudget: newHostBudget(hostWindowShare, hostWindowBurst),
+		attachBudget: newHostBudget(hostAttachShare, hostAttachBurst),
+		attaching:    make(chan struct{}, 4),
+		closing:      make(chan struct{}),
 	}, nil
 }
 
 // Update implements process.Listener.
 func (p *Probe) Update(target *process.Process) {
-	if target.IsKernelThread() || target.PID() == os.Getpid() || !target.Included() && !p.config.ForceUprobes {
+	if p.env.HeapSource(target) != probe.HeapUprobe {
+		// The process may have mapped a better source, which sees the same blocks.
+		if s := p.sessions[target]; s != nil {
+			s.end()
+			if s.books != nil {
+				s.books.discard()
+			}
+			s.books, s.dismissed = nil, true
+			delete(p.sessions, target)
+		}
 		return
 	}
 	if p.sessions[target] == nil {
@@ -129,12 +135,19 @@ func (*Probe) Kinds() []bpf.SharedEventKind {
 	return []bpf.SharedEventKind{
 		bpf.SharedEventKindEVENT_ALLOC, bpf.SharedEventKindEVENT_ALLOC_UNTRACKED, bpf.SharedEventKindEVENT_FREE,
 		bpf.SharedEventKindEVENT_MAP, bpf.SharedEventKindEVENT_REMAP, bpf.SharedEventKindEVENT_UNMAP,
+		bpf.SharedEventKindEVENT_OVER_ALLOWANCE,
 	}
 }
 
 // Handle implements probe.Probe.
 func (p *Probe) Handle(from *process.Process, sample kernel.Sample) {
-	if s := p.sessions[from]; s != nil && s.books != nil {
+	switch s := p.sessions[from]; {
+	case s == nil || s.books == nil:
+	case sample.Event.Kind == bpf.SharedEventKindEVENT_OVER_ALLOWANCE:
+		signal(s.alarm)
+	case s.books.windows != nil:
+		s.books.windows.handle(sample)
+	default:
 		s.books.handle(sample)
 	}
 }
@@ -148,7 +161,7 @@ func (p *Probe) Collect(r *probe.Report) error {
 		}
 	}
 	profile.AddCounts(r.Health.FailedAttachments, p.failures)
-	r.Health.Lost["live_blocks_full"] += p.lostRanges
+	r.Health.Lost["live_blocks_full"] += p.lostBlocks
 	trouble := p.trouble
 	p.trouble = nil
 	return trouble
@@ -158,26 +171,7 @@ func (p *Probe) Collect(r *probe.Report) error {
 func (p *Probe) fail(target *process.Process, reason string, err error) {
 	p.failures[reason]++
 	p.trouble = errors.New("some heaps cannot be traced; the log has the reasons")
-	if p.firstTime(reason, target) {
-		p.env.Log.Warn("Cannot trace a heap", append(describe(target), zap.Error(err))...)
-	}
-}
-
-// firstTime reports whether a matter is new for the process's executable.
-func (p *Probe) firstTime(matter string, target *process.Process) bool {
-	key := fmt.Sprint(matter, 0, target.Details.ExecutablePath)
-	if p.noticed[key] {
-		return false
-	}
-	if len(p.noticed) >= maxNotices {
-		clear(p.noticed)
-	}
-	p.noticed[key] = true
-	return true
-}
-
-func describe(target *process.Process) []zap.Field {
-	return []zap.Field{zap.Int("pid", target.PID()), zap.String("executable", target.Details.ExecutablePath)}
+	p.notices.About(reason, target).Warn("Cannot trace a heap", zap.Error(err))
 }
 
 // Close implements probe.Probe.

@@ -25,7 +25,7 @@ type plan struct {
 
 	once sync.Once
 	err  error
-	// functions has the probes of each function.
+	// functions has the probes of each function, its entry first.
 	functions [][]probeSite
 	// isGlibc means that a block is preceded by its size.
 	isGlibc bool
@@ -74,6 +74,17 @@ func (pl *plan) probes(mask uint64) (probes []probeSite) {
 		}
 	}
 	return probes
+}
+
+// blockProbes is probes without those of mappings, which windows cannot follow.
+func (pl *plan) blockProbes(mask uint64) []probeSite {
+	blocksOnly := plan{functions: slices.Clone(pl.functions)}
+	for i, function := range pl.functions {
+		if function[0].site.Shape >= bpf.HeapShapeSHAPE_MMAP {
+			blocksOnly.functions[i] = nil
+		}
+	}
+	return blocksOnly.probes(mask)
 }
 
 // listed reports whether one of heap.libraries names the file: by its path, or

@@ -3,7 +3,7 @@ package heap
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -13,11 +13,12 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/usdt"
 )
 
 const (
 	// maxFiles is how many allocators one process can have: a bit each in its slot.
-	maxFiles = 64
+	maxFiles = 63
 	// strayDelay lets most children exec, which frees them of probes at no cost.
 	strayDelay = 50 * time.Millisecond
 	// loadingTime is how long a new process gets to map its allocator.
@@ -30,7 +31,7 @@ type session struct {
 	probe   *Probe
 	process *process.Process
 	// Signals to the goroutine. ended is closed.
-	changed, strays, ended chan struct{}
+	changed, strays, alarm, ended chan struct{}
 
 	// Under the event lock.
 	books *books
@@ -40,6 +41,8 @@ type session struct {
 	// lastBlocks is where the blocks were when the process ended.
 	lastBlocks []uint64
 	explained  bool
+	// dismissed is set when another source has taken the process over.
+	dismissed bool
 
 	// The goroutine's own.
 	target uprobe.Target
@@ -47,6 +50,7 @@ type session struct {
 	plans  []*plan
 	links  []link.Link
 	slot   *slot
+	throttle
 }
 
 func signal(c chan struct{}) {
@@ -62,6 +66,7 @@ func (p *Probe) startSession(target *process.Process) *session {
 		process: target,
 		changed: make(chan struct{}, 1),
 		strays:  make(chan struct{}, 1),
+		alarm:   make(chan struct{}, 1),
 		ended:   make(chan struct{}),
 		seen:    map[*plan]bool{},
 	}
@@ -95,6 +100,10 @@ func (s *session) run() {
 		select {
 		case <-s.changed:
 			s.update()
+		case <-s.alarm:
+			s.onAlarm()
+		case <-s.due:
+			s.onDue()
 		case <-s.strays:
 			if sweep == nil {
 				sweep = time.After(strayDelay)
@@ -103,8 +112,9 @@ func (s *session) run() {
 			sweep = nil
 			s.sweepStrays()
 		case <-s.ended:
-			s.detach()
 			if s.slot != nil {
+				atomic.StoreUint64(&s.slot.Enabled, 0)
+				s.detach()
 				s.probe.programs.table.release(s.slot, s.lastBlocks)
 			}
 			return
@@ -118,6 +128,13 @@ func (s *session) run() {
 // update attaches to the allocators that the process has gained.
 func (s *session) update() {
 	p := s.probe
+	// A new process waits until the host can afford it. One that ends meanwhile has cost nothing.
+	rationed := p.config.MaxOverhead > 0 && s.process.Origin != process.Found
+	for rationed && p.attachBudget.isSpent() {
+		if !s.pause(time.Duration(rand.Int64N(int64(time.Second))), nil) {
+			return
+		}
+	}
 	p.attaching <- struct{}{}
 	defer func() { <-p.attaching }()
 
@@ -139,27 +156,40 @@ func (s *session) update() {
 	}
 	defer close(settled)
 
-	if target != s.target && s.slot != nil {
-		fresh = append(s.restart(), fresh...)
-	}
+	moved := target != s.target && len(s.plans) > 0
 	s.target = target
+	if moved {
+		s.resume()
+	}
 	for _, pl := range fresh {
-		p.prepare(pl)
-		if pl.err != nil {
+		switch p.prepare(pl); {
+		case pl.err != nil:
 			s.fail("unsafe_allocator", pl.err)
-		} else if len(pl.functions) > 0 {
-			if err := s.attach(pl); err != nil {
-				s.fail("attach_error", err)
+		case len(pl.functions) == 0:
+		case len(s.plans) == maxFiles:
+			s.fail("attach_error", fmt.Errorf("the process has more than %d allocators", maxFiles))
+		default:
+			if s.plans = append(s.plans, pl); s.backedOff {
+				continue
+			}
+			if cost := cpuTimeOf(func() { s.attach(len(s.plans) - 1) }); rationed {
+				p.attachBudget.reserve((1 + detachFactor) * cost)
 			}
 		}
 	}
 }
 
+// isWanted reports whether the session's figures are. It needs the event lock.
+func (s *session) isWanted() bool { return s.process.Ended == 0 && !s.dismissed }
+
 func (s *session) newPlans() (fresh []*plan) {
 	for object := range s.process.Objects() {
+		if object.ELF.Soname() == usdt.PreloadSoname {
+			continue // It only passes calls on to the allocator.
+		}
 		pl := s.probe.plans[object]
 		if pl == nil {
-			pl = &plan{object: object, isProgram: object.ELF.Soname() == "" && object.ELF.Entry() != 0}
+			pl = &plan{object: object, isProgram: object.IsProgram()}
 			s.probe.plans[object] = pl
 		}
 		if !s.seen[pl] {
@@ -180,24 +210,26 @@ func (s *session) fail(reason string, err error) {
 	})
 }
 
-func (s *session) attach(pl *plan) (err error) {
-	programs := s.probe.programs
-	if len(s.plans) == maxFiles {
-		return fmt.Errorf("the process has more than %d allocators", maxFiles)
-	}
+// attach starts full tracing of one of the plans.
+func (s *session) attach(file int) {
+	programs, pl := s.probe.programs, s.plans[file]
+	var links []link.Link
+	var err error
 	if s.slot == nil {
-		if s.slot, err = programs.table.claim(s.process.ID); err != nil {
-			return err
+		if s.slot, err = programs.table.claim(s.process.ID); err == nil {
+			s.openAccount()
 		}
 	}
-	file := uint8(len(s.plans))
-	links, err := programs.attach(s.target, pl.object, pl.probes(allFunctions), s.slot.index, file)
-	if err != nil {
-		return err
+	if err == nil {
+		links, err = programs.attach(s.target, pl.object, pl.probes(allFunctions), s.slot.index, uint8(file))
 	}
-	s.plans, s.links = append(s.plans, pl), append(s.links, links...)
+	if err != nil {
+		s.fail("attach_error", err)
+		return
+	}
+	s.links = append(s.links, links...)
 	s.probe.env.Do(func() {
-		if s.process.Ended != 0 {
+		if !s.isWanted() {
 			return
 		}
 		if s.books == nil {
@@ -207,31 +239,15 @@ func (s *session) attach(pl *plan) (err error) {
 		// Only now, with its frees seen too, do the file's calls count.
 		atomic.OrUint64(&s.slot.Enabled, 1<<file)
 	})
-	return nil
 }
 
+// detach removes the probes. What they cost until they are gone is still charged.
 func (s *session) detach() {
+	s.probe.programs.attacher.Detach(s.links)
+	s.links = nil
 	if s.slot != nil {
 		atomic.StoreUint64(&s.slot.Enabled, 0)
 	}
-	s.probe.programs.attacher.Detach(s.links)
-	s.links = nil
-}
-
-// restart detaches, forgets the live blocks, and returns the plans to attach again.
-func (s *session) restart() []*plan {
-	s.detach()
-	var blocks []uint64
-	s.probe.env.Do(func() {
-		if s.books != nil && s.process.Ended == 0 {
-			blocks = s.books.detach()
-			s.books.restart()
-		}
-	})
-	s.probe.programs.table.release(s.slot, blocks)
-	plans := s.plans
-	s.slot, s.plans = nil, nil
-	return plans
 }
 
 // sweepStrays takes breakpoints out of children that are not traced. A child
@@ -239,10 +255,10 @@ func (s *session) restart() []*plan {
 // Detaching a probe cleans every process that nobody wants it in.
 func (s *session) sweepStrays() {
 	programs := s.probe.programs
-	if !programs.attacher.UsesMulti(s.target) {
+	if s.backedOff || !programs.attacher.UsesMulti(s.target) {
 		return
 	}
-	for _, pl := range slices.Clone(s.plans) {
+	for _, pl := range s.plans {
 		links, _ := programs.attach(s.target, pl.object, pl.probes(allFunctions), 0, 0) // Slot 0 is never enabled.
 		programs.attacher.Detach(links)
 	}
@@ -257,9 +273,7 @@ func (s *session) collect(r *probe.Report) {
 	if !s.explained && !s.dirty && r.EndOf(s.process).Sub(s.process.Started()) > loadingTime {
 		s.explained = true
 		p.failures["no_allocator"]++
-		if p.firstTime("no_allocator", s.process) {
-			p.env.Log.Info("No heap profile for a process", append(describe(s.process), zap.Error(errNoAllocator))...)
-		}
+		p.notices.About("no_allocator", s.process).Info("No heap profile for a process", zap.Error(errNoAllocator))
 	}
 }
 

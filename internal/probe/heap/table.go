@@ -61,6 +61,17 @@ func (t *table) claim(id bpf.SharedProcessId) (*slot, error) {
 	return s, nil
 }
 
+// renew gives a heap a new serial, which voids the calls that its threads were in
+// when it was last probed.
+func (t *table) renew(s *slot) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastSerial++
+	atomic.StoreUint64(&s.Serial, t.lastSerial)
+}
+
+func (s *slot) setMode(mode bpf.HeapHeapMode) { atomic.StoreUint32((*uint32)(&s.Mode), uint32(mode)) }
+
 // release empties a heap whose probes are detached, and frees its slot. known
 // is where its blocks probably are, which spares a search of the whole table.
 func (t *table) release(s *slot, known []uint64) {
