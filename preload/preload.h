@@ -49,10 +49,19 @@ extern PER_THREAD size_t bytes_to_sample;
 /* Counts an allocation. If it is due, draw must follow. */
 static inline bool is_due(size_t size)
 {
-	if (UNLIKELY(size >= bytes_to_sample))
-		return true;
+#ifdef __x86_64__
+	bool due;
+
+	/* Compilers make four instructions of this. */
+	__asm__("sub %2, %0" : "+m"(bytes_to_sample), "=@ccbe"(due) : "r"(size));
+#else
+	bool due = size >= bytes_to_sample;
+
 	bytes_to_sample -= size;
-	return false;
+#endif
+	if (UNLIKELY(due))
+		bytes_to_sample = 0;
+	return UNLIKELY(due);
 }
 
 /* Starts the next gap. Returns the bytes that the block stands for, or 0 to pass it over. */
@@ -60,17 +69,17 @@ size_t draw(size_t size);
 
 /* blocks.c: the sampled blocks that are live. */
 
-#define PAGE_COUNTS (1 << 19)
+#define PAGE_COUNTS (1 << 20)
 
 /*
- * How many sampled blocks start in each page, modulo 2 GiB. Indexing by page and
+ * How many sampled blocks start in each page, modulo 4 GiB. Indexing by page and
  * not by a hash keeps the counts of a program's busy blocks in a few cache lines.
  */
 extern _Atomic uint32_t page_counts[PAGE_COUNTS];
 
 static inline _Atomic uint32_t *page_count(const void *block)
 {
-	return &page_counts[(uintptr_t)block >> 12 & (PAGE_COUNTS - 1)];
+	return &page_counts[(uint32_t)(uintptr_t)block >> 12];
 }
 
 static inline bool may_be_sampled(const void *block)
