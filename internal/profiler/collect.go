@@ -62,6 +62,11 @@ func (p *Profiler) collect(last bool) (*profile.Snapshot, profile.Health, error)
 		return nil, profile.Health{}, errStopped
 	}
 
+	for _, started := range p.probes {
+		if slow, ok := started.(probe.Preparer); ok {
+			slow.Prepare()
+		}
+	}
 	health := profile.NewHealth()
 	in := p.gather(&health)
 	if last {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
 	"github.com/ebpfprof/ebpfprof/internal/probe/heap"
 	"github.com/ebpfprof/ebpfprof/internal/process"
@@ -40,9 +41,14 @@ type Limits struct {
 	LiveBlocks, CacheBytes, RingBytes int
 }
 
-// UsesUprobes reports whether any process can get uprobes.
+// UsesUprobes reports whether any process can get uprobes on its allocator.
 func (c *Config) UsesUprobes() bool {
-	return c.Heap != nil && (c.Heap.ForceUprobes || len(c.Include) > 0)
+	return c.Heap != nil && (c.Heap.Source == probe.HeapUprobe || c.Heap.Source == probe.HeapAuto && len(c.Include) > 0)
+}
+
+// attachesPromptly reports whether new processes are to get heap probes as they start.
+func (c *Config) attachesPromptly() bool {
+	return c.UsesUprobes() || c.Heap != nil && c.Heap.Source == probe.HeapUSDT && len(c.Include) > 0
 }
 
 const (
@@ -55,7 +61,7 @@ const (
 func (c *Config) limits() Limits {
 	// Half of the ring is for stack copies, and each CPU may be making one.
 	ring, blocks := max(2<<20, 1<<bits.Len(uint(runtime.NumCPU()*c.Limits.StackBytes-1))), 1<<17
-	if c.UsesUprobes() && c.Heap.SampleBytes < denseSampling {
+	if c.Heap != nil && c.Heap.SampleBytes < denseSampling {
 		ring, blocks = max(ring, 32<<20), 1<<21
 	}
 	l := c.Limits

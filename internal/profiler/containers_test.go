@@ -150,7 +150,11 @@ func TestUprobesGoOnEveryProcessOnlyWhenForced(t *testing.T) {
 	}
 	for _, force := range []bool{false, true} {
 		program := workload.Start(t, "heap-glibc", "hoard", 10)
-		r := start(t, exactHeap, func(c *Config) { c.Heap.ForceUprobes = force })
+		r := start(t, exactHeap, func(c *Config) {
+			if force {
+				c.Heap.Source = "uprobe"
+			}
+		})
 		assert.Equal(t, force, breakpoints(t, program.PID) > 0)
 		program.Finish()
 		_, traced := r.take().of(program.PID).metric(profile.HeapInUse)

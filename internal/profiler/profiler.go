@@ -13,7 +13,6 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
-	"github.com/ebpfprof/ebpfprof/internal/probe/heap"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 	"github.com/ebpfprof/ebpfprof/internal/symbolize"
@@ -74,14 +73,12 @@ func Start(c Config, log *zap.Logger) (*Profiler, error) {
 func (p *Profiler) open(c *Config) (err error) {
 	limits := c.limits()
 	options := kernel.Options{RingBytes: limits.RingBytes, StackDepth: limits.StackDepth, StackBytes: limits.StackBytes}
-	if c.UsesUprobes() {
-		options.Uprobes = true
-	}
+	options.Uprobes, options.USDT = c.attachesPromptly(), c.Heap != nil && c.Heap.Source != probe.HeapGo
 	if p.kernel, err = kernel.Open(options); err != nil {
 		return err
 	}
 	defer p.kernel.DoneLoading()
-	if p.tracker, err = process.Open(p.kernel, process.Options{Include: c.Include, Exclude: c.Exclude, Prompt: c.UsesUprobes()}); err != nil {
+	if p.tracker, err = process.Open(p.kernel, process.Options{Include: c.Include, Exclude: c.Exclude, Prompt: c.attachesPromptly()}); err != nil {
 		return err
 	}
 	cache := int64(limits.CacheBytes)
@@ -123,14 +120,8 @@ func (p *Profiler) startProbes(c *Config, limits Limits) error {
 		}
 		add(started)
 	}
-	if c.UsesUprobes() {
-		config := *c.Heap
-		config.LiveBlocks = limits.LiveBlocks
-		started, err := heap.Start(env, config)
-		if err != nil {
-			return fmt.Errorf("start heap profiling: %w", err)
-		}
-		add(started)
+	if c.Heap != nil {
+		return p.startHeapProbes(env, c, limits, add)
 	}
 	return nil
 }

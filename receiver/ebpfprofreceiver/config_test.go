@@ -77,8 +77,6 @@ func TestAProblemNamesItsKey(t *testing.T) {
 		"cpu: {frequency: 0}":                                    "cpu.frequency:",
 		"cpu: {stacks: both}":                                    "cpu.stacks:",
 		"heap: {source: magic}":                                  "heap.source: must be one of",
-		"heap: {source: usdt}":                                   "heap.source: usdt is not supported yet",
-		"heap: {source: go}":                                     "heap.source: go is not supported yet",
 		"heap: {sample_bytes: 0}":                                "heap.sample_bytes:",
 		"heap: {sample_bytes: 3GiB}":                             "heap.sample_bytes:",
 		"heap: {sample_bytes: 512k}":                             `'heap.sample_bytes' "512k" is not a size`,

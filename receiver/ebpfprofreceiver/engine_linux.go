@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/otlp"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profiler"
 )
@@ -57,13 +58,15 @@ func profilerConfig(c *Config) profiler.Config {
 
 func heapConfig(c *Config) *profiler.HeapConfig {
 	heap := &profiler.HeapConfig{
-		ForceUprobes:   c.Heap.Source == sourceUprobe,
 		SampleBytes:    uint64(c.Heap.SampleBytes),
 		MinSize:        uint64(c.Heap.MinSize),
 		MaxSize:        uint64(c.Heap.MaxSize),
 		Libraries:      c.Heap.Libraries,
 		SymbolPrefixes: c.Heap.SymbolPrefixes,
 		Mmap:           c.Heap.Mmap,
+	}
+	if c.Heap.Source != sourceAuto {
+		heap.Source = probe.HeapSource(c.Heap.Source)
 	}
 	if c.Heap.MaxOverheadPercent != Unlimited {
 		heap.MaxOverhead = float64(c.Heap.MaxOverheadPercent) / 100
@@ -112,13 +115,14 @@ func processRules(rules []Rule) []process.Rule {
 }
 
 // describe says in one line what is profiled. It dwells on uprobes because a
-// bare configuration gives no native heap data, which surprises people.
+// bare configuration gives no heap data for unmodified native programs, which
+// surprises people.
 func describe(cfg *profiler.Config) string {
 	var what []string
 	if cfg.CPU != nil {
 		what = append(what, fmt.Sprintf("CPU at %d Hz", cfg.CPU.Frequency))
 	}
-	if cfg.UsesUprobes() {
+	if cfg.Heap != nil {
 		what = append(what, "heap")
 		if cfg.Heap.Leak != nil {
 			what = append(what, "leaks")
@@ -143,8 +147,13 @@ func describe(cfg *profiler.Config) string {
 	switch {
 	case cfg.Heap == nil:
 		uprobes = "no uprobes are used"
+	case cfg.Heap.Source == probe.HeapUSDT:
+		uprobes = "no uprobes are used on allocators, and only programs with USDT probes give heap data"
+	case cfg.Heap.Source == probe.HeapGo:
+		uprobes = "no uprobes are used, and only Go programs give heap data"
 	case !cfg.UsesUprobes():
-		uprobes = "no uprobes are used, so there is no native heap data: add an include rule to get it"
+		uprobes = "no uprobes are used on allocators, so only Go programs and those with USDT probes give heap data: " +
+			"add an include rule to get it for others"
 	}
 	return fmt.Sprintf("Profiling %s in %s; %s", strings.Join(what, ", "), whom, uprobes)
 }

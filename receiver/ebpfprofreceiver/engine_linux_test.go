@@ -34,7 +34,7 @@ limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ri
 		PerThread: true,
 		CPU:       &profiler.CPUConfig{Frequency: 99, UserStacks: true, AllowUnsafeKernel: true},
 		Heap: &profiler.HeapConfig{
-			ForceUprobes: true, SampleBytes: 4, MinSize: 5, MaxSize: 6, MaxOverhead: 0.5,
+			Source: "uprobe", SampleBytes: 4, MinSize: 5, MaxSize: 6, MaxOverhead: 0.5,
 			Libraries: []string{"g"}, SymbolPrefixes: []string{"h"}, Mmap: true,
 			Leak:       &profiler.LeakConfig{MinAge: 7 * time.Second},
 			ShortLived: &profiler.ShortLivedConfig{MaxLifetime: 8 * time.Millisecond, ByFreeStack: true},
@@ -50,7 +50,9 @@ limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ri
 
 func TestTheStartLineSaysWhetherUprobesAreUsed(t *testing.T) {
 	for text, want := range map[string]string{
-		"{}":                     "Profiling CPU at 19 Hz in every process; no uprobes are used, so there is no native heap data: add an include rule to get it",
+		"{}":                     "Profiling CPU at 19 Hz, heap, leaks in every process; no uprobes are used on allocators, so only Go programs and those with USDT probes give heap data: add an include rule to get it for others",
+		"heap: {source: usdt}":   "Profiling CPU at 19 Hz, heap, leaks in every process; no uprobes are used on allocators, and only programs with USDT probes give heap data",
+		"heap: {source: go}":     "Profiling CPU at 19 Hz, heap, leaks in every process; no uprobes are used, and only Go programs give heap data",
 		"include: [{pid: 1}]":    "Profiling CPU at 19 Hz, heap, leaks in the processes that include selects; uprobes may be used on them",
 		"heap: {source: uprobe}": "Profiling CPU at 19 Hz, heap, leaks in every process; uprobes may be used on them",
 		"heap: {enabled: false}": "Profiling CPU at 19 Hz in every process; no uprobes are used",

@@ -87,11 +87,7 @@ func (p *problems) pattern(key, pattern string) {
 
 func (p *problems) heap(c *Config) {
 	h := c.Heap
-	if h.Source == sourceUSDT || h.Source == sourceGo {
-		p.require(false, "heap.source", "%s is not supported yet: use %s or %s", h.Source, sourceAuto, sourceUprobe)
-	} else {
-		p.oneOf("heap.source", h.Source, sourceAuto, sourceUprobe)
-	}
+	p.oneOf("heap.source", h.Source, sourceAuto, sourceUSDT, sourceGo, sourceUprobe)
 	p.within("heap.sample_bytes", int64(h.SampleBytes), 1, 1<<31)
 	p.require(h.MinSize >= 0, "heap.min_size", "must not be negative")
 	p.require(h.MaxSize == 0 || h.MaxSize >= h.MinSize, "heap.max_size", "must be 0, for no limit, or at least heap.min_size")
