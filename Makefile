@@ -5,7 +5,7 @@ TOOLS := $(CURDIR)/.cache/bin
 VM_KERNELS := 6.1 6.12
 C_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.cc')
 
-.PHONY: build demo generate lint test test-host test-vm
+.PHONY: bench build demo generate lint test test-host test-vm
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -48,6 +48,13 @@ test-host: build
 test-vm:
 	scripts/install-packages test vm
 	for kernel in $(VM_KERNELS); do scripts/vm-test $$kernel ./internal/profiler || exit; done
+
+# BENCH selects benchmarks, as in `make bench BENCH=Slowdown/hot`. All take over an hour.
+BENCH ?= .
+bench: build
+	scripts/install-packages test bench
+	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 -exec $(CURDIR)/scripts/as-root \
+		./bench ./internal/profiler
 
 $(TOOLS)/builder $(TOOLS)/mdatagen: tools/go.mod
 	go build -C tools -o $@ go.opentelemetry.io/collector/cmd/$(@F)

@@ -72,42 +72,46 @@ static __always_inline bool is_nested(struct call *call, struct heap *heap, __u6
 	return false;
 }
 
-static __always_inline __u64 argument(const __u64 args[5], __u8 number)
+/* The verifier allows only fixed offsets into regs, so each candidate is loaded. */
+static __always_inline __u64 argument(const struct registers *regs, __u8 number)
 {
 	__u64 value = 0;
 
 #pragma unroll
-	for (int i = 0; i < 5; i++) {
-		if (number == i + 1)
-			value = args[i];
-		barrier_var(number);
+	for (int i = 1; i <= 4; i++) {
+		__u64 candidate = ARGUMENT(regs, i);
+
+		barrier_var(candidate);
+		if (number == i)
+			value = candidate;
 	}
 	return value;
 }
 
-static __always_inline __u64 requested_size(const __u64 args[5], struct site site)
+static __always_inline __u64 requested_size(const struct registers *regs, struct site site)
 {
-	__u64 size = argument(args, site.size_and_count & 15);
+	__u64 size = argument(regs, site.size_and_count & 15);
 
 	if (!(site.size_and_count >> 4))
 		return size;
-	__u64 count = argument(args, site.size_and_count >> 4);
+	__u64 count = argument(regs, site.size_and_count >> 4);
 	/* An overflow makes the call fail, and must not look like a request for nothing. */
 	return size && count ? (size * count ?: -1ULL) : 0;
 }
 
-static __always_inline void start_call(struct call *call, struct heap *heap, const __u64 args[5])
+static __always_inline void start_call(struct call *call, struct heap *heap,
+				       const struct registers *regs)
 {
 	call->born = 0;
 	if (call->site.shape >= SHAPE_MMAP) {
 		call->born = bpf_ktime_get_ns();
 		if (call->site.shape == SHAPE_MMAP)
-			call->old_size = args[3] & MAP_ANONYMOUS;
+			call->old_size = argument(regs, 4) & MAP_ANONYMOUS;
 		else
-			call->old_size =
-				call->site.shape == SHAPE_MREMAP && args[3] & MREMAP_DONTUNMAP
-					? 0
-					: args[1];
+			call->old_size = call->site.shape == SHAPE_MREMAP &&
+							 argument(regs, 4) & MREMAP_DONTUNMAP
+						 ? 0
+						 : argument(regs, 2);
 	} else if (moves_block(call->site.shape) && call->pointer) {
 		/* Another thread may be given this address before the call returns. */
 		call->born = take_block(heap, call->pointer);
@@ -117,8 +121,7 @@ static __always_inline void start_call(struct call *call, struct heap *heap, con
 /* Handles the start of a call. It and finish_call return whether they sent an event. */
 static __always_inline int enter(struct registers *regs, struct heap *heap, struct site site)
 {
-	__u64 args[5] = ARGUMENTS(regs);
-	__u64 pointer = argument(args, site.pointer_and_traps & 15);
+	__u64 pointer = argument(regs, site.pointer_and_traps & 15);
 	__u64 sp = regs->sp + site.stack_words * 8;
 	if (site.shape == SHAPE_FREE && !pointer)
 		return 0;
@@ -138,10 +141,10 @@ static __always_inline int enter(struct registers *regs, struct heap *heap, stru
 		call->return_address = return_address(regs, sp);
 		call->serial = heap->serial;
 		call->site = site;
-		call->size = requested_size(args, site);
+		call->size = requested_size(regs, site);
 		call->pointer = pointer;
 		thread->last_block = thread->last_freed = 0;
-		start_call(call, heap, args);
+		start_call(call, heap, regs);
 		thread->entered = bpf_ktime_get_ns();
 		return 0;
 	}
@@ -270,11 +273,11 @@ int on_probe(struct registers *regs)
 	} else if (site.shape == SHAPE_PACER) {
 		__sync_fetch_and_add(&heap->pacer_hits, 1);
 	} else {
-		__u64 args[5] = ARGUMENTS(regs);
 		bool returned = site.shape == SHAPE_RETURNED;
 
 		sent = finish_call(regs, heap, returned ? regs->sp - CALL_PUSHES : regs->sp,
-				   site.shape == SHAPE_RETURNING_COPY ? args[0] : RESULT(regs),
+				   site.shape == SHAPE_RETURNING_COPY ? argument(regs, 1)
+								      : RESULT(regs),
 				   returned ? regs->pc : return_address(regs, regs->sp));
 	}
 	charge(heap, (site.pointer_and_traps >> 4) * TRAP + sent * EVENT);

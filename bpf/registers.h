@@ -16,7 +16,7 @@ struct registers {
 /* A function may use this much memory below the stack pointer. */
 #define RED_ZONE 128
 
-#define ARGUMENTS(r) {(r)->rdi, (r)->rsi, (r)->rdx, (r)->rcx, (r)->r8}
+#define ARGUMENT(r, n) ((n) == 1 ? (r)->rdi : (n) == 2 ? (r)->rsi : (n) == 3 ? (r)->rdx : (r)->rcx)
 #define RESULT(r) ((r)->result)
 #define GO_G_REGISTER(r) ((r)->r14)
 #define IS_32_BIT(r) (((r)->cs & 0xffff) == 0x23)
@@ -34,7 +34,7 @@ struct registers {
 #define CALL_PUSHES 0
 #define RED_ZONE 0
 
-#define ARGUMENTS(r) {(r)->x[0], (r)->x[1], (r)->x[2], (r)->x[3], (r)->x[4]}
+#define ARGUMENT(r, n) ((r)->x[(n) - 1])
 #define RESULT(r) ((r)->x[0])
 #define GO_G_REGISTER(r) ((r)->x[28])
 #define IS_32_BIT(r) ((r)->pstate & 0x10)

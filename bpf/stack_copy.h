@@ -209,18 +209,16 @@ static __always_inline void read_uprobe_state(struct stack_registers *out, struc
 
 /* Sends the current thread's user registers, then its stack. Unless sp is 0, it and fp replace the
  * thread's. */
-__noinline int copy_thread(struct copy *copy, __u64 sp, __u64 fp)
+static __always_inline void copy_thread(struct copy *copy, __u64 sp, __u64 fp)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct stack_registers *out = NULL;
 
-	if (!copy)
-		return 0;
 	if (ring_below(8))
 		out = bpf_ringbuf_reserve(&events, sizeof(*out), 0);
 	if (!out) {
 		copy->ring_full = true;
-		return 0;
+		return;
 	}
 	out->event = (struct event){copy->time, .tid = copy->tid, .kind = EVENT_REGISTERS};
 	bpf_probe_read_kernel(&out->regs, sizeof(out->regs), (void *)bpf_task_pt_regs(task));
@@ -244,5 +242,4 @@ __noinline int copy_thread(struct copy *copy, __u64 sp, __u64 fp)
 		copy_go_stacks(copy, sp, m);
 	else
 		copy_stack(copy, sp, 0);
-	return 0;
 }

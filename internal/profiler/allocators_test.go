@@ -13,8 +13,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
-func forEachNew(t *testing.T, scenario string, allocators []string, check func(*testing.T, figures)) {
-	for _, name := range allocators {
+func forEachNew(t *testing.T, scenario string, names []string, check func(*testing.T, figures)) {
+	for _, name := range allocators(names...) {
 		t.Run(name, func(t *testing.T) { check(t, record(t, workload.Start(t, "operators-"+name, scenario), exactHeap)) })
 	}
 }
@@ -72,7 +72,7 @@ func TestASeccompAllowListSurvivesTheProbes(t *testing.T) {
 
 // This is how kernels are served whose return probes a seccomp filter would catch.
 func TestHeapsAreExactWithoutReturnProbes(t *testing.T) {
-	for _, name := range []string{"glibc", "jemalloc", "tcmalloc", "mimalloc", "musl"} {
+	for _, name := range allocators("glibc", "musl", "jemalloc", "tcmalloc", "mimalloc") {
 		t.Run(name, func(t *testing.T) {
 			r := start(t, exactHeap, including(process.Rule{PID: os.Getpid(), Children: true}))
 			r.do(func() { r.kernel.Features.ReturnProbes = false })

@@ -15,12 +15,16 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
+// allocators leaves two under emulation, where each takes seconds to attach to and
+// what is tested is the kernel.
+func allocators(names ...string) []string { return names[:sized(len(names), 2)] }
+
 // forEachAllocator runs scenarios of heap.c. One profiler serves them all, as
 // loading it is slow under emulation.
 func forEachAllocator(t *testing.T, args []any, check func(*testing.T, *workload.Program, func() figures)) {
 	programs := map[string]*workload.Program{}
 	options := []option{exactHeap}
-	for _, name := range []string{"glibc", "jemalloc", "tcmalloc", "mimalloc", "musl", "static"} {
+	for _, name := range allocators("glibc", "musl", "jemalloc", "tcmalloc", "mimalloc", "static") {
 		programs[name] = workload.Start(t, "heap-"+name, args...)
 		options = append(options, pids(programs[name]))
 	}
@@ -225,14 +229,15 @@ func TestLeaksAreToldFromCachesInALiveProcess(t *testing.T) {
 		{[]string{"fifo_cache"}, nil},
 		{[]string{"fifo_cache", "random_cache", "steady"}, []string{"steady"}},
 	}
-	options := []option{exactHeap, func(c *Config) { c.Heap.Leak.RequireGrowth = true }}
+	// The programs take their first step before the probes are attached.
+	r := start(t, exactHeap, ownChildren, func(c *Config) { c.Heap.Leak.RequireGrowth = true })
 	var programs []*workload.Program
 	for _, c := range cases {
 		cmd := workload.Command(t, "growth")
 		cmd.Args = append(cmd.Args, c.patterns...)
-		programs = append(programs, workload.StartCommand(t, cmd))
+		r.stalled(func() { programs = append(programs, workload.StartCommand(t, cmd)) })
 	}
-	r := start(t, append(options, pids(programs...))...)
+	r.settle()
 	for step := 1; step <= 16; step++ {
 		for _, program := range programs {
 			program.Step()

@@ -60,15 +60,16 @@ func TestAGreedyProcessLeavesRoomForOthers(t *testing.T) {
 }
 
 func TestTwentyThousandStacksStayDistinct(t *testing.T) {
-	program := workload.Start(t, "heap-glibc", "distinct_stacks", 20000)
+	count := sized(20000, 1000)
+	program := workload.Start(t, "heap-glibc", "distinct_stacks", count)
 	r := start(t, exactHeap, pids(program))
-	program.Step()
-	r.settle()
-	program.Finish()
+	for program.Step() != "done" {
+		r.settle()
+	}
 	heap := r.take()
 	distinct := len(heap.samples("inuse_objects"))
-	assert.Equal(t, 20000, distinct)
-	assert.Equal(t, 20000, heap.under("inuse_objects", "kept", "distinct_stacks", "main"))
+	assert.Equal(t, count, distinct)
+	assert.Equal(t, count, heap.under("inuse_objects", "kept", "distinct_stacks", "main"))
 }
 
 func TestStacksBeyondTheBudgetAreCountedAndNeverLeaks(t *testing.T) {

@@ -240,8 +240,8 @@ static void distinct_stacks(long count)
 {
 	for (long path = 0; path < count; path++) {
 		go_left(path, 15);
-		if (path == 100)
-			checkpoint("every call site has been used");
+		if (path % 400 == 0)
+			checkpoint("paused");
 	}
 }
 

@@ -29,7 +29,8 @@ type books struct {
 	slot *slot
 	// mended is how many of the slot's lost events have been made up for.
 	mended uint64
-	// heap and mappings are the two heaps as wholes.
+	// heap and mappings are the two heaps as wholes. Probes always come late, if
+	// only by a millisecond, in which a program can fill a cache.
 	heap, mappings leak.Heap
 	// blind is set from a restart until full tracing resumes.
 	blind bool
@@ -46,14 +47,13 @@ type books struct {
 
 func newBooks(p *Probe, target *process.Process) *books {
 	c := &p.config
-	late := target.Origin != process.Executed
 	b := &books{
 		probe:     p,
 		process:   target,
 		blocks:    ledger.New(ledger.Config{Kind: profile.HeapUser, Leak: c.Leak, ShortLived: c.ShortLived}, p.env.Budget),
 		libraries: map[*process.Object]bool{},
-		heap:      leak.Heap{Late: late, Counted: true, Exact: c.SampleBytes == 1 && c.MinSize == 0 && c.MaxSize == 0},
-		mappings:  leak.Heap{Late: late},
+		heap:      leak.Heap{Late: true, Counted: true, Exact: c.SampleBytes == 1 && c.MinSize == 0 && c.MaxSize == 0},
+		mappings:  leak.Heap{Late: true},
 		cpuBefore: process.CPUTime(target.PID()),
 	}
 	if c.Mmap {
@@ -92,14 +92,13 @@ func (b *books) restart() {
 		b.windows, b.estimatedInInterval = nil, true
 	}
 	b.blocks.Restart()
-	b.heap.Late, b.blind = true, true
+	b.blind = true
 	b.restartRanges()
 }
 
 func (b *books) restartRanges() {
 	if b.ranges != nil {
 		b.ranges.Restart()
-		b.mappings.Late = true
 	}
 }
 
@@ -209,7 +208,7 @@ func (b *books) collect(r *probe.Report) {
 func (b *books) collectTraced(r *probe.Report, figures *probe.Figures) {
 	c := &b.probe.config
 	b.readSlot()
-	if c.Leak != nil && c.Leak.RequireGrowth && (b.heap.Late || b.mappings.Late) {
+	if c.Leak != nil && c.Leak.RequireGrowth {
 		if use, ok := b.process.MemoryUse(); ok {
 			b.heap.Bytes, b.mappings.Bytes = float64(use.Anonymous), float64(use.Mapped)
 		}

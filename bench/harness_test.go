@@ -1,0 +1,142 @@
+// Package bench measures what the built collector costs, beside its peers. Run it
+// with `make bench`. It needs root and two CPUs.
+package bench
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/internal/process"
+)
+
+// Targets run on one CPU, and whatever watches or drives them on the other.
+const targetCPU, otherCPU = "1", "0"
+
+func onCPU(cpu string, command ...string) *exec.Cmd {
+	return exec.Command("taskset", append([]string{"-c", cpu}, command...)...)
+}
+
+// held is a command whose process exists, so that it can be selected, but that
+// runs only when released.
+type held struct {
+	*exec.Cmd
+	gate io.Closer
+}
+
+func hold(b *testing.B, environment, command []string) *held {
+	script := []string{"sh", "-c", `read -r _; exec env "$@" </dev/null`, "sh"}
+	cmd := onCPU(targetCPU, slices.Concat(script, environment, command)...)
+	cmd.Stdout, cmd.Stderr = &strings.Builder{}, os.Stderr
+	gate, err := cmd.StdinPipe()
+	require.NoError(b, err)
+	start(b, cmd)
+	return &held{cmd, gate}
+}
+
+func (h *held) release() { _ = h.gate.Close() }
+
+// start runs cmd until the benchmark ends, at the latest.
+func start(b *testing.B, cmd *exec.Cmd) {
+	require.NoError(b, cmd.Start())
+	b.Cleanup(func() { stop(cmd, syscall.SIGKILL) })
+}
+
+func stop(cmd *exec.Cmd, signal os.Signal) {
+	if cmd.ProcessState == nil {
+		_ = cmd.Process.Signal(signal)
+		_ = cmd.Wait()
+	}
+}
+
+// startUntil starts cmd, and returns when it has printed the given text.
+func startUntil(b *testing.B, cmd *exec.Cmd, text string) {
+	output, err := cmd.StdoutPipe()
+	require.NoError(b, err)
+	cmd.Stderr = cmd.Stdout
+	start(b, cmd)
+	lines := bufio.NewReader(output)
+	for said := ""; !strings.Contains(said, text); {
+		line, err := lines.ReadString('\n')
+		said += line
+		require.NoError(b, err, said)
+	}
+	go func() { _, _ = io.Copy(io.Discard, lines) }()
+}
+
+type collector struct {
+	*exec.Cmd
+	recording string
+	since     time.Time
+	cpuBefore time.Duration
+}
+
+// startCollector profiles the given processes with the defaults, but for settings,
+// which are lines of the receiver's YAML.
+func startCollector(b *testing.B, pids []int, settings ...string) *collector {
+	var rules []string
+	for _, pid := range pids {
+		rules = append(rules, fmt.Sprintf("{pid: %d}", pid))
+	}
+	c := &collector{recording: filepath.Join(b.TempDir(), "recording.jsonl")}
+	c.Cmd = onCPU(otherCPU, "../dist/otelcol-ebpfprof", "--feature-gates=service.profilesSupport", "--config", fmt.Sprintf(`yaml:
+receivers:
+  ebpfprof:
+    include: [%s]
+    %s
+exporters:
+  file: {path: %q}
+service:
+  telemetry: {metrics: {level: none}}
+  pipelines:
+    profiles: {receivers: [ebpfprof], exporters: [file]}
+    metrics: {receivers: [ebpfprof], exporters: [file]}
+`, strings.Join(rules, ", "), strings.Join(settings, "\n    "), c.recording))
+	startUntil(b, c.Cmd, "Everything is ready")
+	c.resetLoad()
+	return c
+}
+
+func (c *collector) resetLoad() { c.since, c.cpuBefore = time.Now(), process.CPUTime(c.Process.Pid) }
+
+// load returns the collector's CPU time since resetLoad, in percent of one core.
+func (c *collector) load() float64 {
+	return 100 * float64(process.CPUTime(c.Process.Pid)-c.cpuBefore) / float64(time.Since(c.since))
+}
+
+// finish stops the collector, and checks that it measured the heap as expected.
+func (c *collector) finish(b *testing.B, source string) {
+	stop(c.Cmd, syscall.SIGTERM)
+	recording, err := os.ReadFile(c.recording)
+	require.NoError(b, err)
+	require.True(b, strings.Contains(string(recording), `"stringValue":"`+source+`"`), "the heap source was not %s", source)
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
+}
+
+// results gathers runs by name.
+type results map[string][]float64
+
+func (r results) add(name string, value float64) { r[name] = append(r[name], value) }
+
+// report gives the medians as metrics, and logs every run.
+func (r results) report(b *testing.B) {
+	b.ReportMetric(0, "ns/op")
+	for name, values := range r {
+		b.ReportMetric(median(values), name)
+		b.Logf("%s: %.4f", name, values)
+	}
+}
