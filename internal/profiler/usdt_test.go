@@ -81,7 +81,8 @@ func TestUSDTIsExactOverEveryAllocator(t *testing.T) {
 			programs[[3]string{key[0], key[1], allocator}], options = program, append(options, pids(program))
 		}
 	}
-	r := start(t, options...)
+	// The ring has room to copy every stack of the longest scenario.
+	r := start(t, append(options, func(c *Config) { c.Limits.RingBytes = 128 << 20 })...)
 	for key, program := range programs {
 		t.Run(key[1]+"/"+key[2], func(t *testing.T) {
 			checks[[2]string(key[:2])](t, program, func() figures {
@@ -108,28 +109,40 @@ func TestUSDTCoversJemallocsFunctionsWithOrWithoutIt(t *testing.T) {
 	assert.Equal(t, 5000, heap.of(without.PID).byLeaf("inuse_space")["opportunist"])
 }
 
-func TestUSDTKeepsOrderWhenThreadsTakeEachOthersAddresses(t *testing.T) {
-	rounds := sized(3000, 300)
-	heap := record(t, preloaded(t, 1, "preloaded", "movers", rounds), exactHeap, func(c *Config) {
-		c.Limits.RingBytes, c.Heap.ShortLived = 64<<20, &ShortLivedConfig{MaxLifetime: time.Hour}
-	})
+// recordSteps reads the events after each step, so that no stack is cut for want
+// of room however late the profiler gets to run.
+func recordSteps(t *testing.T, program *workload.Program, steps int, options ...option) figures {
+	r := start(t, append(options, pids(program), func(c *Config) { c.Limits.RingBytes = 64 << 20 })...)
+	for range steps {
+		program.Step()
+		r.settle()
+	}
+	heap := r.take()
 	require.Empty(t, heap.lost())
+	return heap
+}
+
+func TestUSDTKeepsOrderWhenThreadsTakeEachOthersAddresses(t *testing.T) {
+	const threads, rounds = 4, 150
+	steps := sized(100, 3)
+	heap := recordSteps(t, preloaded(t, 1, "preloaded", "movers", rounds), steps, exactHeap, func(c *Config) {
+		c.Heap.ShortLived = &ShortLivedConfig{MaxLifetime: time.Hour}
+	})
 	// Only a block whose free came after it, and before its successor, is short-lived.
-	assert.Equal(t, 4*rounds*13000, heap.under("short_lived_space", "mover"))
+	assert.Equal(t, steps*threads*rounds*13000, heap.under("short_lived_space", "mover"))
 	assert.Zero(t, heap.under("inuse_space", "mover"))
 }
 
 func TestUSDTTotalsOverManySamplesAreWithinATenth(t *testing.T) {
 	// The rarest site has 4,500 samples, so a tenth is over six standard errors.
-	const rounds = 1500000
-	program := preloaded(t, 32<<10, "heap-glibc", "mixed", rounds)
-	heap := record(t, program, exactHeap, func(c *Config) { c.Limits.RingBytes = 64 << 20 })
-	require.Empty(t, heap.lost())
-	for site, want := range map[string]int{"dropped": 1000 * rounds, "kept": 100 * rounds, "by_malloc": 1000 * rounds} {
-		assert.InEpsilon(t, want, heap.byLeaf("alloc_space")[site], 0.1, site)
-		t.Logf("%s: %.4f of the truth", site, float64(heap.byLeaf("alloc_space")[site])/float64(want))
+	const steps = 150
+	heap := recordSteps(t, preloaded(t, 32<<10, "preloaded", "sizes"), steps, exactHeap)
+	allocated := heap.byLeaf("alloc_space")
+	for site, want := range map[string]float64{"keeps_small": steps * 1e6, "drops_medium": steps * 1e7, "drops_large": steps * 1e7} {
+		assert.InEpsilon(t, want, allocated[site], 0.1, site)
+		t.Logf("%s: %.4f of the truth", site, float64(allocated[site])/want)
 	}
-	assert.InEpsilon(t, rounds, heap.under("inuse_objects", "kept"), 0.1)
+	assert.InEpsilon(t, steps*10000, heap.under("inuse_objects", "keeps_small"), 0.1)
 	assert.Len(t, heap.byLeaf("inuse_space"), 1)
 }
 

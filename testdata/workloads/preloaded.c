@@ -42,10 +42,40 @@ static void movers(long rounds)
 	pthread_t threads[4];
 
 	mallopt(M_ARENA_MAX, 1);
-	for (size_t i = 0; i < COUNT(threads); i++)
-		CHECK(!pthread_create(&threads[i], NULL, mover, (void *)rounds));
-	for (size_t i = 0; i < COUNT(threads); i++)
-		pthread_join(threads[i], NULL);
+	for (;; checkpoint("moved")) {
+		for (size_t i = 0; i < COUNT(threads); i++)
+			CHECK(!pthread_create(&threads[i], NULL, mover, (void *)rounds));
+		for (size_t i = 0; i < COUNT(threads); i++)
+			pthread_join(threads[i], NULL);
+	}
+}
+
+SITE static void keeps_small(void)
+{
+	KEEP(malloc(100));
+}
+
+SITE static void drops_medium(void)
+{
+	free(calloc(10, 100));
+}
+
+SITE static void drops_large(void)
+{
+	free(realloc(NULL, 50000));
+}
+
+/* Each step keeps 1 MB, and drops 10 MB in each of two sizes. */
+static void sizes(long unused)
+{
+	for (;; checkpoint("allocated")) {
+		for (int i = 0; i < 10000; i++) {
+			keeps_small();
+			drops_medium();
+			if (i % 50 == 0)
+				drops_large();
+		}
+	}
 }
 
 SITE static void in_child(void)
@@ -122,8 +152,14 @@ static void pairs(long count)
 }
 
 static const struct scenario scenarios[] = {
-	{"opportunist", opportunist}, {"movers", movers}, {"forks", forks}, {"executed", executed},
-	{"leaderless", leaderless},   {"leaks", leaks},	  {"pairs", pairs},
+	{"opportunist", opportunist},
+	{"movers", movers},
+	{"sizes", sizes},
+	{"forks", forks},
+	{"executed", executed},
+	{"leaderless", leaderless},
+	{"leaks", leaks},
+	{"pairs", pairs},
 };
 
 int main(int argc, char **argv)

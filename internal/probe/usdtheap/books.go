@@ -40,7 +40,8 @@ func newBooks(p *Probe, target *process.Process) *books {
 		process: target,
 		ledger:  ledger.New(ledger.Config{Kind: profile.HeapUser, Leak: p.config.Leak, ShortLived: p.config.ShortLived}, p.env.Budget),
 		born:    map[uint64]kernel.Time{},
-		heap:    leak.Heap{Late: target.Origin != process.Executed || !target.Included()},
+		// Even a new process runs for a moment before its probes are in place.
+		heap: leak.Heap{Late: true},
 	}
 }
 
@@ -108,7 +109,7 @@ func (b *books) forgetUntil(at kernel.Time) {
 	if at <= b.blindUntil {
 		return
 	}
-	b.blindUntil, b.heap.Late = at, true
+	b.blindUntil = at
 	for id := range b.ledger.Blocks() {
 		if id.Born <= at {
 			b.take(id.Address)
