@@ -1,16 +1,17 @@
 package bench
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
@@ -48,9 +49,10 @@ func BenchmarkTracing(b *testing.B) {
 			cmd.Env = append(os.Environ(), "BCC_KERNEL_SOURCE="+headers, "PYTHONUNBUFFERED=1")
 			startUntil(b, cmd, "Attaching to pid")
 			// It says so before it attaches, and then sleeps.
-			for before := time.Duration(0); before != process.CPUTime(cmd.Process.Pid); time.Sleep(time.Second / 2) {
-				before = process.CPUTime(cmd.Process.Pid)
-			}
+			require.Eventually(b, func() bool {
+				waitsIn, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", cmd.Process.Pid))
+				return strings.Contains(string(waitsIn), "nanosleep")
+			}, time.Minute, 50*time.Millisecond)
 			return func() { stop(cmd, syscall.SIGKILL) }
 		})
 		ours := measure("ebpfprof", func(pid int) func() {

@@ -57,7 +57,7 @@ struct thread_calls {
 	 */
 	struct call operator_new;
 	__u64 last_block;
-	__u64 entered; /* When the last entry probe was done. */
+	__u64 entered; /* When the last entry probe was done, if it is timed. */
 	/* One free function often jumps to another. */
 	__u64 last_freed;
 	__u8 last_free_function;

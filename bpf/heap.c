@@ -11,6 +11,8 @@
 /* What a trap costs, and what sending an event adds, in the units of charge(). */
 #define TRAP 17
 #define EVENT 4
+/* One call in so many is timed. */
+#define TIMED_CALLS 8
 
 static __noinline struct thread_calls *add_thread(void)
 {
@@ -145,7 +147,7 @@ static __always_inline int enter(struct registers *regs, struct heap *heap, stru
 		call->pointer = pointer;
 		thread->last_block = thread->last_freed = 0;
 		start_call(call, heap, regs);
-		thread->entered = bpf_ktime_get_ns();
+		thread->entered = bpf_get_prandom_u32() % TIMED_CALLS ? 0 : bpf_ktime_get_ns();
 		return 0;
 	}
 
@@ -224,7 +226,8 @@ static __always_inline int finish_call(struct registers *regs, struct heap *heap
 	call->serial = 0;
 	if (heap->serial != serial)
 		return 0;
-	time_trap(bpf_ktime_get_ns() - thread->entered);
+	if (thread->entered)
+		time_trap(bpf_ktime_get_ns() - thread->entered);
 
 	struct caller caller = {call->return_address, entry_sp + CALL_PUSHES, regs->fp};
 	enum shape shape = call->site.shape;

@@ -11,6 +11,7 @@
 #define MAX_KERNEL_FRAMES 127
 #define MAX_USER_FRAMES 800
 #define SCRATCH_SLOTS 3
+#define READ_AHEAD 512
 
 /* How far the user stack got in the kernel. */
 enum walk : __u8 {
@@ -63,6 +64,10 @@ struct {
 struct scratch_slot {
 	__u64 claims;
 	__u64 sp, fp;
+	/* A part of the stack. One read costs as much as a frame's whole step, whatever its size.
+	 */
+	__u64 ahead_from, ahead_bytes;
+	__u8 ahead[READ_AHEAD];
 	struct sample sample;
 	__u64 frames[MAX_KERNEL_FRAMES + MAX_USER_FRAMES];
 };
@@ -102,6 +107,26 @@ static __always_inline struct scratch_slot *claim_scratch(void)
 	return NULL;
 }
 
+/* Returns a word of the stack, or 0. Reading goes upwards, and never past a page's end. */
+static __always_inline __u64 stack_word(struct scratch_slot *s, __u64 address)
+{
+	__u64 at = address - s->ahead_from;
+
+	if (address & 7)
+		return 0;
+	if (at >= s->ahead_bytes) {
+		__u64 bytes = PAGE - (address & (PAGE - 1));
+
+		if (bytes > READ_AHEAD)
+			bytes = READ_AHEAD;
+		bpf_probe_read_user(s->ahead, bytes, (void *)address);
+		s->ahead_from = address;
+		s->ahead_bytes = bytes;
+		at = 0;
+	}
+	return *(__u64 *)&s->ahead[at & (READ_AHEAD - 8)];
+}
+
 /* Records the frame at sample.pc and moves to its caller. Returns whether to go on. */
 __noinline int walk_frame(struct scratch_slot *s)
 {
@@ -122,12 +147,12 @@ __noinline int walk_frame(struct scratch_slot *s)
 	}
 
 	__u64 frame = (rule->kind == RULE_FP ? s->fp : s->sp) + rule->frame_offset;
-	__u64 caller = STRIP_SIGNATURE(user_word(frame + rule->return_offset));
+	__u64 fp = rule->fp_offset ? stack_word(s, frame + rule->fp_offset) : s->fp;
+	__u64 caller = STRIP_SIGNATURE(stack_word(s, frame + rule->return_offset));
 
 	if (!caller || frame <= s->sp)
 		return false;
-	if (rule->fp_offset)
-		s->fp = user_word(frame + rule->fp_offset);
+	s->fp = fp;
 	s->sp = frame;
 	s->sample.pc = caller;
 	if (++s->sample.user_frames < settings.stack_depth)
@@ -138,6 +163,8 @@ __noinline int walk_frame(struct scratch_slot *s)
 
 __noinline int walk_frames(struct scratch_slot *s)
 {
+	if (s)
+		s->ahead_bytes = 0;
 	for (__u32 i = 0; i < settings.stack_depth && walk_frame(s); i++)
 		;
 	return 0;

@@ -13,6 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// publishEvery is how many bytes are read before their room is given back.
+const publishEvery = 8 << 10
+
 // Ring reads the BPF ring buffer. Unlike cilium/ebpf's reader it copies
 // nothing, waits for perf events too, and does not spin on a record whose
 // writer has been preempted.
@@ -67,7 +70,10 @@ func (r *Ring) Watch(fd int) error {
 func (r *Ring) Drain(handle func(Record)) bool {
 	mask := uint64(len(r.data)/2 - 1)
 	end := atomic.LoadUint64(r.produced)
-	for at := atomic.LoadUint64(r.consumed); at < end; {
+	at := atomic.LoadUint64(r.consumed)
+	// Writers read the position, and miss their cache each time that it changes.
+	defer func() { atomic.StoreUint64(r.consumed, at) }()
+	for published := at; at < end; {
 		record := r.data[at&mask:]
 		header := atomic.LoadUint32((*uint32)(unsafe.Pointer(&record[0])))
 		if header&unix.BPF_RINGBUF_BUSY_BIT != 0 {
@@ -77,8 +83,10 @@ func (r *Ring) Drain(handle func(Record)) bool {
 		if header&unix.BPF_RINGBUF_DISCARD_BIT == 0 {
 			handle(record[unix.BPF_RINGBUF_HDR_SZ:size:size])
 		}
-		at += (size + 7) &^ 7
-		atomic.StoreUint64(r.consumed, at)
+		if at += (size + 7) &^ 7; at-published >= publishEvery {
+			published = at
+			atomic.StoreUint64(r.consumed, at)
+		}
 	}
 	return true
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// maxSurvivors bounds the blocks that are read again and again in one process.
+// Survivors are read again and again. Above maxSurvivors in one process they are
+// merged, and above twice that dropped.
 const maxSurvivors = 4096
 
 // ToCheck returns the blocks that have not been read since their window, or all.

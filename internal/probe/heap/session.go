@@ -68,7 +68,6 @@ func (p *Probe) startSession(target *process.Process) *session {
 		strays:  make(chan struct{}, 1),
 		alarm:   make(chan struct{}, 1),
 		ended:   make(chan struct{}),
-		seen:    map[*plan]bool{},
 	}
 	p.running.Go(s.run)
 	return s
@@ -183,6 +182,12 @@ func (s *session) update() {
 func (s *session) isWanted() bool { return s.process.Ended == 0 && !s.dismissed }
 
 func (s *session) newPlans() (fresh []*plan) {
+	// Libraries come and go, so only those that are mapped or probed are remembered.
+	before := s.seen
+	s.seen = map[*plan]bool{}
+	for _, pl := range s.plans {
+		s.seen[pl] = true
+	}
 	for object := range s.process.Objects() {
 		if object.ELF.Soname() == usdt.PreloadSoname {
 			continue // It only passes calls on to the allocator.
@@ -192,8 +197,7 @@ func (s *session) newPlans() (fresh []*plan) {
 			pl = &plan{object: object, isProgram: object.IsProgram()}
 			s.probe.plans[object] = pl
 		}
-		if !s.seen[pl] {
-			s.seen[pl] = true
+		if s.seen[pl] = true; !before[pl] {
 			fresh = append(fresh, pl)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
 )
 
-// firstTrapGuess, in nanoseconds, is corrected within some hundred calls.
+// firstTrapGuess, in nanoseconds, is corrected within some thousand calls.
 const firstTrapGuess = 1000
 
 // table is the kernel's record of traced heaps and of their live blocks. It is
