@@ -10,7 +10,7 @@
 #define MAP_FAILED (-1ULL)
 /* What a trap costs, and what sending an event adds, in the units of charge(). */
 #define TRAP 17
-#define EVENT 4
+#define EVENT 3
 /* One call in so many is timed. */
 #define TIMED_CALLS 8
 
@@ -195,7 +195,7 @@ __noinline int finish_mapping(struct heap *heap, struct call *call, __u64 result
 			     call->site.shape == SHAPE_MMAP ? EVENT_MAP : EVENT_REMAP, result);
 		sample.size = call->size;
 		sample.detail = call->pointer;
-		if (!send_from(&sample, caller))
+		if (!send_from(heap, &sample, caller))
 			count_heap_loss(heap, LOSS_MAPPING);
 		if (call->site.shape == SHAPE_MMAP)
 			return 0;

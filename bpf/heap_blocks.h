@@ -4,6 +4,9 @@
 
 #include "stack.h"
 
+/* A stack that seems to take longer than this was preempted. */
+#define MAX_STACK_NS 100000
+
 struct heap_knobs {
 	__u64 sample_bytes; /* At most 2^31. */
 	__u64 min_size, max_size;
@@ -89,10 +92,16 @@ static __noinline void start_sample(struct sample *sample, const struct heap *he
 	};
 }
 
-static __always_inline bool send_from(struct sample *sample, const struct caller *caller)
+/* A walk or a copy can take longer than the trap, and is charged by the clock. */
+static __always_inline bool send_from(struct heap *heap, struct sample *sample,
+				      const struct caller *caller)
 {
 	sample->pc = caller->pc;
-	return send_call_sample(sample, caller->sp, caller->fp);
+	bool sent = send_call_sample(sample, caller->sp, caller->fp);
+	__u64 took = bpf_ktime_get_ns() - sample->event.time;
+
+	__sync_fetch_and_add(&heap->spent_ns, took < MAX_STACK_NS ? took : MAX_STACK_NS);
+	return sent;
 }
 
 static __always_inline void count_heap_loss(struct heap *heap, enum loss loss)
@@ -180,7 +189,7 @@ __noinline int report_free(struct heap *heap, __u64 address, __u64 born, struct 
 	start_sample(&sample, heap, EVENT_FREE, address);
 	sample.detail = born;
 	if (caller && sample.event.time - born < heap_settings.free_stack_within)
-		sent = send_from(&sample, caller);
+		sent = send_from(heap, &sample, caller);
 	else
 		sent = send(&sample, sizeof(sample), false);
 	if (!sent)
@@ -215,7 +224,7 @@ __noinline int record_allocation(struct heap *heap, __u64 address, __u64 size,
 		sample.event.kind = EVENT_ALLOC_UNTRACKED;
 		count_loss(LOSS_LIVE_BLOCKS_FULL);
 	}
-	if (!send_from(&sample, caller)) {
+	if (!send_from(heap, &sample, caller)) {
 		take_block(heap, address);
 		count_loss(LOSS_ALLOCATION);
 	}

@@ -152,20 +152,18 @@ func (b *Book) Close(p Period, survivors []Reading, whole bool) {
 
 func (b *Book) followPacer(p Period) {
 	_, direct := b.rate.inWindows.perSecond()
-	switch {
-	case b.pacers.chosen():
-		if b.pacers.missed++; p.PacerHits > 0 {
-			b.pacers.missed = 0
-		}
-		if direct {
-			b.pacers.current = stack.Call{}
-			b.rate.forgetPacer()
-		} else if b.pacers.missed >= surveyWindows || b.rate.pacerFails() {
-			b.RejectPacer()
-		}
-	case !direct:
-		b.pacers.survey(b.allocations)
+	if direct {
+		b.pacers.current = stack.Call{}
+		b.rate.forgetPacer()
+		return
 	}
+	if b.pacers.missed++; p.PacerHits > 0 || !b.pacers.chosen() {
+		b.pacers.missed = 0
+	}
+	if b.pacers.missed >= surveyWindows || b.pacers.chosen() && b.rate.pacerFails() {
+		b.RejectPacer()
+	}
+	b.pacers.survey(b.allocations)
 }
 
 func (b *Book) renewEstimate() {
@@ -179,11 +177,11 @@ func (b *Book) renewEstimate() {
 	}
 }
 
-// Pacer returns the call that is to be counted, in windows and on its own. settled
-// says that its pace is known, and only needs refreshing.
-func (b *Book) Pacer() (call stack.Call, settled, ok bool) {
-	_, settled = b.rate.paced.perSecond()
-	return b.pacers.current, settled, b.pacers.chosen()
+// Pacer returns the call that is to be counted, in windows and on its own. wanted
+// says that windows have seen it run, but its pace is not known yet.
+func (b *Book) Pacer() (call stack.Call, wanted, ok bool) {
+	_, known := b.rate.paced.perSecond()
+	return b.pacers.current, !known && b.rate.hits > 0, b.pacers.chosen()
 }
 
 // RejectPacer gives up the current pacer.
@@ -193,7 +191,14 @@ func (b *Book) RejectPacer() {
 }
 
 // AddPace takes in a period in which only the pacer was probed.
-func (b *Book) AddPace(p Period) { b.rate.paced.add(float64(p.PacerHits), p) }
+func (b *Book) AddPace(p Period) {
+	b.rate.paced.add(float64(p.PacerHits), p)
+	// The wall clock shows at once what the CPU clock would after many ticks.
+	if b.rate.pacerFails() || float64(p.Spent) > maxProbeShare*float64(max(p.Length, p.CPU)) {
+		b.RejectPacer()
+	}
+	b.renewEstimate()
+}
 
 // Scale makes what has been seen since the last call stand for all that happened,
 // given the process's CPU time without that of probes. It returns false if there is

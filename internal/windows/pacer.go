@@ -10,7 +10,11 @@ import (
 const (
 	// surveyWindows with allocations show which calls are steady, and as many
 	// without a hit that a pacer no longer is.
-	surveyWindows = 4
+	surveyWindows = 3
+	// A survey starts afresh after surveyMemory windows, as programs change what they do.
+	surveyMemory = 8
+	// A call is rare if at most one allocation in rareShare is made within it.
+	rareShare = 12
 	// maxRejected bounds the pacers that have failed. Then all get another chance.
 	maxRejected = 64
 )
@@ -22,7 +26,7 @@ type pacers struct {
 	missed   int
 	rejected map[stack.Call]bool
 
-	surveyed int
+	surveyed, allocations int
 	seen     map[stack.Call]*sighting
 }
 
@@ -40,13 +44,14 @@ func (p *pacers) reject() {
 	p.current, p.missed = stack.Call{}, 0
 }
 
-// survey takes in the allocations of a window, and chooses when it has enough.
+// survey takes in the allocations of a window, and chooses a pacer if one is needed.
 func (p *pacers) survey(window map[*ledger.Cell]int) {
-	if p.seen == nil {
-		p.seen = map[stack.Call]*sighting{}
+	if p.seen == nil || p.surveyed >= surveyMemory {
+		p.seen, p.surveyed, p.allocations = map[stack.Call]*sighting{}, 0, 0
 	}
 	p.surveyed++
 	for cell, allocations := range window {
+		p.allocations += allocations
 		for depth, call := range cell.Stack().Calls() {
 			s := p.seen[call]
 			if s == nil {
@@ -59,21 +64,21 @@ func (p *pacers) survey(window map[*ledger.Cell]int) {
 			s.allocations, s.depth = s.allocations+allocations, min(s.depth, depth)
 		}
 	}
-	if p.surveyed >= surveyWindows {
+	if p.surveyed >= surveyWindows && !p.chosen() {
 		p.choose()
-		p.surveyed, p.seen = 0, nil
 	}
 }
 
-// choose takes the rarest call that is in most windows. Of a chain of such calls
-// it takes the innermost, as an outer one may have been entered once and for all.
+// choose takes a call that is in most windows. An outer call may be on every stack
+// and yet have been made only once, so among rare ones the innermost is best.
 func (p *pacers) choose() {
+	rank := func(s *sighting) int { return max(s.allocations, p.allocations/rareShare) }
 	var best *sighting
 	for call, s := range p.seen {
 		if p.rejected[call] || 4*s.windows < 3*p.surveyed {
 			continue
 		}
-		if best == nil || cmp.Or(s.allocations-best.allocations, s.depth-best.depth) < 0 {
+		if best == nil || cmp.Or(rank(s)-rank(best), s.depth-best.depth, s.allocations-best.allocations) < 0 {
 			best, p.current = s, call
 		}
 	}

@@ -60,10 +60,10 @@ func (e *estimates) checkIsDue() bool {
 }
 
 // checked notes that all survivors have been read. Evidence is scarce here, so
-// trends are also reviewed between collections that are further apart than min_age.
+// trends are also reviewed between collections that are further apart than half of min_age.
 func (e *estimates) checked(at kernel.Time) {
 	e.checkedAt = at
-	if at.Sub(e.reviewedAt) >= max(e.minAge(), time.Second) && e.update() {
+	if at.Sub(e.reviewedAt) >= max(e.minAge()/2, time.Second) && e.update() {
 		e.books.blocks.Review(at, e.heap)
 	}
 }
@@ -75,7 +75,7 @@ func (e *estimates) update() bool {
 	if use, alive := b.process.MemoryUse(); alive {
 		e.heap.Bytes = float64(use.Anonymous)
 	}
-	e.reviewedAt = kernel.Now()
+	e.reviewedAt = e.checkedAt
 	ok, hopeless := e.Scale(b.cpu - (b.spent - e.spentBefore))
 	if hopeless {
 		b.probe.notices.About("no rate", b.process).Info("No heap figures for a process: windows slow it too much to tell " +

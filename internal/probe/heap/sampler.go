@@ -23,12 +23,14 @@ const (
 	// Its length follows from that, up to maxWindow.
 	windowCost = 3 * time.Millisecond
 	maxWindow  = 200 * time.Millisecond
+	// maxOverrun is how long probes stay on after a window, however busy the collector is.
+	maxOverrun = 8 * time.Millisecond
 	minGap     = 20 * time.Millisecond
 	// budgetUsed leaves room for costs that go unseen, such as cold caches.
-	budgetUsed = 0.7
+	budgetUsed = 0.6
 	// Every refreshEvery-th window probes the functions that have not been seen in use too.
 	refreshEvery = 16
-	// Every paceEvery-th step measures the pacer, and every second one at first.
+	// Every paceEvery-th step measures the pacer, and three in four at first.
 	paceEvery = 8
 	// pacerFile is the pacer's bit in the slot's Enabled.
 	pacerFile = maxFiles
@@ -53,6 +55,10 @@ type sampler struct {
 	// allowed is the budget in seconds per second.
 	allowed float64
 
+	// finish takes the probes of a run off. overrun is set if the watchdog did first.
+	finish  func()
+	overrun atomic.Bool
+
 	pacer struct {
 		call   stack.Call
 		object *process.Object
@@ -61,7 +67,7 @@ type sampler struct {
 }
 
 func newSampler(s *session) *sampler {
-	w := &sampler{session: s, load: 1, cores: 1, last: s.usage(), allowed: idleShare}
+	w := &sampler{session: s, load: 1, cores: 1, last: s.usage(), allowed: max(idleShare, s.probe.config.MaxOverhead)}
 	w.watchedSince = w.last.at
 	s.probe.env.Do(func() {
 		if s.isWanted() && s.books != nil {
@@ -106,8 +112,8 @@ func (w *sampler) step() time.Duration {
 	w.hostCost = 0
 	w.hostCost += cpuTimeOf(func() {
 		w.checkSurvivors()
-		settled, paced := w.preparePacer()
-		if w.steps++; paced && (w.steps%paceEvery == 0 || !settled && w.steps%2 == 0) {
+		wanted, paced := w.preparePacer()
+		if w.steps++; paced && (w.steps%paceEvery == 0 || wanted && w.steps%4 != 1) {
 			w.pace()
 		} else {
 			length = w.window(paced)
@@ -130,9 +136,10 @@ func (w *sampler) step() time.Duration {
 func (w *sampler) cost() time.Duration { return time.Duration(float64(windowCost) * max(1, w.cores)) }
 
 // run attaches probes, and lets them count for the given time or up to the given
-// cost. They stay attached, but record no more allocations.
+// cost. They stay attached until finish, but record no more allocations.
 func (w *sampler) run(attach func() ([]link.Link, error), length, maxCost time.Duration) (windows.Period, bool) {
 	began := kernel.Now()
+	w.finish = w.detach
 	var err error
 	w.hostCost += detachFactor * cpuTimeOf(func() { w.links, err = attach() })
 	if err != nil {
@@ -152,6 +159,18 @@ func (w *sampler) run(attach func() ([]link.Link, error), length, maxCost time.D
 	w.slot.setMode(bpf.HeapHeapModeMODE_WINDOW)
 	atomic.StoreUint64(&w.slot.Enabled, math.MaxUint64)
 	goesOn := w.pause(length, w.alarm)
+	w.overrun.Store(false)
+	detach := sync.OnceFunc(w.detach)
+	watchdog := time.AfterFunc(maxOverrun, func() {
+		w.overrun.Store(true)
+		detach()
+	})
+	w.finish = func() {
+		watchdog.Stop()
+		detach()
+	}
+	// The process is slowed until the window's events are handled, so catch up while they still count.
+	w.probe.env.Do(func() {})
 	w.slot.setMode(bpf.HeapHeapModeMODE_WINDOW_FREES)
 	atomic.StoreUint64(&w.slot.AllowanceNs, 0)
 	to := w.usage()
@@ -186,7 +205,7 @@ func (w *sampler) window(withPacer bool) time.Duration {
 	lost := atomic.LoadUint64(&w.slot.LostEvents)
 	period, ok := w.run(attach, min(time.Duration(float64(w.cost())/w.load), maxWindow), 3*w.cost()/2)
 	if !ok {
-		w.detach()
+		w.finish()
 		return maxWindow
 	}
 
@@ -194,9 +213,9 @@ func (w *sampler) window(withPacer bool) time.Duration {
 	w.withBook(func(b *windows.Book) { survivors = b.Survivors(period) })
 	w.read(survivors)
 	// The frees up to here are in the ring, and are all that the fingerprints need.
-	whole := atomic.LoadUint64(&w.slot.LostEvents) == lost
+	whole := atomic.LoadUint64(&w.slot.LostEvents) == lost && !w.overrun.Load()
 	var detached sync.WaitGroup
-	detached.Go(w.detach)
+	detached.Go(w.finish)
 	w.withBook(func(b *windows.Book) { b.Close(period, survivors, whole) })
 	if c := w.probe.config.ShortLived; c != nil && !c.ByFreeStack && w.pause(min(c.MaxLifetime, maxWindow), nil) {
 		w.check(false, true)
@@ -210,7 +229,7 @@ func (w *sampler) window(withPacer bool) time.Duration {
 
 func (w *sampler) pace() {
 	period, ok := w.run(w.attachPacer, maxWindow, w.cost()/2)
-	w.detach()
+	w.finish()
 	if ok {
 		w.withBook(func(b *windows.Book) { b.AddPace(period) })
 	}
@@ -221,11 +240,11 @@ func (w *sampler) attachPacer() ([]link.Link, error) {
 }
 
 // preparePacer finds the instruction of the call that the book wants counted.
-func (w *sampler) preparePacer() (settled, ok bool) {
+func (w *sampler) preparePacer() (wanted, ok bool) {
 	var call stack.Call
 	var object *process.Object
 	w.withBook(func(b *windows.Book) {
-		if call, settled, ok = b.Pacer(); !ok {
+		if call, wanted, ok = b.Pacer(); !ok {
 			return
 		}
 		for o := range w.process.Objects() {
@@ -235,7 +254,7 @@ func (w *sampler) preparePacer() (settled, ok bool) {
 		}
 	})
 	if !ok || object != nil && call == w.pacer.call {
-		return settled, ok
+		return wanted, ok
 	}
 	if object != nil {
 		// Only an instruction that decoding has shown to be a call is ever probed.
@@ -245,7 +264,7 @@ func (w *sampler) preparePacer() (settled, ok bool) {
 		}
 		if err == nil {
 			w.pacer.call, w.pacer.object = call, object
-			return settled, true
+			return wanted, true
 		}
 	}
 	w.withBook((*windows.Book).RejectPacer)

@@ -78,7 +78,7 @@ func (s *session) onAlarm() {
 	} else if s.slot, err = s.probe.programs.table.claim(s.process.ID); err == nil {
 		s.slot.Mode, s.slot.UsedFiles, s.slot.UsedFunctions = bpf.HeapHeapModeMODE_WINDOW_FREES, used[0], used[1]
 		s.sampler = newSampler(s)
-		s.due = time.After(0)
+		s.due = time.After(maxWindow)
 		return
 	}
 	s.fail("over_budget", err)
