@@ -51,9 +51,10 @@ test-vm:
 
 # BENCH selects benchmarks, as in `make bench BENCH=Slowdown/hot`. All take over an hour.
 BENCH ?= .
+COUNT ?= 1
 bench: build
 	scripts/install-packages test bench
-	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 -exec $(CURDIR)/scripts/as-root \
+	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -count $(COUNT) -timeout 0 -exec $(CURDIR)/scripts/as-root \
 		./bench ./internal/profiler
 
 $(TOOLS)/builder $(TOOLS)/mdatagen: tools/go.mod

@@ -7,7 +7,7 @@ import (
 )
 
 // BenchmarkCollectorLoad gives the collector's own CPU time with the defaults, over
-// two intervals, once its targets are in windows.
+// two intervals, after a first in which it reads symbols.
 func BenchmarkCollectorLoad(b *testing.B) {
 	for _, c := range []struct {
 		name                string
@@ -24,7 +24,7 @@ func BenchmarkCollectorLoad(b *testing.B) {
 				pids = append(pids, target.Process.Pid)
 			}
 			running := startCollector(b, pids)
-			time.Sleep(5 * time.Second)
+			time.Sleep(17 * time.Second)
 			running.resetLoad()
 			time.Sleep(30 * time.Second)
 			b.ReportMetric(0, "ns/op")

@@ -3,15 +3,16 @@ package bench
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
@@ -27,42 +28,51 @@ func kernelHeaders(b *testing.B) string {
 	return dir
 }
 
+func startMemleak(b *testing.B, pid int, headers string) {
+	cmd := onCPU(otherCPU, "memleak-bpfcc", "-p", strconv.Itoa(pid), "600")
+	cmd.Env = append(os.Environ(), "BCC_KERNEL_SOURCE="+headers, "PYTHONUNBUFFERED=1")
+	startUntil(b, cmd, "Attaching to pid")
+	// It says so before it attaches, and then sleeps.
+	require.Eventually(b, func() bool {
+		waitsIn, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", cmd.Process.Pid))
+		return strings.Contains(string(waitsIn), "nanosleep")
+	}, time.Minute, 50*time.Millisecond)
+}
+
 // BenchmarkTracing gives the target's CPU time for one malloc and free, when every
-// allocation is recorded with its stack.
+// allocation is recorded with its stack. The targets share one CPU, as in compare.
 func BenchmarkTracing(b *testing.B) {
 	const busyFor = time.Second
 	headers := kernelHeaders(b)
+	// Probes on one file run each other's filters, so ours gets a copy.
+	ownLibc := b.TempDir()
+	require.NoError(b, exec.Command("cp", "/lib/x86_64-linux-gnu/libc.so.6", ownLibc).Run())
+	target := func(environment ...string) *workload.Program {
+		cmd := onCPU(targetCPU, workload.Path(b, "heap-glibc"), "busy", strconv.Itoa(int(busyFor.Milliseconds())))
+		cmd.Env = environment
+		return workload.StartCommand(b, cmd)
+	}
+	targets := map[string]*workload.Program{"untraced": target(), "memleak": target(), "ebpfprof": target("LD_LIBRARY_PATH=" + ownLibc)}
+	startMemleak(b, targets["memleak"].PID, headers)
+	c := startCollector(b, []int{targets["ebpfprof"].PID}, "cpu: {enabled: false}", "heap: {sample_bytes: 1, max_overhead_percent: unlimited}")
+
 	r := results{}
-	measure := func(name string, attach func(pid int) (detach func())) float64 {
-		program := workload.StartCommand(b, onCPU(targetCPU, workload.Path(b, "heap-glibc"), "busy", strconv.Itoa(int(busyFor.Milliseconds()))))
-		detach := attach(program.PID)
-		perPair := float64(busyFor) / float64(program.StepInts()[0])
-		detach()
-		program.Exit()
-		r.add(name+"-ns/pair", perPair)
-		return perPair
-	}
 	for range 7 {
-		measure("untraced", func(int) func() { return func() {} })
-		peer := measure("memleak", func(pid int) func() {
-			cmd := onCPU(otherCPU, "memleak-bpfcc", "-p", strconv.Itoa(pid), "600")
-			cmd.Env = append(os.Environ(), "BCC_KERNEL_SOURCE="+headers, "PYTHONUNBUFFERED=1")
-			startUntil(b, cmd, "Attaching to pid")
-			// It says so before it attaches, and then sleeps.
-			require.Eventually(b, func() bool {
-				waitsIn, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", cmd.Process.Pid))
-				return strings.Contains(string(waitsIn), "nanosleep")
-			}, time.Minute, 50*time.Millisecond)
-			return func() { stop(cmd, syscall.SIGKILL) }
-		})
-		ours := measure("ebpfprof", func(pid int) func() {
-			c := startCollector(b, []int{pid}, "cpu: {enabled: false}", "heap: {sample_bytes: 1, max_overhead_percent: unlimited}")
-			return func() {
-				r.add("collector-%core", c.load())
-				c.finish(b, "uprobe")
-			}
-		})
-		r.add("ebpfprof/memleak", ours/peer)
+		collectorBefore := process.CPUTime(c.Process.Pid)
+		for _, program := range targets {
+			program.Resume()
+		}
+		pairs := map[string]float64{}
+		for name, program := range targets {
+			var err error
+			pairs[name], err = strconv.ParseFloat(program.Await(), 64)
+			require.NoError(b, err)
+			r.add(name+"-ns/pair", float64(busyFor)/pairs[name])
+			program.Step()
+		}
+		r.add("ebpfprof/memleak", pairs["memleak"]/pairs["ebpfprof"])
+		r.add("collector-ns/pair", float64(process.CPUTime(c.Process.Pid)-collectorBefore)/pairs["ebpfprof"])
 	}
+	c.finish(b, "uprobe")
 	r.report(b)
 }

@@ -17,6 +17,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
+const benchInterval, benchMinAge = 15 * time.Second, 5 * time.Second
+
 // subject is a running program that knows what it has allocated.
 type subject struct {
 	pid int
@@ -30,6 +32,7 @@ func hot(allocator string, leakEvery int) func(*testing.B, time.Duration) subjec
 		var output bytes.Buffer
 		cmd.Stdout = &output
 		require.NoError(b, cmd.Start())
+		b.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 		return subject{cmd.Process.Pid, func() map[string]float64 {
 			require.NoError(b, cmd.Wait())
 			var perSecond, leaked float64
@@ -56,10 +59,40 @@ func service(allocator string, leakEvery, growEvery int) func(*testing.B, time.D
 	}
 }
 
+func (s subject) profile(b *testing.B) *recorder {
+	return start(b, budgeted, including(process.Rule{PID: s.pid}), func(c *Config) { c.Heap.Leak.MinAge = benchMinAge })
+}
+
+// names reports whether a function holds at least 95% of what is called leaked.
+func (f figures) names(function string) bool {
+	leaked := f.under("leak_space")
+	return leaked > 0 && f.under("leak_space", function) >= leaked*95/100
+}
+
+// BenchmarkVerdict gives the first collection within a minute that names a leak of
+// one request in 2,000. Run it with -count.
+func BenchmarkVerdict(b *testing.B) {
+	run := func(name, leak string, launch func(*testing.B, time.Duration) subject) {
+		b.Run(name, func(b *testing.B) {
+			r, began, namedAt := launch(b, 2*time.Minute).profile(b), time.Now(), math.Inf(1)
+			for elapsed := benchInterval; elapsed <= time.Minute && math.IsInf(namedAt, 1); elapsed += benchInterval {
+				time.Sleep(time.Until(began.Add(elapsed)))
+				if r.take().names(leak) {
+					namedAt = elapsed.Seconds()
+				}
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(namedAt, "named-at-s")
+		})
+	}
+	run("hot-glibc", "leak", hot("glibc", 2000))
+	run("hot-jemalloc", "leak", hot("jemalloc", 2000))
+	run("service", "lose", service("glibc", 2000, 0))
+}
+
 // BenchmarkWindows holds the estimates of windows against the truth, with the
 // default budget and interval and a minimum age of 5 s. Each line is one run.
 func BenchmarkWindows(b *testing.B) {
-	const interval, minAge = 15 * time.Second, 5 * time.Second
 	for _, c := range []struct {
 		name, leak string
 		start      func(*testing.B, time.Duration) subject
@@ -82,17 +115,17 @@ func BenchmarkWindows(b *testing.B) {
 				length = 10 * time.Minute
 			}
 			target := c.start(b, length)
-			r := start(b, budgeted, including(process.Rule{PID: target.pid}), func(c *Config) { c.Heap.Leak.MinAge = minAge })
+			r := target.profile(b)
 			var all, last figures
 			namedAt, falseLeaks := math.Inf(1), 0
 			began := time.Now()
-			for elapsed := interval; elapsed <= length; elapsed += interval {
+			for elapsed := benchInterval; elapsed <= length; elapsed += benchInterval {
 				time.Sleep(time.Until(began.Add(elapsed)))
 				last = r.take()
 				all.processes = append(all.processes, last.processes...)
-				if leaked := last.under("leak_space"); leaked > 0 && last.under("leak_space", c.leak) >= leaked*95/100 {
+				if last.names(c.leak) {
 					namedAt = min(namedAt, elapsed.Seconds())
-				} else if leaked > 0 {
+				} else if last.under("leak_space") > 0 {
 					falseLeaks++
 				}
 			}
@@ -113,7 +146,7 @@ func BenchmarkWindows(b *testing.B) {
 			b.ReportMetric(100*overhead, "overhead-%")
 			if !strings.HasPrefix(c.name, "clean") {
 				b.ReportMetric(namedAt, "named-at-s")
-				b.ReportMetric(float64(last.under("leak_space", c.leak))/(truth[c.leak]*(1-minAge.Seconds()/length.Seconds())), "leak/true")
+				b.ReportMetric(float64(last.under("leak_space", c.leak))/(truth[c.leak]*(1-benchMinAge.Seconds()/length.Seconds())), "leak/true")
 			}
 		})
 	}

@@ -34,6 +34,9 @@ type Resolver struct {
 	// the ring by then need not write it again.
 	installed map[bpf.SharedRuleKey]kernel.Time
 
+	// walked has frames that the kernel reported in this interval, which recur a lot.
+	walked [1024]walkedFrame
+
 	stacks, copied map[string]int64
 	incomplete     map[marker]int64
 
@@ -42,6 +45,12 @@ type Resolver struct {
 	input  unwind.Input
 	frames []unwind.Frame
 	out    []byte
+}
+
+type walkedFrame struct {
+	pc    uint64
+	space uint32
+	frame []byte
 }
 
 // NewResolver returns a Resolver that writes the kernel's rule cache.
@@ -103,10 +112,17 @@ func (r *Resolver) Resolve(p *process.Process, s kernel.Sample, probe string, at
 
 func (r *Resolver) userFrames(s kernel.Sample, atCall bool) marker {
 	for _, pc := range s.User {
+		known := &r.walked[(pc^pc>>10^uint64(s.Space))%uint64(len(r.walked))]
+		if current := r.space.process.Space(); known.pc == pc && known.space == current && s.Space == current {
+			r.out = append(r.out, known.frame...)
+			continue
+		}
+		before := len(r.out)
 		m := r.addFrame(pc - 1)
 		if m == nil {
 			return noMapping
 		}
+		*known = walkedFrame{pc, r.space.process.Space(), append(known.frame[:0], r.out[before:]...)}
 		if m.Space > s.Space && !r.ruleHeld(pc, s.Space) {
 			return staleRule
 		}
@@ -245,6 +261,7 @@ func (r *Resolver) Forget(o *process.Object) { r.unwinder.Forget(o.ELF) }
 func (r *Resolver) EndInterval(now kernel.Time, h *profile.Health) {
 	r.copies.expire(now.Add(-time.Second))
 	clear(r.installed)
+	clear(r.walked[:])
 	r.space.process = nil
 
 	stats := r.unwinder.Stats()
