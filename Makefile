@@ -45,9 +45,10 @@ test-host: build
 	scripts/install-packages test
 	go test -p 1 -count 1 -timeout 20m -exec $(CURDIR)/scripts/as-root ./...
 
+# Both at once: on older kernels much of the time goes to waiting for probes to detach.
 test-vm:
 	scripts/install-packages test vm
-	for kernel in $(VM_KERNELS); do scripts/vm-test $$kernel ./internal/profiler || exit; done
+	printf '%s\n' $(VM_KERNELS) | xargs -P 2 -I {} scripts/vm-test {} ./internal/profiler
 
 # BENCH selects benchmarks, as in `make bench BENCH=Slowdown/hot`. All take over an hour.
 BENCH ?= .

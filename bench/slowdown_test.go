@@ -60,7 +60,7 @@ func driveRedis(h *held, requests int) ([]byte, error) {
 
 func jobs() map[string]job {
 	return map[string]job{
-		"hot": hotJob("12", "0"),
+		"hot": hotJob("10", "0"),
 		"sqlite3": {
 			command: func(*testing.B) []string { return []string{"sqlite3", ":memory:", ".read testdata/orders.sql"} },
 			cost:    cpuOfWholeRun,
@@ -83,7 +83,8 @@ type arm struct {
 	name              string
 	baseline, treated []string
 	// source is the heap source that the collector is to use, or "" for no collector.
-	source string
+	source   string
+	settings []string
 }
 
 func arms(b *testing.B) []arm {
@@ -91,23 +92,24 @@ func arms(b *testing.B) []arm {
 	require.NoError(b, err)
 	const jemalloc = "LD_PRELOAD=libjemalloc.so.2"
 	return []arm{
-		{name: "A/A"},
+		{name: "control"},
 		{name: "defaults", source: "windows"},
-		{name: "preload", treated: []string{"LD_PRELOAD=" + preload}, source: "usdt"},
+		// jemalloc's profiler takes no CPU samples either.
+		{name: "preload", treated: []string{"LD_PRELOAD=" + preload}, source: "usdt", settings: []string{"cpu: {enabled: false}"}},
 		{name: "jemalloc-prof", baseline: []string{jemalloc}, treated: []string{jemalloc, "MALLOC_CONF=prof:true"}},
 	}
 }
 
 // compare runs a job twice at once on one CPU. The two then alternate every few
 // milliseconds, so that the machine's changes of speed hit both alike.
-func compare(b *testing.B, j job, a arm, r results) {
+func compare(b *testing.B, j job, a arm) float64 {
 	runs := []*held{
 		hold(b, append(a.baseline, j.environment...), j.command(b)),
 		hold(b, append(a.treated, j.environment...), j.command(b)),
 	}
 	var c *collector
 	if a.source != "" {
-		c = startCollector(b, []int{runs[1].Process.Pid})
+		c = startCollector(b, []int{runs[1].Process.Pid}, a.settings...)
 	}
 	var costs [2]float64
 	var errs [2]error
@@ -118,23 +120,23 @@ func compare(b *testing.B, j job, a arm, r results) {
 	}
 	done.Wait()
 	require.Equal(b, [2]error{}, errs)
-	r.add(a.name, costs[1]/costs[0])
 	if c != nil {
 		c.finish(b, a.source)
 	}
+	return costs[1] / costs[0]
 }
 
 // BenchmarkSlowdown gives the target's CPU time per unit of work, as a ratio.
 func BenchmarkSlowdown(b *testing.B) {
 	for _, name := range []string{"hot", "sqlite3", "python", "redis"} {
-		b.Run(name, func(b *testing.B) {
-			r := results{}
-			for range rounds {
-				for _, a := range arms(b) {
-					compare(b, jobs()[name], a, r)
+		for _, a := range arms(b) {
+			b.Run(name+"/"+a.name, func(b *testing.B) {
+				r := results{}
+				for range rounds {
+					r.add("ratio", compare(b, jobs()[name], a))
 				}
-			}
-			r.report(b)
-		})
+				r.report(b)
+			})
+		}
 	}
 }

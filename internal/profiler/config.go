@@ -26,11 +26,14 @@ type Config struct {
 	Limits           Limits
 }
 
-// The probes' own settings.
 type (
-	CPUConfig        = cpu.Config
-	HeapConfig       = heap.Config
-	LeakConfig       = leak.Config
+	// CPUConfig configures CPU sampling.
+	CPUConfig = cpu.Config
+	// HeapConfig configures heap profiling.
+	HeapConfig = heap.Config
+	// LeakConfig says which blocks count as leaked.
+	LeakConfig = leak.Config
+	// ShortLivedConfig says which blocks count as short-lived.
 	ShortLivedConfig = ledger.ShortLivedConfig
 )
 

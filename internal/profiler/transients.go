@@ -48,7 +48,7 @@ func (t *transients) merge(snapshot *profile.Snapshot, in *interval) {
 			delete(t.totals, key)
 		}
 	}
-	snapshot.Processes = append(kept, merged...)
+	snapshot.Processes = slices.Concat(kept, merged)
 }
 
 // open returns a service's merged process, with its sums so far.

@@ -151,3 +151,13 @@ func BenchmarkWindows(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkBackOff gives how long a process that turns busy stays probed, after it
+// has been idle for long enough to save up all that it can. Run it with -count.
+func BenchmarkBackOff(b *testing.B) {
+	program := workload.Start(b, "heap-glibc", "until_fast")
+	start(b, budgeted, pids(program))
+	time.Sleep(4 * time.Second)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(program.StepInts()[0])/1000, "ms")
+}

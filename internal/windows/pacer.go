@@ -27,7 +27,7 @@ type pacers struct {
 	rejected map[stack.Call]bool
 
 	surveyed, allocations int
-	seen     map[stack.Call]*sighting
+	seen                  map[stack.Call]*sighting
 }
 
 type sighting struct {

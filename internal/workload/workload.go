@@ -133,7 +133,8 @@ func (p *Program) StepInts() (numbers []int64) {
 // Finish runs the program to its last checkpoint.
 func (p *Program) Finish() {
 	p.t.Helper()
-	for p.Step() != "done" {
+	for line := ""; line != "done"; {
+		line = p.Step()
 	}
 }
 

@@ -280,6 +280,28 @@ static void busy(long milliseconds)
 	}
 }
 
+static long nanoseconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* Allocates until a pair is too fast to be probed, and tells how many microseconds that took. */
+static void until_fast(long unused)
+{
+	long began = nanoseconds(), before, after = began;
+
+	do {
+		before = after;
+		for (int i = 0; i < 100; i++)
+			free(dropped(40));
+		after = nanoseconds();
+	} while (after - before > 100 * 500);
+	checkpoint("%ld", (before - began) / 1000);
+}
+
 static const struct scenario scenarios[] = {
 	{"family", family},
 #ifdef __GLIBC__
@@ -297,6 +319,7 @@ static const struct scenario scenarios[] = {
 	{"lifetimes", lifetimes},
 	{"address", address},
 	{"busy", busy},
+	{"until_fast", until_fast},
 };
 
 int main(int argc, char **argv)

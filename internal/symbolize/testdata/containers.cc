@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-namespace shop {
+namespace shop
+{
 int tally(int count, char **words)
 {
 	std::map<std::string, std::vector<int>> seen;
@@ -13,7 +14,7 @@ int tally(int count, char **words)
 		seen[word].push_back(count);
 	return seen.size();
 }
-}
+} // namespace shop
 
 int main(int count, char **words)
 {
