@@ -146,10 +146,7 @@ func (w *sampler) run(attach func() ([]link.Link, error), length, maxCost time.D
 		w.fail("attach_error", err)
 		return windows.Period{}, false
 	}
-	select {
-	case <-w.alarm:
-	default:
-	}
+	received(w.alarm) // One from the last run would end this one.
 	// The first probes were trapping meanwhile, without being charged.
 	atomic.AddUint64(&w.slot.SpentNs, uint64(min(w.load, w.cores)*float64(kernel.Now().Sub(began))))
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -57,6 +58,15 @@ func signal(c chan struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
+	}
+}
+
+func received(c chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -129,12 +139,19 @@ func (s *session) update() {
 	p := s.probe
 	// A new process waits until the host can afford it. One that ends meanwhile has cost nothing.
 	rationed := p.config.MaxOverhead > 0 && s.process.Origin != process.Found
-	for rationed && p.attachBudget.isSpent() {
+	for rationed && len(s.plans) == 0 && p.attachBudget.isSpent() {
 		if !s.pause(time.Duration(rand.Int64N(int64(time.Second))), nil) {
 			return
 		}
 	}
-	p.attaching <- struct{}{}
+	for waiting := true; waiting; {
+		select {
+		case p.attaching <- struct{}{}:
+			waiting = false
+		case <-s.alarm:
+			s.onAlarm()
+		}
+	}
 	defer func() { <-p.attaching }()
 
 	var fresh []*plan
@@ -160,8 +177,15 @@ func (s *session) update() {
 	if moved {
 		s.resume()
 	}
+	// Files are read before any is probed, because no alarm is answered meanwhile.
 	for _, pl := range fresh {
-		switch p.prepare(pl); {
+		p.prepare(pl)
+	}
+	for _, pl := range fresh {
+		if received(s.alarm) {
+			s.onAlarm()
+		}
+		switch {
 		case pl.err != nil:
 			s.fail("unsafe_allocator", pl.err)
 		case len(pl.functions) == 0:
@@ -262,10 +286,14 @@ func (s *session) sweepStrays() {
 	if s.backedOff || !programs.attacher.UsesMulti(s.target) {
 		return
 	}
-	for _, pl := range s.plans {
-		links, _ := programs.attach(s.target, pl.object, pl.probes(allFunctions), 0, 0) // Slot 0 is never enabled.
-		programs.attacher.Detach(links)
-	}
+	// Detaching takes too long for the session's own goroutine, which has alarms to answer.
+	target, plans := s.target, slices.Clone(s.plans)
+	s.probe.running.Go(func() {
+		for _, pl := range plans {
+			links, _ := programs.attach(target, pl.object, pl.probes(allFunctions), 0, 0) // Slot 0 is never enabled.
+			programs.attacher.Detach(links)
+		}
+	})
 }
 
 func (s *session) collect(r *probe.Report) {
