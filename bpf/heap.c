@@ -67,7 +67,9 @@ static __always_inline bool is_nested(struct call *call, struct heap *heap, __u6
 		return false;
 	if (encloses(call, sp, site))
 		return true;
-	count_loss(LOSS_UNFINISHED_CALL);
+	/* At the end of a window, the return probes may come off first. */
+	if (heap->mode != MODE_WINDOW_FREES)
+		count_loss(LOSS_UNFINISHED_CALL);
 	if (moves_block(call->site.shape))
 		report_free(heap, call->pointer, call->born, NULL);
 	call->serial = 0;

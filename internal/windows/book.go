@@ -160,7 +160,7 @@ func (b *Book) followPacer(p Period) {
 	if b.pacers.missed++; p.PacerHits > 0 || !b.pacers.chosen() {
 		b.pacers.missed = 0
 	}
-	if b.pacers.missed >= surveyWindows || b.pacers.chosen() && b.rate.pacerFails() {
+	if b.pacers.missed >= maxMisses || b.pacers.chosen() && b.rate.pacerFails() {
 		b.RejectPacer()
 	}
 	b.pacers.survey(b.allocations)

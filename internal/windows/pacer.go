@@ -8,14 +8,15 @@ import (
 )
 
 const (
-	// surveyWindows with allocations show which calls are steady, and as many
-	// without a hit that a pacer no longer is.
+	// surveyWindows with allocations show which calls are steady, and maxMisses in a
+	// row without a hit that a pacer no longer is.
 	surveyWindows = 3
+	maxMisses     = 5
 	// A survey starts afresh after surveyMemory windows, as programs change what they do.
 	surveyMemory = 8
 	// A call is rare if at most one allocation in rareShare is made within it.
 	rareShare = 12
-	// maxRejected bounds the pacers that have failed. Then all get another chance.
+	// maxRejected bounds the pacers that are remembered to have failed.
 	maxRejected = 64
 )
 
@@ -75,11 +76,15 @@ func (p *pacers) choose() {
 	rank := func(s *sighting) int { return max(s.allocations, p.allocations/rareShare) }
 	var best *sighting
 	for call, s := range p.seen {
-		if p.rejected[call] || 4*s.windows < 3*p.surveyed {
+		if p.rejected[call] || 2*s.windows <= p.surveyed {
 			continue
 		}
 		if best == nil || cmp.Or(rank(s)-rank(best), s.depth-best.depth, s.allocations-best.allocations) < 0 {
 			best, p.current = s, call
 		}
+	}
+	// A good pacer can fail by chance, so all get another when none is left.
+	if best == nil {
+		clear(p.rejected)
 	}
 }

@@ -167,3 +167,23 @@ func TestAPacerGivesTheRateThatSubtractionCannot(t *testing.T) {
 	timer := run(period(600, 1803, 3), period(100000, 12, 12))
 	assert.True(t, timer.pacerFails(), "it runs each millisecond, however slow the program is")
 }
+
+func TestTheRarestSteadyCallIsTriedFirstAndAgainWhenAllHaveFailed(t *testing.T) {
+	l := ledger.New(ledger.Config{}, stack.NewBudget(1<<20))
+	// A stack of one frame in the first file, whose address is the given byte.
+	at := func(address byte) *ledger.Cell { return l.Cell([]byte{5, address}, stack.Thread{}) }
+	var p pacers
+	var tried []uint64
+	for window := 0; len(tried) < 4; window++ {
+		require.Less(t, window, 20)
+		allocations := map[*ledger.Cell]int{at(10): 500, at(20): 5, at(30): 20}
+		if window == 0 {
+			allocations[at(40)] = 1
+		}
+		if p.survey(allocations); p.chosen() {
+			tried = append(tried, p.current.Address)
+			p.reject()
+		}
+	}
+	assert.Equal(t, []uint64{20, 30, 10, 20}, tried)
+}
