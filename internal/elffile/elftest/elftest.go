@@ -19,6 +19,8 @@ func Run(t testing.TB, line string) string {
 	words := strings.Fields(line)
 	var stderr strings.Builder
 	cmd := exec.Command(words[0], words[1:]...)
+	// Some inputs use cgo, which the build of the tests themselves may have turned off.
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=1")
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	require.NoError(t, err, "%s\n%s", line, &stderr)
