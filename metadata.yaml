@@ -42,8 +42,11 @@ attributes:
   cause:
     description: Where or why the events were dropped.
     type: string
+  ebpfprof.cuda.direction:
+    description: One of `host_to_device`, `device_to_host`, `device_to_device`, `host_to_host` and `unknown`.
+    type: string
   ebpfprof.heap.kind:
-    description: Which heap, `user` or `mmap`.
+    description: Which heap, of `user`, `mmap`, `kernel`, `cuda` and `cuda_host`.
     type: string
   ebpfprof.heap.source:
     description: How the heap is measured.
@@ -73,6 +76,16 @@ metrics:
       monotonic: true
       aggregation_temporality: cumulative
     attributes: [process.pid]
+  ebpfprof.cuda.copied:
+    enabled: true
+    description: Bytes of the CUDA copies that were accepted.
+    stability: development
+    unit: By
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, ebpfprof.cuda.direction]
   ebpfprof.heap.allocated:
     enabled: true
     description: Bytes allocated.
@@ -127,6 +140,16 @@ metrics:
       monotonic: true
       aggregation_temporality: cumulative
     attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.off_cpu.time:
+    enabled: true
+    description: Time that threads were off the CPU, in the states and durations that are selected.
+    stability: development
+    unit: s
+    sum:
+      value_type: double
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid]
 
 telemetry:
   metrics:

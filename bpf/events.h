@@ -44,6 +44,12 @@ enum event_kind : __u32 {
 	EVENT_OVER_ALLOWANCE,
 	EVENT_USDT_ALLOC, /* Its detail is the weighted bytes. */
 	EVENT_USDT_FREE,
+	EVENT_OFF_CPU,
+	EVENT_ON_CPU,
+	EVENT_KERNEL_ALLOC,
+	EVENT_KERNEL_FREE,
+	EVENT_CUDA_ALLOC,
+	EVENT_CUDA_FREE,
 };
 
 struct event {

@@ -50,6 +50,12 @@ const (
 	SharedEventKindEVENT_OVER_ALLOWANCE  SharedEventKind = 16
 	SharedEventKindEVENT_USDT_ALLOC      SharedEventKind = 17
 	SharedEventKindEVENT_USDT_FREE       SharedEventKind = 18
+	SharedEventKindEVENT_OFF_CPU         SharedEventKind = 19
+	SharedEventKindEVENT_ON_CPU          SharedEventKind = 20
+	SharedEventKindEVENT_KERNEL_ALLOC    SharedEventKind = 21
+	SharedEventKindEVENT_KERNEL_FREE     SharedEventKind = 22
+	SharedEventKindEVENT_CUDA_ALLOC      SharedEventKind = 23
+	SharedEventKindEVENT_CUDA_FREE       SharedEventKind = 24
 )
 
 type SharedHijack struct {

@@ -36,6 +36,8 @@ type Options struct {
 	Uprobes bool
 	// USDT makes less room, for the few processes of a host that have such probes.
 	USDT bool
+	// Tracepoints makes room for the rules of probes that take user stacks from within the kernel.
+	Tracepoints bool
 }
 
 // Kernel is one receiver's share of the kernel.
@@ -100,6 +102,8 @@ func (k *Kernel) createShared(o Options) error {
 	if o.Uprobes {
 		spec.Maps[bpf.SharedMapRules].MaxEntries = cachedRules
 		spec.Maps[bpf.SharedMapCalls].MaxEntries = tracedThreads
+	} else if o.Tracepoints {
+		spec.Maps[bpf.SharedMapRules].MaxEntries = cachedRules
 	} else if o.USDT {
 		spec.Maps[bpf.SharedMapRules].MaxEntries = cachedRules / 4
 	}

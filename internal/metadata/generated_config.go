@@ -29,6 +29,55 @@ func (ms *EbpfprofCPUTimeMetricConfig) Unmarshal(parser *confmap.Conf) error {
 	return nil
 }
 
+// EbpfprofCudaCopiedMetricAttributeKey specifies the key of an attribute for the ebpfprof.cuda.copied metric.
+type EbpfprofCudaCopiedMetricAttributeKey string
+
+const (
+	EbpfprofCudaCopiedMetricAttributeKeyProcessPid            EbpfprofCudaCopiedMetricAttributeKey = "process.pid"
+	EbpfprofCudaCopiedMetricAttributeKeyEbpfprofCudaDirection EbpfprofCudaCopiedMetricAttributeKey = "ebpfprof.cuda.direction"
+)
+
+// EbpfprofCudaCopiedMetricConfig provides config for the ebpfprof.cuda.copied metric.
+type EbpfprofCudaCopiedMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                 `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofCudaCopiedMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofCudaCopiedMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofCudaCopiedMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofCudaCopiedMetricAttributeKeyProcessPid, EbpfprofCudaCopiedMetricAttributeKeyEbpfprofCudaDirection:
+		default:
+			return fmt.Errorf("metric ebpfprof.cuda.copied doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.cuda.direction]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
 // EbpfprofHeapAllocatedMetricAttributeKey specifies the key of an attribute for the ebpfprof.heap.allocated metric.
 type EbpfprofHeapAllocatedMetricAttributeKey string
 
@@ -323,21 +372,48 @@ func (ms *EbpfprofHeapShortLivedMetricConfig) Validate() error {
 	return nil
 }
 
+// EbpfprofOffCPUTimeMetricConfig provides config for the ebpfprof.off_cpu.time metric.
+type EbpfprofOffCPUTimeMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+}
+
+func (ms *EbpfprofOffCPUTimeMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
 // MetricsConfig provides config for ebpfprof metrics.
 type MetricsConfig struct {
 	EbpfprofCPUTime         EbpfprofCPUTimeMetricConfig         `mapstructure:"ebpfprof.cpu.time"`
+	EbpfprofCudaCopied      EbpfprofCudaCopiedMetricConfig      `mapstructure:"ebpfprof.cuda.copied"`
 	EbpfprofHeapAllocated   EbpfprofHeapAllocatedMetricConfig   `mapstructure:"ebpfprof.heap.allocated"`
 	EbpfprofHeapAllocations EbpfprofHeapAllocationsMetricConfig `mapstructure:"ebpfprof.heap.allocations"`
 	EbpfprofHeapInUse       EbpfprofHeapInUseMetricConfig       `mapstructure:"ebpfprof.heap.in_use"`
 	EbpfprofHeapLeaked      EbpfprofHeapLeakedMetricConfig      `mapstructure:"ebpfprof.heap.leaked"`
 	EbpfprofHeapOverhead    EbpfprofHeapOverheadMetricConfig    `mapstructure:"ebpfprof.heap.overhead"`
 	EbpfprofHeapShortLived  EbpfprofHeapShortLivedMetricConfig  `mapstructure:"ebpfprof.heap.short_lived"`
+	EbpfprofOffCPUTime      EbpfprofOffCPUTimeMetricConfig      `mapstructure:"ebpfprof.off_cpu.time"`
 }
 
 func DefaultMetricsConfig() MetricsConfig {
 	return MetricsConfig{
 		EbpfprofCPUTime: EbpfprofCPUTimeMetricConfig{
 			Enabled: true,
+		},
+		EbpfprofCudaCopied: EbpfprofCudaCopiedMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategySum,
+			EnabledAttributes:   []EbpfprofCudaCopiedMetricAttributeKey{EbpfprofCudaCopiedMetricAttributeKeyProcessPid, EbpfprofCudaCopiedMetricAttributeKeyEbpfprofCudaDirection},
 		},
 		EbpfprofHeapAllocated: EbpfprofHeapAllocatedMetricConfig{
 			Enabled:             true,
@@ -368,6 +444,9 @@ func DefaultMetricsConfig() MetricsConfig {
 			Enabled:             true,
 			AggregationStrategy: AggregationStrategySum,
 			EnabledAttributes:   []EbpfprofHeapShortLivedMetricAttributeKey{EbpfprofHeapShortLivedMetricAttributeKeyProcessPid, EbpfprofHeapShortLivedMetricAttributeKeyEbpfprofHeapKind},
+		},
+		EbpfprofOffCPUTime: EbpfprofOffCPUTimeMetricConfig{
+			Enabled: true,
 		},
 	}
 }

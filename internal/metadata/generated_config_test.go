@@ -29,6 +29,11 @@ func TestMetricsBuilderConfig(t *testing.T) {
 					EbpfprofCPUTime: EbpfprofCPUTimeMetricConfig{
 						Enabled: true,
 					},
+					EbpfprofCudaCopied: EbpfprofCudaCopiedMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofCudaCopiedMetricAttributeKey{EbpfprofCudaCopiedMetricAttributeKeyProcessPid, EbpfprofCudaCopiedMetricAttributeKeyEbpfprofCudaDirection},
+					},
 					EbpfprofHeapAllocated: EbpfprofHeapAllocatedMetricConfig{
 						Enabled:             true,
 						AggregationStrategy: AggregationStrategySum,
@@ -58,6 +63,9 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						Enabled:             true,
 						AggregationStrategy: AggregationStrategySum,
 						EnabledAttributes:   []EbpfprofHeapShortLivedMetricAttributeKey{EbpfprofHeapShortLivedMetricAttributeKeyProcessPid, EbpfprofHeapShortLivedMetricAttributeKeyEbpfprofHeapKind},
+					},
+					EbpfprofOffCPUTime: EbpfprofOffCPUTimeMetricConfig{
+						Enabled: true,
 					},
 				},
 				ResourceAttributes: ResourceAttributesConfig{
@@ -77,6 +85,11 @@ func TestMetricsBuilderConfig(t *testing.T) {
 					EbpfprofCPUTime: EbpfprofCPUTimeMetricConfig{
 						Enabled: false,
 					},
+					EbpfprofCudaCopied: EbpfprofCudaCopiedMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofCudaCopiedMetricAttributeKey{EbpfprofCudaCopiedMetricAttributeKeyProcessPid, EbpfprofCudaCopiedMetricAttributeKeyEbpfprofCudaDirection},
+					},
 					EbpfprofHeapAllocated: EbpfprofHeapAllocatedMetricConfig{
 						Enabled:             false,
 						AggregationStrategy: AggregationStrategySum,
@@ -107,6 +120,9 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategySum,
 						EnabledAttributes:   []EbpfprofHeapShortLivedMetricAttributeKey{EbpfprofHeapShortLivedMetricAttributeKeyProcessPid, EbpfprofHeapShortLivedMetricAttributeKeyEbpfprofHeapKind},
 					},
+					EbpfprofOffCPUTime: EbpfprofOffCPUTimeMetricConfig{
+						Enabled: false,
+					},
 				},
 				ResourceAttributes: ResourceAttributesConfig{
 					ContainerID:           ResourceAttributeConfig{Enabled: false},
@@ -122,10 +138,22 @@ func TestMetricsBuilderConfig(t *testing.T) {
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
 			cfg := loadMetricsBuilderConfig(t, tt.name)
-			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCPUTimeMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, ResourceAttributeConfig{}))
+			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, ResourceAttributeConfig{}))
 			require.Emptyf(t, diff, "Config mismatch (-expected +actual):\n%s", diff)
 		})
 	}
+}
+
+func TestEbpfprofCudaCopiedMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofCudaCopied
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofCudaCopiedMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.cuda.copied doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.cuda.direction]")
+
+	cfg = DefaultMetricsConfig().EbpfprofCudaCopied
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
 }
 
 func TestEbpfprofHeapAllocatedMetricsConfig_Validate(t *testing.T) {

@@ -34,6 +34,10 @@ var MetricsInfo = metricsInfo{
 		Name:       "ebpfprof.cpu.time",
 		Attributes: []string{"process.pid"},
 	},
+	EbpfprofCudaCopied: metricInfo{
+		Name:       "ebpfprof.cuda.copied",
+		Attributes: []string{"process.pid", "ebpfprof.cuda.direction"},
+	},
 	EbpfprofHeapAllocated: metricInfo{
 		Name:       "ebpfprof.heap.allocated",
 		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
@@ -58,16 +62,22 @@ var MetricsInfo = metricsInfo{
 		Name:       "ebpfprof.heap.short_lived",
 		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
 	},
+	EbpfprofOffCPUTime: metricInfo{
+		Name:       "ebpfprof.off_cpu.time",
+		Attributes: []string{"process.pid"},
+	},
 }
 
 type metricsInfo struct {
 	EbpfprofCPUTime         metricInfo
+	EbpfprofCudaCopied      metricInfo
 	EbpfprofHeapAllocated   metricInfo
 	EbpfprofHeapAllocations metricInfo
 	EbpfprofHeapInUse       metricInfo
 	EbpfprofHeapLeaked      metricInfo
 	EbpfprofHeapOverhead    metricInfo
 	EbpfprofHeapShortLived  metricInfo
+	EbpfprofOffCPUTime      metricInfo
 }
 
 type metricInfo struct {
@@ -139,6 +149,102 @@ func (m *metricEbpfprofCPUTime) emit(metrics pmetric.MetricSlice) {
 
 func newMetricEbpfprofCPUTime(cfg EbpfprofCPUTimeMetricConfig) metricEbpfprofCPUTime {
 	m := metricEbpfprofCPUTime{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofCudaCopied struct {
+	data          pmetric.Metric                 // data buffer for generated metric.
+	config        EbpfprofCudaCopiedMetricConfig // metric config provided by user.
+	capacity      int                            // max observed number of data points added to the metric.
+	aggDataPoints []int64                        // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                 // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.cuda.copied metric with initial data.
+func (m *metricEbpfprofCudaCopied) init() {
+	m.data.SetName("ebpfprof.cuda.copied")
+	m.data.SetDescription("Bytes of the CUDA copies that were accepted.")
+	m.data.SetUnit("By")
+	m.data.SetEmptySum()
+	m.data.Sum().SetIsMonotonic(true)
+	m.data.Sum().SetAggregationTemporality(pmetric.AggregationTemporalityCumulative)
+	m.data.Sum().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofCudaCopied) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofCudaDirectionAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofCudaCopiedMetricAttributeKeyEbpfprofCudaDirection) {
+		dp.Attributes().PutStr("ebpfprof.cuda.direction", ebpfprofCudaDirectionAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Sum().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofCudaCopied) updateCapacity() {
+	if m.data.Sum().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Sum().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofCudaCopied) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Sum().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Sum().DataPoints().At(i).SetIntValue(m.data.Sum().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofCudaCopied(cfg EbpfprofCudaCopiedMetricConfig) metricEbpfprofCudaCopied {
+	m := metricEbpfprofCudaCopied{config: cfg}
 
 	if cfg.Enabled {
 		m.data = pmetric.NewMetric()
@@ -717,6 +823,62 @@ func newMetricEbpfprofHeapShortLived(cfg EbpfprofHeapShortLivedMetricConfig) met
 	return m
 }
 
+type metricEbpfprofOffCPUTime struct {
+	data     pmetric.Metric                 // data buffer for generated metric.
+	config   EbpfprofOffCPUTimeMetricConfig // metric config provided by user.
+	capacity int                            // max observed number of data points added to the metric.
+}
+
+// init fills ebpfprof.off_cpu.time metric with initial data.
+func (m *metricEbpfprofOffCPUTime) init() {
+	m.data.SetName("ebpfprof.off_cpu.time")
+	m.data.SetDescription("Time that threads were off the CPU, in the states and durations that are selected.")
+	m.data.SetUnit("s")
+	m.data.SetEmptySum()
+	m.data.Sum().SetIsMonotonic(true)
+	m.data.Sum().SetAggregationTemporality(pmetric.AggregationTemporalityCumulative)
+	m.data.Sum().DataPoints().EnsureCapacity(m.capacity)
+}
+
+func (m *metricEbpfprofOffCPUTime) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val float64, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+	dp := m.data.Sum().DataPoints().AppendEmpty()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	dp.SetDoubleValue(val)
+	for _, op := range options {
+		op.apply(dp)
+	}
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofOffCPUTime) updateCapacity() {
+	if m.data.Sum().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Sum().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofOffCPUTime) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Sum().DataPoints().Len() > 0 {
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofOffCPUTime(cfg EbpfprofOffCPUTimeMetricConfig) metricEbpfprofOffCPUTime {
+	m := metricEbpfprofOffCPUTime{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
 // MetricsBuilder provides an interface for scrapers to report metrics while taking care of all the transformations
 // required to produce metric representation defined in metadata and user config.
 type MetricsBuilder struct {
@@ -728,12 +890,14 @@ type MetricsBuilder struct {
 	resourceAttributeIncludeFilter map[string]filter.Filter
 	resourceAttributeExcludeFilter map[string]filter.Filter
 	metricEbpfprofCPUTime          metricEbpfprofCPUTime
+	metricEbpfprofCudaCopied       metricEbpfprofCudaCopied
 	metricEbpfprofHeapAllocated    metricEbpfprofHeapAllocated
 	metricEbpfprofHeapAllocations  metricEbpfprofHeapAllocations
 	metricEbpfprofHeapInUse        metricEbpfprofHeapInUse
 	metricEbpfprofHeapLeaked       metricEbpfprofHeapLeaked
 	metricEbpfprofHeapOverhead     metricEbpfprofHeapOverhead
 	metricEbpfprofHeapShortLived   metricEbpfprofHeapShortLived
+	metricEbpfprofOffCPUTime       metricEbpfprofOffCPUTime
 }
 
 // MetricBuilderOption applies changes to default metrics builder.
@@ -760,12 +924,14 @@ func NewMetricsBuilder(mbc MetricsBuilderConfig, settings receiver.Settings, opt
 		metricsBuffer:                  pmetric.NewMetrics(),
 		buildInfo:                      settings.BuildInfo,
 		metricEbpfprofCPUTime:          newMetricEbpfprofCPUTime(mbc.Metrics.EbpfprofCPUTime),
+		metricEbpfprofCudaCopied:       newMetricEbpfprofCudaCopied(mbc.Metrics.EbpfprofCudaCopied),
 		metricEbpfprofHeapAllocated:    newMetricEbpfprofHeapAllocated(mbc.Metrics.EbpfprofHeapAllocated),
 		metricEbpfprofHeapAllocations:  newMetricEbpfprofHeapAllocations(mbc.Metrics.EbpfprofHeapAllocations),
 		metricEbpfprofHeapInUse:        newMetricEbpfprofHeapInUse(mbc.Metrics.EbpfprofHeapInUse),
 		metricEbpfprofHeapLeaked:       newMetricEbpfprofHeapLeaked(mbc.Metrics.EbpfprofHeapLeaked),
 		metricEbpfprofHeapOverhead:     newMetricEbpfprofHeapOverhead(mbc.Metrics.EbpfprofHeapOverhead),
 		metricEbpfprofHeapShortLived:   newMetricEbpfprofHeapShortLived(mbc.Metrics.EbpfprofHeapShortLived),
+		metricEbpfprofOffCPUTime:       newMetricEbpfprofOffCPUTime(mbc.Metrics.EbpfprofOffCPUTime),
 		resourceAttributeIncludeFilter: make(map[string]filter.Filter),
 		resourceAttributeExcludeFilter: make(map[string]filter.Filter),
 	}
@@ -875,12 +1041,14 @@ func (mb *MetricsBuilder) EmitForResource(options ...ResourceMetricsOption) {
 	ils.Scope().SetVersion(mb.buildInfo.Version)
 	ils.Metrics().EnsureCapacity(mb.metricsCapacity)
 	mb.metricEbpfprofCPUTime.emit(ils.Metrics())
+	mb.metricEbpfprofCudaCopied.emit(ils.Metrics())
 	mb.metricEbpfprofHeapAllocated.emit(ils.Metrics())
 	mb.metricEbpfprofHeapAllocations.emit(ils.Metrics())
 	mb.metricEbpfprofHeapInUse.emit(ils.Metrics())
 	mb.metricEbpfprofHeapLeaked.emit(ils.Metrics())
 	mb.metricEbpfprofHeapOverhead.emit(ils.Metrics())
 	mb.metricEbpfprofHeapShortLived.emit(ils.Metrics())
+	mb.metricEbpfprofOffCPUTime.emit(ils.Metrics())
 
 	for _, op := range options {
 		op.apply(rm)
@@ -917,6 +1085,11 @@ func (mb *MetricsBuilder) RecordEbpfprofCPUTimeDataPoint(ts pcommon.Timestamp, v
 	mb.metricEbpfprofCPUTime.recordDataPoint(mb.startTime, ts, val, options...)
 }
 
+// RecordEbpfprofCudaCopiedDataPoint adds a data point to ebpfprof.cuda.copied metric.
+func (mb *MetricsBuilder) RecordEbpfprofCudaCopiedDataPoint(ts pcommon.Timestamp, val int64, ebpfprofCudaDirectionAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofCudaCopied.recordDataPoint(mb.startTime, ts, val, ebpfprofCudaDirectionAttributeValue, options...)
+}
+
 // RecordEbpfprofHeapAllocatedDataPoint adds a data point to ebpfprof.heap.allocated metric.
 func (mb *MetricsBuilder) RecordEbpfprofHeapAllocatedDataPoint(ts pcommon.Timestamp, val int64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
 	mb.metricEbpfprofHeapAllocated.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapKindAttributeValue, options...)
@@ -945,6 +1118,11 @@ func (mb *MetricsBuilder) RecordEbpfprofHeapOverheadDataPoint(ts pcommon.Timesta
 // RecordEbpfprofHeapShortLivedDataPoint adds a data point to ebpfprof.heap.short_lived metric.
 func (mb *MetricsBuilder) RecordEbpfprofHeapShortLivedDataPoint(ts pcommon.Timestamp, val int64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
 	mb.metricEbpfprofHeapShortLived.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapKindAttributeValue, options...)
+}
+
+// RecordEbpfprofOffCPUTimeDataPoint adds a data point to ebpfprof.off_cpu.time metric.
+func (mb *MetricsBuilder) RecordEbpfprofOffCPUTimeDataPoint(ts pcommon.Timestamp, val float64, options ...MetricAttributeOption) {
+	mb.metricEbpfprofOffCPUTime.recordDataPoint(mb.startTime, ts, val, options...)
 }
 
 // Reset resets metrics builder to its initial state. It should be used when external metrics source is restarted,

@@ -67,6 +67,7 @@ func TestMetricsBuilder(t *testing.T) {
 			settings.Logger = zap.New(observedZapCore)
 			mb := NewMetricsBuilder(loadMetricsBuilderConfig(t, tt.name), settings, WithStartTime(start))
 			aggMap := make(map[string]string) // contains the aggregation strategies for each metric name
+			aggMap["ebpfprof.cuda.copied"] = mb.metricEbpfprofCudaCopied.config.AggregationStrategy
 			aggMap["ebpfprof.heap.allocated"] = mb.metricEbpfprofHeapAllocated.config.AggregationStrategy
 			aggMap["ebpfprof.heap.allocations"] = mb.metricEbpfprofHeapAllocations.config.AggregationStrategy
 			aggMap["ebpfprof.heap.in_use"] = mb.metricEbpfprofHeapInUse.config.AggregationStrategy
@@ -84,6 +85,15 @@ func TestMetricsBuilder(t *testing.T) {
 			defaultMetricsCount++
 			allMetricsCount++
 			mb.RecordEbpfprofCPUTimeDataPoint(ts, 1, WithProcessPidMetricAttribute(11))
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofCudaCopiedDataPoint(ts, 1, "ebpfprof.cuda.direction-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofCudaCopiedDataPoint(ts, 3, "ebpfprof.cuda.direction-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofCudaCopiedDataPoint(ts+1, 3, "ebpfprof.cuda.direction-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofCudaCopied.data.Sum().DataPoints().Len())
+			}
 			defaultMetricsCount++
 			allMetricsCount++
 			mb.RecordEbpfprofHeapAllocatedDataPoint(ts, 1, "ebpfprof.heap.kind-val", WithProcessPidMetricAttribute(11))
@@ -138,6 +148,9 @@ func TestMetricsBuilder(t *testing.T) {
 				mb.RecordEbpfprofHeapShortLivedDataPoint(ts+1, 3, "ebpfprof.heap.kind-val-2", WithProcessPidMetricAttribute(11))
 				assert.Equal(t, 2, mb.metricEbpfprofHeapShortLived.data.Sum().DataPoints().Len())
 			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofOffCPUTimeDataPoint(ts, 1, WithProcessPidMetricAttribute(11))
 
 			rb := mb.NewResourceBuilder()
 			rb.SetContainerID("container.id-val")
@@ -149,6 +162,7 @@ func TestMetricsBuilder(t *testing.T) {
 			res := rb.Emit()
 			metrics := mb.Emit(WithResource(res))
 			if tt.name == "reaggregate_set" {
+				assert.Empty(t, mb.metricEbpfprofCudaCopied.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapAllocated.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapAllocations.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapInUse.aggDataPoints)
@@ -199,6 +213,58 @@ func TestMetricsBuilder(t *testing.T) {
 					processPidAttrVal, ok := dp.Attributes().Get("process.pid")
 					assert.True(t, ok)
 					assert.EqualValues(t, 11, processPidAttrVal.Int())
+				case "ebpfprof.cuda.copied":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.cuda.copied"], "Found a duplicate in the metrics slice: ebpfprof.cuda.copied")
+						validatedMetrics["ebpfprof.cuda.copied"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						assert.Equal(t, 1, mi.Sum().DataPoints().Len())
+						assert.Equal(t, "Bytes of the CUDA copies that were accepted.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofCudaDirectionAttrVal, ok := dp.Attributes().Get("ebpfprof.cuda.direction")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.cuda.direction-val", ebpfprofCudaDirectionAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.cuda.copied"], "Found a duplicate in the metrics slice: ebpfprof.cuda.copied")
+						validatedMetrics["ebpfprof.cuda.copied"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Sum().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Sum().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "Bytes of the CUDA copies that were accepted.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.cuda.copied"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.cuda.direction")
+						assert.False(t, ok)
+					}
 				case "ebpfprof.heap.allocated":
 					if tt.name != "reaggregate_set" {
 						assert.False(t, validatedMetrics["ebpfprof.heap.allocated"], "Found a duplicate in the metrics slice: ebpfprof.heap.allocated")
@@ -499,6 +565,23 @@ func TestMetricsBuilder(t *testing.T) {
 						_, ok = dp.Attributes().Get("ebpfprof.heap.kind")
 						assert.False(t, ok)
 					}
+				case "ebpfprof.off_cpu.time":
+					assert.False(t, validatedMetrics["ebpfprof.off_cpu.time"], "Found a duplicate in the metrics slice: ebpfprof.off_cpu.time")
+					validatedMetrics["ebpfprof.off_cpu.time"] = true
+					assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+					assert.Equal(t, 1, mi.Sum().DataPoints().Len())
+					assert.Equal(t, "Time that threads were off the CPU, in the states and durations that are selected.", mi.Description())
+					assert.Equal(t, "s", mi.Unit())
+					assert.True(t, mi.Sum().IsMonotonic())
+					assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+					dp := mi.Sum().DataPoints().At(0)
+					assert.Equal(t, start, dp.StartTimestamp())
+					assert.Equal(t, ts, dp.Timestamp())
+					assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+					assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+					processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+					assert.True(t, ok)
+					assert.EqualValues(t, 11, processPidAttrVal.Int())
 				}
 			}
 		})

@@ -47,12 +47,16 @@ func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, proc
 	}
 	now := pcommon.NewTimestampFromTime(endOf(snapshot, process))
 	metrics := slices.SortedStableFunc(slices.Values(process.Metrics), func(a, b profile.Metric) int {
-		return cmp.Or(cmp.Compare(a.HeapKind, b.HeapKind), cmp.Compare(a.HeapSource, b.HeapSource))
+		return cmp.Or(cmp.Compare(a.HeapKind, b.HeapKind), cmp.Compare(a.HeapSource, b.HeapSource), cmp.Compare(a.Direction, b.Direction))
 	})
 	for _, m := range metrics {
 		switch kind := string(m.HeapKind); m.Name {
 		case profile.CPUTime:
 			b.RecordEbpfprofCPUTimeDataPoint(now, m.Float, pid...)
+		case profile.OffCPUTime:
+			b.RecordEbpfprofOffCPUTimeDataPoint(now, m.Float, pid...)
+		case profile.CUDACopied:
+			b.RecordEbpfprofCudaCopiedDataPoint(now, m.Int, m.Direction, pid...)
 		case profile.HeapAllocated:
 			b.RecordEbpfprofHeapAllocatedDataPoint(now, m.Int, kind, pid...)
 		case profile.HeapAllocations:

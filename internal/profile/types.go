@@ -11,13 +11,20 @@ func CPU() Type {
 	return Type{Name: "samples", Unit: "count", PeriodType: "cpu", PeriodUnit: "nanoseconds"}
 }
 
+// OffCPU is the time that a thread did not run.
+func OffCPU() Type { return Type{Name: "off_cpu", Unit: "nanoseconds"} }
+
 // HeapKind tells the heaps of a process apart.
 type HeapKind string
 
 // The heaps.
 const (
-	HeapUser HeapKind = "user"
-	HeapMmap HeapKind = "mmap"
+	HeapUser   HeapKind = "user"
+	HeapMmap   HeapKind = "mmap"
+	HeapKernel HeapKind = "kernel"
+	// HeapCUDA is device and managed memory, and HeapCUDAHost pinned memory.
+	HeapCUDA     HeapKind = "cuda"
+	HeapCUDAHost HeapKind = "cuda_host"
 )
 
 // HeapView selects which of a heap's blocks a profile holds.
@@ -53,6 +60,8 @@ type MetricName string
 // are cumulative sums.
 const (
 	CPUTime         MetricName = "ebpfprof.cpu.time"
+	OffCPUTime      MetricName = "ebpfprof.off_cpu.time"
+	CUDACopied      MetricName = "ebpfprof.cuda.copied"
 	HeapAllocated   MetricName = "ebpfprof.heap.allocated"
 	HeapAllocations MetricName = "ebpfprof.heap.allocations"
 	HeapShortLived  MetricName = "ebpfprof.heap.short_lived"
@@ -71,6 +80,8 @@ type Metric struct {
 	// HeapSource.
 	HeapKind   HeapKind
 	HeapSource string
+	// Direction is set on CUDACopied.
+	Direction string
 	// Int holds bytes and counts. Float holds seconds and ratios.
 	Int   int64
 	Float float64

@@ -115,7 +115,7 @@ func (p *Profiler) gather(health *profile.Health) *interval {
 	p.intervalStart = in.report.End
 
 	p.tracker.BeginInterval()
-	troubles := []error{p.trouble}
+	troubles := []error{p.unavailable, p.trouble}
 	p.trouble = nil
 	for _, started := range p.probes {
 		troubles = append(troubles, started.Collect(&in.report))

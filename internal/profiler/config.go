@@ -10,6 +10,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
 	"github.com/ebpfprof/ebpfprof/internal/probe/heap"
+	"github.com/ebpfprof/ebpfprof/internal/probe/kernelheap"
+	"github.com/ebpfprof/ebpfprof/internal/probe/offcpu"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
@@ -19,9 +21,11 @@ type Config struct {
 	Include, Exclude []process.Rule
 	// PerThread keeps the samples of different threads apart.
 	PerThread bool
-	// CPU and Heap are nil when they are off.
+	// A probe's configuration is nil when it is off.
 	CPU              *CPUConfig
 	Heap             *HeapConfig
+	OffCPU           *OffCPUConfig
+	KernelHeap       *KernelHeapConfig
 	DebugDirectories []string
 	Limits           Limits
 }
@@ -31,6 +35,10 @@ type (
 	CPUConfig = cpu.Config
 	// HeapConfig configures heap profiling.
 	HeapConfig = heap.Config
+	// OffCPUConfig configures off-CPU profiling.
+	OffCPUConfig = offcpu.Config
+	// KernelHeapConfig configures profiling of the kernel's heap.
+	KernelHeapConfig = kernelheap.Config
 	// LeakConfig says which blocks count as leaked.
 	LeakConfig = leak.Config
 	// ShortLivedConfig says which blocks count as short-lived.
@@ -64,7 +72,7 @@ const (
 func (c *Config) limits() Limits {
 	// Half of the ring is for stack copies, and each CPU may be making one.
 	ring, blocks := max(2<<20, 1<<bits.Len(uint(runtime.NumCPU()*c.Limits.StackBytes-1))), 1<<17
-	if c.Heap != nil && c.Heap.SampleBytes < denseSampling {
+	if c.Heap != nil && c.Heap.SampleBytes < denseSampling || c.KernelHeap != nil && c.KernelHeap.SampleBytes < denseSampling {
 		ring, blocks = max(ring, 32<<20), 1<<21
 	}
 	l := c.Limits

@@ -3,7 +3,6 @@
 package profiler
 
 import (
-	"fmt"
 	"sync"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
-	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 	"github.com/ebpfprof/ebpfprof/internal/symbolize"
@@ -41,6 +39,8 @@ type Profiler struct {
 	probes   probes
 	routes   map[bpf.SharedEventKind]probe.Probe
 	trouble  error
+	// unavailable says which probes this host cannot run, and why.
+	unavailable error
 	// drained is the time up to which all events have been handled.
 	drained kernel.Time
 
@@ -74,6 +74,7 @@ func (p *Profiler) open(c *Config) (err error) {
 	limits := c.limits()
 	options := kernel.Options{RingBytes: limits.RingBytes, StackDepth: limits.StackDepth, StackBytes: limits.StackBytes}
 	options.Uprobes, options.USDT = c.attachesPromptly(), c.Heap != nil && c.Heap.Source != probe.HeapGo
+	options.Tracepoints = c.OffCPU != nil || c.KernelHeap != nil
 	if p.kernel, err = kernel.Open(options); err != nil {
 		return err
 	}
@@ -100,28 +101,6 @@ func (p *Profiler) open(c *Config) (err error) {
 	for _, i := range p.tracker.Unmatched() {
 		p.log.Warn("An include rule matches no running process; it will take the first that does",
 			zap.Int("rule", i), zap.Int("pid", c.Include[i].PID), zap.Int("tid", c.Include[i].TID))
-	}
-	return nil
-}
-
-func (p *Profiler) startProbes(c *Config, limits Limits) error {
-	env := probe.Env{Kernel: p.kernel, Stacks: p.resolver, Budget: p.budget, Log: p.log, Do: p.do}
-	p.routes = map[bpf.SharedEventKind]probe.Probe{}
-	add := func(started probe.Probe) {
-		p.probes = append(p.probes, started)
-		for _, kind := range started.Kinds() {
-			p.routes[kind] = started
-		}
-	}
-	if c.CPU != nil {
-		started, err := cpu.Start(env, *c.CPU)
-		if err != nil {
-			return fmt.Errorf("start CPU profiling: %w", err)
-		}
-		add(started)
-	}
-	if c.Heap != nil {
-		return p.startHeapProbes(env, c, limits, add)
 	}
 	return nil
 }
@@ -199,33 +178,4 @@ func (p *Profiler) release() {
 	if p.kernel != nil {
 		p.kernel.Close()
 	}
-}
-
-// probes passes the tracker's news on to each probe.
-type probes []probe.Probe
-
-func (ps probes) Update(target *process.Process) {
-	for _, p := range ps {
-		p.Update(target)
-	}
-}
-
-func (ps probes) Remove(target *process.Process) {
-	for _, p := range ps {
-		p.Remove(target)
-	}
-}
-
-func (ps probes) Escaped(parent, child *process.Process) {
-	for _, p := range ps {
-		p.Escaped(parent, child)
-	}
-}
-
-func (ps probes) close() {
-	var closed sync.WaitGroup
-	for _, p := range ps {
-		closed.Go(p.Close)
-	}
-	closed.Wait()
 }

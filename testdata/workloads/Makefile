@@ -24,6 +24,10 @@ PROGRAMS := spin processes growth mappings custom loader hot-glibc \
 	libplugin-a.so libplugin-b.so libpool.so chains.c \
 	libebpfprof.so libannouncer.so libundecodable.so preloaded
 
+# Each adds its own to PROGRAMS.
+.DEFAULT_GOAL := all
+include $(wildcard *.mk)
+
 .PHONY: all
 all: $(PROGRAMS:%=$(OUT)/%)
 

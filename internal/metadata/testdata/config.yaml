@@ -3,6 +3,9 @@ all_set:
   metrics:
     ebpfprof.cpu.time:
       enabled: true
+    ebpfprof.cuda.copied:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.cuda.direction"]
     ebpfprof.heap.allocated:
       enabled: true
       attributes: ["process.pid","ebpfprof.heap.kind"]
@@ -21,6 +24,8 @@ all_set:
     ebpfprof.heap.short_lived:
       enabled: true
       attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.off_cpu.time:
+      enabled: true
   resource_attributes:
     container.id:
       enabled: true
@@ -38,6 +43,9 @@ reaggregate_set:
   metrics:
     ebpfprof.cpu.time:
       enabled: true
+    ebpfprof.cuda.copied:
+      enabled: true
+      attributes: []
     ebpfprof.heap.allocated:
       enabled: true
       attributes: []
@@ -56,6 +64,8 @@ reaggregate_set:
     ebpfprof.heap.short_lived:
       enabled: true
       attributes: []
+    ebpfprof.off_cpu.time:
+      enabled: true
   resource_attributes:
     container.id:
       enabled: true
@@ -73,6 +83,9 @@ none_set:
   metrics:
     ebpfprof.cpu.time:
       enabled: false
+    ebpfprof.cuda.copied:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.cuda.direction"]
     ebpfprof.heap.allocated:
       enabled: false
       attributes: ["process.pid","ebpfprof.heap.kind"]
@@ -91,6 +104,8 @@ none_set:
     ebpfprof.heap.short_lived:
       enabled: false
       attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.off_cpu.time:
+      enabled: false
   resource_attributes:
     container.id:
       enabled: false
