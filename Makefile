@@ -43,6 +43,7 @@ test: test-host test-vm
 # One package at a time: tests that measure CPU shares should not compete.
 test-host: build
 	scripts/install-packages test
+	scripts/install-cuda
 	go test -p 1 -count 1 -timeout 20m -exec $(CURDIR)/scripts/as-root ./...
 
 # Both at once: on older kernels much of the time goes to waiting for probes to detach.

@@ -48,8 +48,11 @@ enum event_kind : __u32 {
 	EVENT_ON_CPU,
 	EVENT_KERNEL_ALLOC,
 	EVENT_KERNEL_FREE,
-	EVENT_CUDA_ALLOC,
-	EVENT_CUDA_FREE,
+	EVENT_CUDA_ALLOC, /* Its detail is whether the block is pinned. */
+	EVENT_CUDA_FREE, /* Its size is whether the block is pinned, and its detail when the call
+			    began. */
+	EVENT_CUDA_RESET, /* The same detail. */
+	EVENT_CUDA_COPY, /* Its address is the direction. */
 };
 
 struct event {
@@ -84,6 +87,7 @@ enum loss : __u32 {
 	LOSS_THREAD_TABLE_FULL,
 	LOSS_UNFINISHED_CALL,
 	LOSS_MAPPING,
+	LOSS_CUDA_COPY,
 	LOSS_KINDS,
 };
 

@@ -8,3 +8,4 @@ package bpf
 //go:generate bpf2go -no-global-types CPU cpu.c
 //go:generate bpf2go -no-global-types -type heap -type heap_knobs -type block_key -type heap_mode -type site -type shape Heap heap.c
 //go:generate bpf2go -no-global-types -type usdt_site -type operand USDT usdt.c
+//go:generate bpf2go -no-global-types -type cuda_site -type action CUDA cuda.c

@@ -49,14 +49,7 @@ static __always_inline bool encloses(const struct call *call, __u64 sp, struct s
 	if (sp > call->sp || (sp == call->sp && site.function == call->site.function &&
 			      site.file == call->site.file))
 		return false;
-#ifdef __TARGET_ARCH_x86
-	__u64 word = user_word(call->sp);
-
-	return word == call->return_address ||
-	       (word && word == bpf_get_current_task_btf()->mm->uprobes_state.xol_area->vaddr);
-#else
-	return true;
-#endif
+	return frame_is_intact(call->sp, call->return_address);
 }
 
 /* Reports whether a new call is within call. If call was abandoned, it is ended. */
@@ -74,22 +67,6 @@ static __always_inline bool is_nested(struct call *call, struct heap *heap, __u6
 		report_free(heap, call->pointer, call->born, NULL);
 	call->serial = 0;
 	return false;
-}
-
-/* The verifier allows only fixed offsets into regs, so each candidate is loaded. */
-static __always_inline __u64 argument(const struct registers *regs, __u8 number)
-{
-	__u64 value = 0;
-
-#pragma unroll
-	for (int i = 1; i <= 4; i++) {
-		__u64 candidate = ARGUMENT(regs, i);
-
-		barrier_var(candidate);
-		if (number == i)
-			value = candidate;
-	}
-	return value;
 }
 
 static __always_inline __u64 requested_size(const struct registers *regs, struct site site)

@@ -15,7 +15,7 @@ import (
 
 type SharedChannelState struct {
 	_            structs.HostLayout
-	Losses       [9]uint64
+	Losses       [10]uint64
 	ReaderAsleep uint32
 	_            [4]byte
 }
@@ -56,6 +56,8 @@ const (
 	SharedEventKindEVENT_KERNEL_FREE     SharedEventKind = 22
 	SharedEventKindEVENT_CUDA_ALLOC      SharedEventKind = 23
 	SharedEventKindEVENT_CUDA_FREE       SharedEventKind = 24
+	SharedEventKindEVENT_CUDA_RESET      SharedEventKind = 25
+	SharedEventKindEVENT_CUDA_COPY       SharedEventKind = 26
 )
 
 type SharedHijack struct {
@@ -94,7 +96,8 @@ const (
 	SharedLossLOSS_THREAD_TABLE_FULL  SharedLoss = 6
 	SharedLossLOSS_UNFINISHED_CALL    SharedLoss = 7
 	SharedLossLOSS_MAPPING            SharedLoss = 8
-	SharedLossLOSS_KINDS              SharedLoss = 9
+	SharedLossLOSS_CUDA_COPY          SharedLoss = 9
+	SharedLossLOSS_KINDS              SharedLoss = 10
 )
 
 type SharedProcessId struct {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* What every uprobe program needs. */
+/* What uprobe programs share. */
 #pragma once
 
-#include "kernel.h"
+#include "registers.h"
 
 const volatile bool never;
 
@@ -15,4 +15,44 @@ static __always_inline void stay_on_the_thread_stack(void *ctx)
 {
 	if (never)
 		bpf_tail_call(ctx, NULL, 0);
+}
+
+/*
+ * Probes outlive an exec, and are shared with the children of vfork. So those that
+ * internal/placement attaches name their process in the upper half of the cookie.
+ */
+static __always_inline bool is_for_this_process(__u64 cookie)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+
+	return cookie >> 32 == (__u32)(task->group_leader->start_time + task->self_exec_id);
+}
+
+/* The verifier allows only fixed offsets into regs, so each candidate is loaded. */
+static __always_inline __u64 argument(const struct registers *regs, __u8 number)
+{
+	__u64 value = 0;
+
+#pragma unroll
+	for (int i = 1; i <= 4; i++) {
+		__u64 candidate = ARGUMENT(regs, i);
+
+		barrier_var(candidate);
+		if (number == i)
+			value = candidate;
+	}
+	return value;
+}
+
+/* Reports whether a call's return address, or a return probe's in its place, is still there. */
+static __always_inline bool frame_is_intact(__u64 entry_sp, __u64 return_address)
+{
+#ifdef __TARGET_ARCH_x86
+	__u64 word = user_word(entry_sp);
+
+	return word == return_address ||
+	       (word && word == bpf_get_current_task_btf()->mm->uprobes_state.xol_area->vaddr);
+#else
+	return true;
+#endif
 }

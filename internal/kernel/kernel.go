@@ -180,6 +180,7 @@ func (k *Kernel) Losses() map[string]int64 {
 		bpf.SharedLossLOSS_THREAD_TABLE_FULL:  "thread_table_full",
 		bpf.SharedLossLOSS_UNFINISHED_CALL:    "unfinished_call",
 		bpf.SharedLossLOSS_MAPPING:            "mmap_event",
+		bpf.SharedLossLOSS_CUDA_COPY:          "cuda_copy",
 	} {
 		losses[name] = int64(k.Lost(bpf.SharedLoss(cause)))
 	}

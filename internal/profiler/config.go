@@ -9,6 +9,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
+	"github.com/ebpfprof/ebpfprof/internal/probe/cuda"
 	"github.com/ebpfprof/ebpfprof/internal/probe/heap"
 	"github.com/ebpfprof/ebpfprof/internal/probe/kernelheap"
 	"github.com/ebpfprof/ebpfprof/internal/probe/offcpu"
@@ -26,6 +27,7 @@ type Config struct {
 	Heap             *HeapConfig
 	OffCPU           *OffCPUConfig
 	KernelHeap       *KernelHeapConfig
+	CUDA             *CUDAConfig
 	DebugDirectories []string
 	Limits           Limits
 }
@@ -39,6 +41,8 @@ type (
 	OffCPUConfig = offcpu.Config
 	// KernelHeapConfig configures profiling of the kernel's heap.
 	KernelHeapConfig = kernelheap.Config
+	// CUDAConfig configures profiling of CUDA memory.
+	CUDAConfig = cuda.Config
 	// LeakConfig says which blocks count as leaked.
 	LeakConfig = leak.Config
 	// ShortLivedConfig says which blocks count as short-lived.
@@ -57,9 +61,9 @@ func (c *Config) UsesUprobes() bool {
 	return c.Heap != nil && (c.Heap.Source == probe.HeapUprobe || c.Heap.Source == probe.HeapAuto && len(c.Include) > 0)
 }
 
-// attachesPromptly reports whether new processes are to get heap probes as they start.
+// attachesPromptly reports whether new processes are to get their uprobes as they start.
 func (c *Config) attachesPromptly() bool {
-	return c.UsesUprobes() || c.Heap != nil && c.Heap.Source == probe.HeapUSDT && len(c.Include) > 0
+	return c.UsesUprobes() || c.CUDA != nil || c.Heap != nil && c.Heap.Source == probe.HeapUSDT && len(c.Include) > 0
 }
 
 const (

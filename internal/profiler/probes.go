@@ -10,6 +10,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
+	"github.com/ebpfprof/ebpfprof/internal/probe/cuda"
 	"github.com/ebpfprof/ebpfprof/internal/probe/kernelheap"
 	"github.com/ebpfprof/ebpfprof/internal/probe/offcpu"
 	"github.com/ebpfprof/ebpfprof/internal/process"
@@ -37,6 +38,11 @@ func (p *Profiler) startProbes(c *Config, limits Limits) error {
 		k := *c.KernelHeap
 		k.WholeHost, k.LiveBlocks = len(c.Include) == 0, limits.LiveBlocks
 		p.addOptional("kernel_heap", func() (probe.Probe, error) { return kernelheap.Start(env, k) })
+	}
+	if c.CUDA != nil {
+		config := *c.CUDA
+		config.LiveBlocks = limits.LiveBlocks
+		p.addOptional("cuda", func() (probe.Probe, error) { return cuda.Start(env, config) })
 	}
 	if len(p.probes) == 0 {
 		return p.unavailable

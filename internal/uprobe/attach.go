@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 
+	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
@@ -19,6 +21,10 @@ const multiSuffix = "_multi"
 
 // parallelCloses bounds the threads that wait for the kernel to detach links.
 const parallelCloses = 64
+
+// StrayDelay is how long a child that is not selected keeps the breakpoints that it
+// inherited. It lets most children exec, which frees them of probes at no cost.
+const StrayDelay = 50 * time.Millisecond
 
 // Program is a uprobe program, loaded for each way of attaching it.
 type Program struct {
@@ -45,6 +51,15 @@ type Site struct {
 	Offset, Cookie uint64
 	// Semaphore is the offset of a counter to raise meanwhile, or 0.
 	Semaphore uint64
+}
+
+// SiteAt returns the site of an address, which must be in the file's code.
+func SiteAt(file *elffile.File, address, cookie uint64) (Site, error) {
+	offset, ok := file.Offset(address)
+	if start, limit, _ := file.Text(); !ok || address < start || address >= limit {
+		return Site{}, fmt.Errorf("address %#x is not in its code", address)
+	}
+	return Site{Offset: offset, Cookie: cookie}, nil
 }
 
 // Target is a process, and the thread that its probes hang on. When that thread

@@ -95,7 +95,7 @@ type LimitsConfig struct {
 	RingBytes  ByteSize `mapstructure:"ring_bytes"`
 }
 
-// OffCPUConfig is reserved. Only its defaults are valid.
+// OffCPUConfig says which waits count as off-CPU time. MaxDuration is 0 for no limit.
 type OffCPUConfig struct {
 	Enabled     bool     `mapstructure:"enabled"`
 	MinDuration Duration `mapstructure:"min_duration"`
@@ -103,13 +103,13 @@ type OffCPUConfig struct {
 	States      []string `mapstructure:"states"`
 }
 
-// KernelHeapConfig is reserved. Only its defaults are valid.
+// KernelHeapConfig configures profiling of the kernel's heap.
 type KernelHeapConfig struct {
 	Enabled     bool     `mapstructure:"enabled"`
 	SampleBytes ByteSize `mapstructure:"sample_bytes"`
 }
 
-// CUDAConfig is reserved. Only its defaults are valid.
+// CUDAConfig configures profiling of CUDA memory and copies.
 type CUDAConfig struct {
 	Enabled bool `mapstructure:"enabled"`
 }
@@ -122,7 +122,7 @@ type CallsConfig struct {
 	Between   map[string]string   `mapstructure:"between"`
 }
 
-// The values of cpu.stacks, heap.source and short_lived.stack.
+// The values of cpu.stacks, heap.source, short_lived.stack and off_cpu.states.
 const (
 	stacksAll    = "all"
 	stacksUser   = "user"
@@ -135,6 +135,10 @@ const (
 
 	stackOfAllocation = "allocation"
 	stackOfFree       = "free"
+
+	stateInterruptible   = "interruptible"
+	stateUninterruptible = "uninterruptible"
+	stateRunnable        = "runnable"
 )
 
 func defaultConfig() *Config {
@@ -144,7 +148,7 @@ func defaultConfig() *Config {
 		CPU:                CPUConfig{Enabled: true, Frequency: 19, Stacks: stacksAll},
 		OffCPU: OffCPUConfig{
 			MinDuration: Duration(100 * time.Microsecond),
-			States:      []string{"interruptible", "uninterruptible"},
+			States:      []string{stateInterruptible, stateUninterruptible},
 		},
 		Heap:       HeapConfig{Enabled: true, Source: sourceAuto, SampleBytes: 512 << 10, MaxOverheadPercent: 2},
 		Leak:       LeakConfig{Enabled: true, MinAge: Duration(time.Minute), RequireGrowth: true},

@@ -53,7 +53,30 @@ func profilerConfig(c *Config) profiler.Config {
 	if c.Heap.Enabled {
 		cfg.Heap = heapConfig(c)
 	}
+	if o := c.OffCPU; o.Enabled {
+		cfg.OffCPU = &profiler.OffCPUConfig{
+			MinDuration:       time.Duration(o.MinDuration),
+			MaxDuration:       time.Duration(o.MaxDuration),
+			Interruptible:     slices.Contains(o.States, stateInterruptible),
+			Uninterruptible:   slices.Contains(o.States, stateUninterruptible),
+			Runnable:          slices.Contains(o.States, stateRunnable),
+			AllowUnsafeKernel: c.CPU.AllowUnsafeKernel,
+		}
+	}
+	if c.KernelHeap.Enabled {
+		cfg.KernelHeap = &profiler.KernelHeapConfig{SampleBytes: uint64(c.KernelHeap.SampleBytes), Leak: leakConfig(c.Leak)}
+	}
+	if c.CUDA.Enabled {
+		cfg.CUDA = &profiler.CUDAConfig{Leak: leakConfig(c.Leak)}
+	}
 	return cfg
+}
+
+func leakConfig(c LeakConfig) *profiler.LeakConfig {
+	if !c.Enabled {
+		return nil
+	}
+	return &profiler.LeakConfig{MinAge: time.Duration(c.MinAge), RequireGrowth: c.RequireGrowth}
 }
 
 func heapConfig(c *Config) *profiler.HeapConfig {
@@ -64,15 +87,13 @@ func heapConfig(c *Config) *profiler.HeapConfig {
 		Libraries:      c.Heap.Libraries,
 		SymbolPrefixes: c.Heap.SymbolPrefixes,
 		Mmap:           c.Heap.Mmap,
+		Leak:           leakConfig(c.Leak),
 	}
 	if c.Heap.Source != sourceAuto {
 		heap.Source = probe.HeapSource(c.Heap.Source)
 	}
 	if c.Heap.MaxOverheadPercent != Unlimited {
 		heap.MaxOverhead = float64(c.Heap.MaxOverheadPercent) / 100
-	}
-	if c.Leak.Enabled {
-		heap.Leak = &profiler.LeakConfig{MinAge: time.Duration(c.Leak.MinAge), RequireGrowth: c.Leak.RequireGrowth}
 	}
 	if c.ShortLived.Enabled {
 		heap.ShortLived = &profiler.ShortLivedConfig{
@@ -131,8 +152,14 @@ func describe(cfg *profiler.Config) string {
 			what = append(what, "short-lived blocks")
 		}
 	}
-	if len(what) == 0 {
-		what = []string{"nothing"}
+	if cfg.OffCPU != nil {
+		what = append(what, "off-CPU time")
+	}
+	if cfg.KernelHeap != nil {
+		what = append(what, "the kernel's heap")
+	}
+	if cfg.CUDA != nil {
+		what = append(what, "CUDA")
 	}
 
 	whom := "every process"
@@ -145,6 +172,8 @@ func describe(cfg *profiler.Config) string {
 
 	uprobes := "uprobes may be used on them"
 	switch {
+	case cfg.CUDA != nil && (cfg.Heap == nil || cfg.Heap.Source == probe.HeapGo):
+		uprobes = "uprobes may be used on them, but not on malloc"
 	case cfg.Heap == nil:
 		uprobes = "no uprobes are used"
 	case cfg.Heap.Source == probe.HeapUSDT:

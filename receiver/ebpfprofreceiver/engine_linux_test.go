@@ -21,6 +21,9 @@ cpu: {frequency: 99, stacks: user, allow_unsafe_kernel: true}
 heap: {source: uprobe, sample_bytes: 4, min_size: 5, max_size: 6, max_overhead_percent: 50, libraries: [g], symbol_prefixes: [h], mmap: true}
 leak: {min_age: 7s, require_growth: false}
 short_lived: {enabled: true, max_lifetime: 8ms, stack: free}
+off_cpu: {enabled: true, min_duration: 1ms, max_duration: 2s, states: [runnable, uninterruptible]}
+kernel_heap: {enabled: true, sample_bytes: 12}
+cuda: {enabled: true}
 symbols: {debug_directories: [/i]}
 limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ring_bytes: 1MiB}
 `))
@@ -39,6 +42,11 @@ limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ri
 			Leak:       &profiler.LeakConfig{MinAge: 7 * time.Second},
 			ShortLived: &profiler.ShortLivedConfig{MaxLifetime: 8 * time.Millisecond, ByFreeStack: true},
 		},
+		OffCPU: &profiler.OffCPUConfig{
+			MinDuration: time.Millisecond, MaxDuration: 2 * time.Second, Uninterruptible: true, Runnable: true, AllowUnsafeKernel: true,
+		},
+		KernelHeap:       &profiler.KernelHeapConfig{SampleBytes: 12, Leak: &profiler.LeakConfig{MinAge: 7 * time.Second}},
+		CUDA:             &profiler.CUDAConfig{Leak: &profiler.LeakConfig{MinAge: 7 * time.Second}},
 		DebugDirectories: []string{"/i"},
 		Limits:           profiler.Limits{StackDepth: 9, StackBytes: 8 << 10, LiveBlocks: 10, CacheBytes: 11, RingBytes: 1 << 20},
 	}, got)
@@ -56,6 +64,7 @@ func TestTheStartLineSaysWhetherUprobesAreUsed(t *testing.T) {
 		"include: [{pid: 1}]":    "Profiling CPU at 19 Hz, heap, leaks in the processes that include selects; uprobes may be used on them",
 		"heap: {source: uprobe}": "Profiling CPU at 19 Hz, heap, leaks in every process; uprobes may be used on them",
 		"heap: {enabled: false}": "Profiling CPU at 19 Hz in every process; no uprobes are used",
+		"{heap: {enabled: false}, cuda: {enabled: true}}": "Profiling CPU at 19 Hz, CUDA in every process; uprobes may be used on them, but not on malloc",
 	} {
 		cfg := profilerConfig(mustLoad(t, text))
 		assert.Equal(t, want, describe(&cfg))

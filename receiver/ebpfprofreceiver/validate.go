@@ -35,10 +35,13 @@ func (c *Config) Validate() error {
 	for i, name := range c.SampleAttributes {
 		p.oneOf(fmt.Sprintf("sample_attributes[%d]", i), name, otlp.SampleAttributes()...)
 	}
-	p.require(c.CPU.Enabled || c.Heap.Enabled, "cpu.enabled", "is false, and so is heap.enabled: there is nothing to profile")
+	p.require(c.CPU.Enabled || c.Heap.Enabled || c.OffCPU.Enabled || c.KernelHeap.Enabled || c.CUDA.Enabled, "cpu.enabled",
+		"is false, and so is heap.enabled, and no other probe is on: there is nothing to profile")
 	p.within("cpu.frequency", int64(c.CPU.Frequency), 1, 10_000)
 	p.oneOf("cpu.stacks", c.CPU.Stacks, stacksAll, stacksUser, stacksKernel)
+	p.offCPU(c.OffCPU)
 	p.heap(c)
+	p.within("kernel_heap.sample_bytes", int64(c.KernelHeap.SampleBytes), 1, 1<<31)
 	for i, directory := range c.Symbols.DebugDirectories {
 		p.require(path.IsAbs(directory), fmt.Sprintf("symbols.debug_directories[%d]", i), "must be an absolute path, not %q", directory)
 	}
@@ -85,6 +88,16 @@ func (p *problems) pattern(key, pattern string) {
 	p.require(err == nil, key, "%v", err)
 }
 
+func (p *problems) offCPU(o OffCPUConfig) {
+	p.require(o.MinDuration >= 0, "off_cpu.min_duration", "must not be negative")
+	p.require(o.MaxDuration == 0 || o.MaxDuration >= max(0, o.MinDuration), "off_cpu.max_duration",
+		"must be 0, for no limit, or at least off_cpu.min_duration")
+	p.require(len(o.States) > 0, "off_cpu.states", "is empty, so no wait would count")
+	for i, state := range o.States {
+		p.oneOf(fmt.Sprintf("off_cpu.states[%d]", i), state, stateInterruptible, stateUninterruptible, stateRunnable)
+	}
+}
+
 func (p *problems) heap(c *Config) {
 	h := c.Heap
 	p.oneOf("heap.source", h.Source, sourceAuto, sourceUSDT, sourceGo, sourceUprobe)
@@ -113,15 +126,7 @@ func (p *problems) limits(l LimitsConfig) {
 
 // reserved refuses settings that would have no effect.
 func (p *problems) reserved(c *Config) {
-	defaults := defaultConfig()
 	unchanged := func(key string, holds bool) { p.require(holds, key, "is not supported yet") }
-	unchanged("off_cpu.enabled", !c.OffCPU.Enabled)
-	unchanged("off_cpu.min_duration", c.OffCPU.MinDuration == defaults.OffCPU.MinDuration)
-	unchanged("off_cpu.max_duration", c.OffCPU.MaxDuration == defaults.OffCPU.MaxDuration)
-	unchanged("off_cpu.states", slices.Equal(c.OffCPU.States, defaults.OffCPU.States))
-	unchanged("kernel_heap.enabled", !c.KernelHeap.Enabled)
-	unchanged("kernel_heap.sample_bytes", c.KernelHeap.SampleBytes == defaults.KernelHeap.SampleBytes)
-	unchanged("cuda.enabled", !c.CUDA.Enabled)
 	unchanged("calls.groups", len(c.Calls.Groups) == 0)
 	unchanged("calls.functions", len(c.Calls.Functions) == 0)
 	unchanged("calls.per_thread", !c.Calls.PerThread)

@@ -41,16 +41,13 @@ type probeSite struct {
 const steppedTraps = 4
 
 func newProbeSite(file *elffile.File, at uprobe.Point, site bpf.HeapSite) (probeSite, error) {
-	offset, ok := file.Offset(at.Address)
-	if start, limit, _ := file.Text(); !ok || at.Address < start || at.Address >= limit {
-		return probeSite{}, fmt.Errorf("address %#x is not in its code", at.Address)
-	}
+	place, err := uprobe.SiteAt(file, at.Address, 0)
 	traps := uint8(1)
 	if at.Stepped {
 		traps = steppedTraps
 	}
 	site.PointerAndTraps |= traps << 4
-	return probeSite{offset, site}, nil
+	return probeSite{place.Offset, site}, err
 }
 
 func (p probeSite) withCookie(slot uint16, file uint8) uprobe.Site {

@@ -20,8 +20,6 @@ import (
 const (
 	// maxFiles is how many allocators one process can have: a bit each in its slot.
 	maxFiles = 63
-	// strayDelay lets most children exec, which frees them of probes at no cost.
-	strayDelay = 50 * time.Millisecond
 	// loadingTime is how long a new process gets to map its allocator.
 	loadingTime = time.Second
 )
@@ -115,7 +113,7 @@ func (s *session) run() {
 			s.onDue()
 		case <-s.strays:
 			if sweep == nil {
-				sweep = time.After(strayDelay)
+				sweep = time.After(uprobe.StrayDelay)
 			}
 		case <-sweep:
 			sweep = nil

@@ -1,0 +1,159 @@
+package placement
+
+import (
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/cilium/ebpf/link"
+
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+)
+
+// session is the probes of one process. Its fields are under the event lock.
+// Attaching and detaching can take long, so they are queued and done without it.
+type session struct {
+	*Placer
+	process *process.Process
+	target  uprobe.Target
+	files   map[*process.Object]*file
+	// idle is closed when the work queued so far is done.
+	idle chan struct{}
+	// sweepIsDue is set from a child's escape until its sweep begins.
+	sweepIsDue bool
+}
+
+// file is one file's probes in one process.
+type file struct {
+	object *process.Object
+	plan   func() ([]Stage, error)
+	// dropped spares the work of attaching what is already queued to be detached.
+	dropped atomic.Bool
+	// placed is under the event lock, and links belongs to the queue.
+	placed bool
+	links  []link.Link
+}
+
+func newSession(p *Placer, target *process.Process) *session {
+	s := &session{Placer: p, process: target, files: map[*process.Object]*file{}, idle: make(chan struct{})}
+	close(s.idle)
+	// A process that is selected again must not have two sets of probes.
+	if before := p.leaving[target.ID]; before != nil {
+		s.idle = before.idle
+	}
+	return s
+}
+
+// queue runs work without the lock, after the work before it.
+func (s *session) queue(work func()) {
+	before, done := s.idle, make(chan struct{})
+	s.idle = done
+	s.running.Go(func() {
+		defer close(done)
+		<-before
+		work()
+	})
+}
+
+// follow lets go of the probes if their thread has exited, since the kernel may
+// have removed them. The files are then added afresh.
+func (s *session) follow(thread int) {
+	if thread != s.target.Thread {
+		s.detachAll()
+	}
+	s.target = uprobe.Target{PID: s.process.PID(), Thread: thread}
+}
+
+func (s *session) attach(files []*file) {
+	target, id := s.target, s.process.ID
+	owner := uint64(uint32(id.StartTime) + id.ExecCount)
+	s.queue(func() {
+		s.working <- struct{}{}
+		defer func() { <-s.working }()
+		for _, f := range files {
+			if f.dropped.Load() {
+				continue
+			}
+			stages, err := f.plan()
+			if err == nil && len(stages) == 0 {
+				continue
+			}
+			if err == nil {
+				f.links, err = s.place(target, f.object, stages, owner)
+			}
+			s.env.Do(func() {
+				// An error says nothing if its cause is that the process has gone.
+				if !f.dropped.Load() && (err == nil || s.process.IsCurrent() && s.process.IsAlive()) {
+					f.placed = err == nil
+					s.client.Placed(s.process, f.object, err)
+				}
+			})
+		}
+	})
+}
+
+// place attaches all of the stages or none.
+func (s *session) place(t uprobe.Target, o *process.Object, stages []Stage, owner uint64) (links []link.Link, _ error) {
+	for _, stage := range stages {
+		sites := slices.Clone(stage.Sites)
+		for i := range sites {
+			sites[i].Cookie |= owner << 32
+		}
+		more, err := s.attacher.Attach(t, o, stage.Program, sites)
+		if links = append(links, more...); err != nil {
+			s.attacher.Detach(links)
+			return nil, err
+		}
+	}
+	return links, nil
+}
+
+func (s *session) detachAll() {
+	files := slices.Collect(maps.Values(s.files))
+	clear(s.files)
+	s.detach(files)
+	if s.process.Ended == 0 && slices.ContainsFunc(files, func(f *file) bool { return f.placed }) {
+		s.queue(func() { s.env.Do(func() { s.client.Interrupted(s.process) }) })
+	}
+}
+
+func (s *session) detach(files []*file) {
+	for _, f := range files {
+		f.dropped.Store(true)
+	}
+	s.queue(func() {
+		var links []link.Link
+		for _, f := range files {
+			links, f.links = append(links, f.links...), nil
+		}
+		s.attacher.Detach(links)
+	})
+}
+
+// sweepStrays takes breakpoints out of children that are not selected. A child
+// inherits them with its parent's pages and, under uprobe_multi, goes on trapping.
+// Detaching a probe cleans every process that nobody wants it in.
+func (s *session) sweepStrays() {
+	if s.sweepIsDue || !s.attacher.UsesMulti(s.target) {
+		return
+	}
+	s.sweepIsDue = true
+	s.running.Go(func() {
+		time.Sleep(uprobe.StrayDelay)
+		var files []*file
+		var target uprobe.Target
+		s.env.Do(func() {
+			s.sweepIsDue, target = false, s.target
+			files = slices.DeleteFunc(slices.Collect(maps.Values(s.files)), func(f *file) bool { return !f.placed })
+		})
+		// The probes name another owner, so they do nothing.
+		nobody := uint64(^(uint32(s.process.ID.StartTime) + s.process.ID.ExecCount))
+		for _, f := range files {
+			stages, _ := f.plan()
+			links, _ := s.place(target, f.object, stages, nobody)
+			s.attacher.Detach(links)
+		}
+	})
+}
