@@ -51,7 +51,7 @@ func TestValidateNamesTheKey(t *testing.T) {
 		"{cpu: {frequency: fast}}":     "cpu.frequency",
 		"{heap: {sample_bytes: 0}}":    "heap.sample_bytes",
 		"{include: [{comm: '(open'}]}": "include[0].comm",
-		"{cuda: {enabled: true}}":      "cuda.enabled: is not supported yet",
+		"{off_cpu: {states: [idle]}}":  "off_cpu.states[0]",
 	} {
 		text, err := exec.Command(collectorBinary, "validate", profilesGate, "--config", configWith(section)).CombinedOutput()
 		require.Error(t, err, section)

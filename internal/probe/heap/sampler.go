@@ -54,6 +54,8 @@ type sampler struct {
 	watched, watchedCost time.Duration
 	// allowed is the budget in seconds per second.
 	allowed float64
+	// debt is what full tracing cost before it was stopped. Windows come half as often until it is paid.
+	debt time.Duration
 
 	// finish takes the probes of a run off. overrun is set if the watchdog did first.
 	finish  func()
@@ -66,8 +68,8 @@ type sampler struct {
 	}
 }
 
-func newSampler(s *session) *sampler {
-	w := &sampler{session: s, load: 1, cores: 1, last: s.usage(), allowed: max(idleShare, s.probe.config.MaxOverhead)}
+func newSampler(s *session, debt time.Duration) *sampler {
+	w := &sampler{session: s, load: 1, cores: 1, debt: debt, last: s.usage(), allowed: max(idleShare, s.probe.config.MaxOverhead)}
 	w.watchedSince = w.last.at
 	s.probe.env.Do(func() {
 		if s.isWanted() && s.books != nil {
@@ -128,8 +130,11 @@ func (w *sampler) step() time.Duration {
 		w.cores = float64(now.cpu-w.last.cpu) / float64(elapsed)
 		w.last = now
 	}
+	spent := now.spent - before.spent
+	repaid := min(w.debt, spent)
+	w.debt -= repaid
 	// The gap is random, so that it cannot fall in step with the program.
-	gap := float64(now.spent-before.spent) / (budgetUsed * w.allowed) * (0.5 + rand.Float64())
+	gap := float64(spent+repaid) / (budgetUsed * w.allowed) * (0.5 + rand.Float64())
 	return max(time.Duration(gap)-now.at.Sub(before.at), minGap, length)
 }
 

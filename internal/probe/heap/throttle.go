@@ -77,7 +77,7 @@ func (s *session) onAlarm() {
 		err = errNoWindows
 	} else if s.slot, err = s.probe.programs.table.claim(s.process.ID); err == nil {
 		s.slot.Mode, s.slot.UsedFiles, s.slot.UsedFunctions = bpf.HeapHeapModeMODE_WINDOW_FREES, used[0], used[1]
-		s.sampler = newSampler(s)
+		s.sampler = newSampler(s, min(now.spent, 2*burst))
 		s.due = time.After(maxWindow)
 		return
 	}
