@@ -33,8 +33,7 @@ struct site {
 	enum shape shape;
 	__u8 stack_words; /* How far the stack pointer has moved before the probed instruction. */
 	__u8 size_and_count; /* Two arguments, four bits each, whose product is the size. */
-	__u8 pointer_and_traps; /* An argument, and in the high bits how many traps the probe is
-				   worth. */
+	__u8 pointer_and_stepped; /* An argument, and in bit 4 whether the kernel steps. */
 };
 _Static_assert(sizeof(struct site) == 8, "a cookie");
 

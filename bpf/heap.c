@@ -11,7 +11,7 @@
 /* What a trap costs, and what sending an event adds, in the units of charge(). */
 #define TRAP 17
 #define EVENT 3
-/* One call in so many is timed. */
+/* One call in so many is timed, unless stepping would be timed with it. */
 #define TIMED_CALLS 8
 
 static __noinline struct thread_calls *add_thread(void)
@@ -102,7 +102,7 @@ static __always_inline void start_call(struct call *call, struct heap *heap,
 /* Handles the start of a call. It and finish_call return whether they sent an event. */
 static __always_inline int enter(struct registers *regs, struct heap *heap, struct site site)
 {
-	__u64 pointer = argument(regs, site.pointer_and_traps & 15);
+	__u64 pointer = argument(regs, site.pointer_and_stepped & 15);
 	__u64 sp = regs->sp + site.stack_words * 8;
 	if (site.shape == SHAPE_FREE && !pointer)
 		return 0;
@@ -126,7 +126,9 @@ static __always_inline int enter(struct registers *regs, struct heap *heap, stru
 		call->pointer = pointer;
 		thread->last_block = thread->last_freed = 0;
 		start_call(call, heap, regs);
-		thread->entered = bpf_get_prandom_u32() % TIMED_CALLS ? 0 : bpf_ktime_get_ns();
+		bool untimed = site.pointer_and_stepped >> 4 || bpf_get_prandom_u32() % TIMED_CALLS;
+
+		thread->entered = untimed ? 0 : bpf_ktime_get_ns();
 		return 0;
 	}
 
@@ -262,7 +264,7 @@ int on_probe(struct registers *regs)
 								      : RESULT(regs),
 				   returned ? regs->pc : return_address(regs, regs->sp));
 	}
-	charge(heap, (site.pointer_and_traps >> 4) * TRAP + sent * EVENT);
+	charge(heap, TRAP + sent * EVENT, site.pointer_and_stepped >> 4);
 	return 0;
 }
 

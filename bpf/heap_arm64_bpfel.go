@@ -50,6 +50,7 @@ type HeapHeapKnobs struct {
 	MaxSize         uint64
 	FreeStackWithin uint64
 	LiveBlocks      int64
+	StepNs          uint64
 }
 
 type HeapHeapMode uint32
@@ -80,14 +81,14 @@ const (
 )
 
 type HeapSite struct {
-	_               structs.HostLayout
-	HeapSlot        uint16
-	File            uint8
-	Function        uint8
-	Shape           HeapShape
-	StackWords      uint8
-	SizeAndCount    uint8
-	PointerAndTraps uint8
+	_                 structs.HostLayout
+	HeapSlot          uint16
+	File              uint8
+	Function          uint8
+	Shape             HeapShape
+	StackWords        uint8
+	SizeAndCount      uint8
+	PointerAndStepped uint8
 }
 
 // Names of all BPF objects in the ELF.

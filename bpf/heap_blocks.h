@@ -12,6 +12,7 @@ struct heap_knobs {
 	__u64 min_size, max_size;
 	__u64 free_stack_within; /* A block freed this young, in ns, gets the freeing stack. */
 	__s64 live_blocks;
+	__u64 step_ns; /* What stepping an instruction adds to a trap on this host. */
 };
 const volatile struct heap_knobs heap_settings;
 

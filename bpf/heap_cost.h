@@ -17,15 +17,16 @@ static __always_inline void time_trap(__u64 gap_ns)
 		all->trap_ns += gap_ns > all->trap_ns ? all->trap_ns / 64 : -(all->trap_ns / 16);
 }
 
-/* Charges for sixteenths of a trap. The collector is told once when its allowance is used up. */
-__noinline int charge(struct heap *heap, __u64 sixteenths)
+/* Charges for sixteenths of a trap. The collector is told once when the allowance is used up. */
+__noinline int charge(struct heap *heap, __u64 sixteenths, __u64 steps)
 {
 	struct heap *all = find_heap(0);
 	struct sample sample;
 
 	if (!heap || !all)
 		return 0;
-	__sync_fetch_and_add(&heap->spent_ns, all->trap_ns * sixteenths / 16);
+	__sync_fetch_and_add(&heap->spent_ns,
+			     all->trap_ns * sixteenths / 16 + steps * heap_settings.step_ns);
 	__u64 allowance = heap->allowance_ns;
 	if (!allowance || heap->spent_ns < allowance)
 		return 0;

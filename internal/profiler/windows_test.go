@@ -45,7 +45,11 @@ func (f figures) heapSource() (source string) {
 }
 
 func TestAProcessWithinItsBudgetIsTracedInFull(t *testing.T) {
-	heap := record(t, workload.Start(t, "heap-glibc", "hoard", 50), budgeted, func(c *Config) { c.Heap.SampleBytes = 1 })
+	program := workload.Start(t, "heap-glibc", "hoard", 50)
+	r := start(t, budgeted, pids(program), func(c *Config) { c.Heap.SampleBytes = 1 })
+	assert.Empty(t, r.logs.FilterMessageSnippet("Cannot measure").All())
+	program.Finish()
+	heap := r.take()
 	assert.Equal(t, 50*24, heap.under("inuse_space"))
 	assert.Equal(t, "uprobe", heap.heapSource())
 	overhead, _ := heap.metric(profile.HeapOverhead)

@@ -89,19 +89,22 @@ func (a *Attacher) Attach(t Target, o *process.Object, p Program, sites []Site) 
 	if t.Thread <= 0 {
 		return nil, errors.New("attach uprobes: no pid, which would probe every process")
 	}
-	err = o.WithPath(func(path string) error {
-		file, err := link.OpenExecutable(path)
-		if err != nil {
-			return err
-		}
-		if a.UsesMulti(t) {
-			links, err = attachMulti(file, t, p, sites)
-		} else {
-			links, err = attachEach(file, t, p, sites)
-		}
+	err = o.WithPath(func(path string) (err error) {
+		links, err = a.attach(t, path, p, sites)
 		return err
 	})
 	return links, kernel.Explain(fmt.Sprintf("attach uprobes to %q in pid %d", o.Path, t.PID), err)
+}
+
+func (a *Attacher) attach(t Target, path string, p Program, sites []Site) ([]link.Link, error) {
+	file, err := link.OpenExecutable(path)
+	if err != nil {
+		return nil, err
+	}
+	if a.UsesMulti(t) {
+		return attachMulti(file, t, p, sites)
+	}
+	return attachEach(file, t, p, sites)
 }
 
 func attachMulti(file *link.Executable, t Target, p Program, sites []Site) ([]link.Link, error) {

@@ -1,8 +1,10 @@
 package uprobe
 
 import (
+	"cmp"
 	"debug/elf"
 	"fmt"
+	"math/bits"
 	"slices"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
@@ -13,8 +15,10 @@ const (
 	// maxFunctionBytes and maxParts bound the code that one function may reach by jumps.
 	maxFunctionBytes = 256 << 10
 	maxParts         = 32
+	// arguments is how many argument registers the programs can read.
+	arguments = 4
 	// maxPrologue is how many instructions are tried for one that is cheap to probe.
-	maxPrologue = 8
+	maxPrologue = 24
 )
 
 // instruction is what matters here of a machine instruction.
@@ -34,6 +38,8 @@ type instruction struct {
 	plain    bool
 	clobbers uint8
 	grows    uint64
+	// copies is the argument register, if any, whose whole value it puts in those of clobbers.
+	copies uint8
 }
 
 // Code reads the functions of one file. It is not safe for concurrent use.
@@ -66,28 +72,67 @@ type Point struct {
 	StackBytes uint64
 	// Stepped is set if the kernel cannot emulate the instruction.
 	Stepped bool
+	// moved has the register that an argument is now in, or 0 if that is its own.
+	moved [arguments]uint8
+}
+
+// Argument returns which argument register holds an argument. Both count from 1,
+// and 0 stays 0.
+func (p Point) Argument(number uint8) uint8 {
+	if number == 0 {
+		return 0
+	}
+	return cmp.Or(p.moved[number-1], number)
+}
+
+// registers has, for each argument register, the mask of the argument that it holds.
+type registers [arguments]uint8
+
+func (r *registers) apply(in instruction) {
+	var value uint8
+	if from := bits.TrailingZeros8(in.copies); from < arguments {
+		value = r[from]
+	}
+	if to := bits.TrailingZeros8(in.clobbers); to < arguments {
+		r[to] = value
+	}
+}
+
+// locate returns false unless all the wanted arguments are still there.
+func (r *registers) locate(wanted uint8) (moved [arguments]uint8, ok bool) {
+	for i := range r {
+		if mask := wanted & (1 << i); mask != 0 && r[i] != mask {
+			if moved[i] = uint8(slices.Index(r[:], mask) + 1); moved[i] == 0 {
+				return moved, false
+			}
+		}
+	}
+	return moved, true
 }
 
 // Entry returns the cheapest instruction at which the function has just been
-// entered, with the arguments in the given mask intact and at most maxStack
+// entered, with the arguments in the mask wanted at hand and at most maxStack
 // bytes taken from the stack. Unless another is provably that, it is the first.
-func (c *Code) Entry(function uint64, arguments uint8, maxStack uint64) Point {
+func (c *Code) Entry(function uint64, wanted uint8, maxStack uint64) Point {
 	entry := Point{Address: function, Stepped: true}
 	body, err := c.part(function)
 	if err != nil || body[0].address != function {
 		return entry
 	}
 	var stack uint64
+	held := registers{1, 2, 4, 8}
 	for i, in := range body[:min(len(body), maxPrologue)] {
 		if in.emulated {
-			if i > 0 && c.jumpsInto(function, in.address) {
+			moved, ok := held.locate(wanted)
+			if !ok || i > 0 && c.jumpsInto(function, in.address) {
 				break
 			}
-			return Point{Address: in.address, StackBytes: stack}
+			return Point{Address: in.address, StackBytes: stack, moved: moved}
 		}
-		if stack += in.grows; !in.plain || in.clobbers&arguments != 0 || stack > maxStack {
+		if stack += in.grows; !in.plain || stack > maxStack {
 			break
 		}
+		held.apply(in)
 	}
 	return entry
 }

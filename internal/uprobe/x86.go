@@ -40,11 +40,14 @@ func decodeX86(code []byte, address uint64) (instruction, error) {
 		out.plain, out.emulated = true, code[0] == 0x90
 	case x86asm.TEST, x86asm.CMP:
 		out.plain = true
-	case x86asm.MOV, x86asm.MOVZX, x86asm.LEA, x86asm.XOR, x86asm.AND, x86asm.ADD, x86asm.SUB, x86asm.SHR:
+	case x86asm.MOV, x86asm.MOVZX, x86asm.LEA, x86asm.XOR, x86asm.AND, x86asm.ADD, x86asm.SUB, x86asm.SHR, x86asm.SHL, x86asm.SAR, x86asm.OR, x86asm.MOVSXD:
 		if size, ok := in.Args[1].(x86asm.Imm); ok && in.Op == x86asm.SUB && in.Args[0] == x86asm.RSP {
 			out.plain, out.grows = size > 0 && size%8 == 0, uint64(size)
 		} else {
 			out.clobbers, out.plain = clobbered(in.Args[0])
+		}
+		if in.Op == x86asm.MOV && in.DataSize == 64 {
+			out.copies, _ = clobbered(in.Args[1])
 		}
 	default:
 		out.jumps = in.Op == x86asm.JMP

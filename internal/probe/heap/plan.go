@@ -37,16 +37,11 @@ type probeSite struct {
 	site   bpf.HeapSite
 }
 
-// steppedTraps is about how many traps a probe costs whose instruction is stepped.
-const steppedTraps = 4
-
 func newProbeSite(file *elffile.File, at uprobe.Point, site bpf.HeapSite) (probeSite, error) {
 	place, err := uprobe.SiteAt(file, at.Address, 0)
-	traps := uint8(1)
 	if at.Stepped {
-		traps = steppedTraps
+		site.PointerAndStepped |= 1 << 4
 	}
-	site.PointerAndTraps |= traps << 4
 	return probeSite{place.Offset, site}, err
 }
 
@@ -145,11 +140,11 @@ func probeFunction(file *elffile.File, code *uprobe.Code, fn function, number ui
 	}
 	entry := code.Entry(fn.address, fn.arguments(), maxStack)
 	add(entry, bpf.HeapSite{
-		Function:        number,
-		Shape:           fn.shape,
-		StackWords:      uint8(entry.StackBytes / 8),
-		SizeAndCount:    fn.size | fn.count<<4,
-		PointerAndTraps: fn.pointer,
+		Function:          number,
+		Shape:             fn.shape,
+		StackWords:        uint8(entry.StackBytes / 8),
+		SizeAndCount:      entry.Argument(fn.size) | entry.Argument(fn.count)<<4,
+		PointerAndStepped: entry.Argument(fn.pointer),
 	})
 	switch {
 	case !returns:

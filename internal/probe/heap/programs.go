@@ -3,9 +3,11 @@ package heap
 import (
 	"errors"
 	"math"
+	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
@@ -22,9 +24,10 @@ type programs struct {
 	attacher   *uprobe.Attacher
 	threadExit link.Link
 	table      *table
+	measuring  sync.WaitGroup
 }
 
-func loadPrograms(k *kernel.Kernel, c *Config) (_ *programs, err error) {
+func loadPrograms(k *kernel.Kernel, c *Config, log *zap.Logger) (_ *programs, err error) {
 	spec, err := bpf.LoadHeap()
 	if err != nil {
 		return nil, err
@@ -41,15 +44,21 @@ func loadPrograms(k *kernel.Kernel, c *Config) (_ *programs, err error) {
 	}
 
 	p := &programs{attacher: uprobe.NewAttacher(k.Features)}
-	if err := k.Load(spec, map[string]any{bpf.HeapVarHeapSettings: knobs}, &p.objects); err != nil {
-		return nil, err
+	costs, done, err := p.attacher.Measure()
+	if err != nil {
+		log.Warn("Cannot measure what a probe costs on this host, so the budget starts from typical figures", zap.Error(err))
 	}
+	p.measuring.Go(done)
+	knobs.StepNs = uint64(costs.Stepped - costs.Emulated)
 	defer func() {
 		if err != nil {
 			p.close()
 		}
 	}()
-	if p.table, err = newTable(&p.objects.HeapMaps); err != nil {
+	if err := k.Load(spec, map[string]any{bpf.HeapVarHeapSettings: knobs}, &p.objects); err != nil {
+		return nil, err
+	}
+	if p.table, err = newTable(&p.objects.HeapMaps, costs.Emulated); err != nil {
 		return nil, err
 	}
 	p.threadExit, err = link.AttachTracing(link.TracingOptions{Program: p.objects.OnThreadExit})
@@ -83,6 +92,7 @@ func (p *programs) attach(t uprobe.Target, o *process.Object, probes []probeSite
 }
 
 func (p *programs) close() {
+	p.measuring.Wait()
 	if p.threadExit != nil {
 		_ = p.threadExit.Close()
 	}

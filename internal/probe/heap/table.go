@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cilium/ebpf"
 
@@ -12,9 +13,6 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
 )
-
-// firstTrapGuess, in nanoseconds, is corrected within some thousand calls.
-const firstTrapGuess = 1000
 
 // table is the kernel's record of traced heaps and of their live blocks. It is
 // safe for concurrent use.
@@ -33,12 +31,12 @@ type slot struct {
 	index uint16
 }
 
-func newTable(maps *bpf.HeapMaps) (*table, error) {
+func newTable(maps *bpf.HeapMaps, trap time.Duration) (*table, error) {
 	heaps, err := kernel.MapArray[bpf.HeapHeap](maps.Heaps)
 	if err != nil {
 		return nil, err
 	}
-	heaps.Items[0].TrapNs = firstTrapGuess
+	heaps.Items[0].TrapNs = uint64(trap)
 	t := &table{blocks: maps.LiveBlocks, heaps: heaps}
 	for index := len(heaps.Items) - 1; index > 0; index-- {
 		t.free = append(t.free, uint16(index))
