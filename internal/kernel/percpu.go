@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"iter"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
@@ -57,6 +58,17 @@ func (p *PerCPU) Refresh() (opened bool, err error) {
 		}
 	}
 	return opened, nil
+}
+
+// All yields each CPU that has an event, with the event's descriptor.
+func (p *PerCPU) All() iter.Seq2[int, int] {
+	return func(yield func(cpu, fd int) bool) {
+		for cpu, e := range p.events {
+			if e.tearDown != nil && !yield(cpu, e.fd) {
+				return
+			}
+		}
+	}
 }
 
 func (p *PerCPU) open(cpu int) error {

@@ -45,6 +45,7 @@ type Resolver struct {
 	input  unwind.Input
 	frames []unwind.Frame
 	out    []byte
+	live   liveStack
 }
 
 type walkedFrame struct {
@@ -89,6 +90,19 @@ func (r *Resolver) Thread(s kernel.Sample) Thread {
 // probe names the caller in telemetry. atCall says that the sample's pc is a
 // return address.
 func (r *Resolver) Resolve(p *process.Process, s kernel.Sample, probe string, atCall bool) []byte {
+	return r.resolve(p, s, probe, start{atCall: atCall, teach: atCall})
+}
+
+// start says how to go on from where the kernel stopped.
+type start struct {
+	atCall bool
+	// teach gives the kernel the rules that are used.
+	teach bool
+	// memory takes the place of the sample's stack copy, unless it is nil.
+	memory unwind.Memory
+}
+
+func (r *Resolver) resolve(p *process.Process, s kernel.Sample, probe string, from start) []byte {
 	r.out, r.space.process = r.out[:0], p
 	for i, pc := range s.Kernel {
 		r.out = appendFrame(r.out, inKernel, pc-uint64(min(i, 1)))
@@ -103,14 +117,14 @@ func (r *Resolver) Resolve(p *process.Process, s kernel.Sample, probe string, at
 	if s.Walk >= bpf.SharedWalkWALK_COPIED {
 		r.copied[probe]++
 	}
-	if end := r.userFrames(s, atCall); end != complete {
+	if end := r.userFrames(s, from); end != complete {
 		r.incomplete[end]++
 		r.out = appendFrame(r.out, isMarker, uint64(end))
 	}
 	return r.out
 }
 
-func (r *Resolver) userFrames(s kernel.Sample, atCall bool) marker {
+func (r *Resolver) userFrames(s kernel.Sample, from start) marker {
 	for _, pc := range s.User {
 		known := &r.walked[(pc^pc>>10^uint64(s.Space))%uint64(len(r.walked))]
 		if current := r.space.process.Space(); known.pc == pc && known.space == current && s.Space == current {
@@ -136,12 +150,18 @@ func (r *Resolver) userFrames(s kernel.Sample, atCall bool) marker {
 		return is32Bit
 	}
 
-	r.prepare(s, atCall)
+	r.prepare(s, from.atCall)
+	if from.memory != nil {
+		r.input.Memory = from.memory
+	}
 	var end unwind.End
 	r.frames, end = r.unwinder.Walk(&r.input, r.frames[:0])
+	if from.teach && !from.atCall && len(r.frames) > 0 && r.frames[0].PC == s.Pc {
+		r.frames[0].Rule = r.unwinder.ExactRule(r.frames[0].Code)
+	}
 	for _, f := range r.frames {
 		r.addFrame(f.PC)
-		if atCall && f.Rule.Kind != unwind.RuleNone {
+		if from.teach && f.Rule.Kind != unwind.RuleNone {
 			r.install(f, s.Time())
 		}
 	}

@@ -72,6 +72,15 @@ func New(o Options) *Unwinder {
 // Rule returns the rule for a return address less one.
 func (u *Unwinder) Rule(code Code) Rule { return u.planFor(code, false).rule }
 
+// ExactRule returns the rule for an instruction that has not started, if a table
+// vouches for it.
+func (u *Unwinder) ExactRule(code Code) Rule {
+	if p := u.planFor(code, true); p.kind == planTable {
+		return p.toRule(u.arch)
+	}
+	return Rule{}
+}
+
 // Bounds returns the range of the FDE or Go function that holds an ELF address.
 func (u *Unwinder) Bounds(f *elffile.File, address uint64) (start, end uint64, ok bool) {
 	o := u.object(f)

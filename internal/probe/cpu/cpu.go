@@ -38,11 +38,8 @@ type counts struct {
 	total    int64
 }
 
-// checkKernel refuses the kernels in which reading user memory takes a lock that
-// the interrupted code may hold.
 func (c *Config) checkKernel(v kernel.Version) error {
-	fixed := v >= kernel.Release(6, 3, 10) || v >= kernel.Release(6, 1, 36) && v < kernel.Release(6, 2, 0)
-	if v < kernel.Release(5, 19, 0) || fixed || !c.UserStacks || c.AllowUnsafeKernel {
+	if !stack.CanLockUp(v) || !c.UserStacks || c.AllowUnsafeKernel {
 		return nil
 	}
 	return fmt.Errorf("sampling user stacks can lock up Linux %v: upgrade to 6.1.36, 6.3.10 or later, "+

@@ -1,22 +1,147 @@
-// Package offcpu measures the time that threads are blocked.
+// Package offcpu measures the time that threads are off their CPUs. The kernel
+// reports a wait when it ends. Those still going on are listed before each
+// collection, and charged up to its end.
 package offcpu
 
 import (
 	"errors"
 	"time"
 
+	"github.com/cilium/ebpf"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// Config configures the probe.
-type Config struct {
-	// MaxDuration is 0 for no limit.
-	MinDuration, MaxDuration time.Duration
-	// The states that count. Runnable is the wait for a CPU.
-	Interruptible, Uninterruptible, Runnable bool
-	// AllowUnsafeKernel reads user stacks even on a kernel that this can lock up.
-	AllowUnsafeKernel bool
+// name is the probe's in telemetry.
+const name = "off_cpu"
+
+// Probe implements probe.Probe and probe.Preparer.
+type Probe struct {
+	probe.Passive
+	env      probe.Env
+	config   Config
+	programs programs
+	accounts map[*process.Process]*account
+
+	// Prepare leaves these for Collect: when it began, how many samples had been
+	// lost by then, and its error.
+	listed     kernel.Time
+	lostBefore int64
+	trouble    error
 }
 
 // Start begins measuring.
-func Start(probe.Env, Config) (probe.Probe, error) { return nil, errors.ErrUnsupported }
+func Start(env probe.Env, c Config) (*Probe, error) {
+	spec, err := bpf.LoadOffCPU()
+	if err != nil {
+		return nil, err
+	}
+	return start(env, c, spec)
+}
+
+func start(env probe.Env, c Config, spec *ebpf.CollectionSpec) (*Probe, error) {
+	if err := c.checkKernel(env.Kernel.Features.Version); err != nil {
+		return nil, err
+	}
+	p := &Probe{env: env, config: c, accounts: map[*process.Process]*account{}}
+	err := p.programs.open(env.Kernel, spec, &c)
+	if err == nil && c.followsWaits() {
+		// This enters the threads that are blocked already. None is selected yet.
+		err = p.programs.listWaits(func() {})
+	}
+	if err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// Kinds implements probe.Probe.
+func (*Probe) Kinds() []bpf.SharedEventKind {
+	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_OFF_CPU, bpf.SharedEventKindEVENT_ON_CPU}
+}
+
+// Handle implements probe.Probe.
+func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
+	a := p.accounts[from]
+	if a == nil {
+		a = newAccount(from.Began, p.env.Budget)
+		p.accounts[from] = a
+	}
+	id, stacks := waitID{s.Address, kernel.Time(s.Size)}, p.env.Stacks
+	if s.Event.Kind == bpf.SharedEventKindEVENT_ON_CPU {
+		a.end(id, s.Time(), s.Detail, stacks.ResolveStopped(from, s, name), stacks.Thread(s))
+		return
+	}
+	if w := a.followed[id]; w != nil {
+		w.seen = s.Time()
+		return
+	}
+	// If the thread has run, its stack may have changed, and it has sent its own.
+	slot := uint32(s.Detail)
+	if !p.programs.isGoingOn(id, slot) {
+		return
+	}
+	if resolved := stacks.ResolveBlocked(from, s, name); p.programs.isGoingOn(id, slot) {
+		a.follow(id, &followed{slot: slot, thread: stacks.Thread(s), seen: s.Time()}, resolved)
+	}
+}
+
+// Prepare implements probe.Preparer.
+func (p *Probe) Prepare() {
+	if !p.config.followsWaits() {
+		return
+	}
+	p.listed, p.lostBefore = kernel.Now(), p.programs.lost(bpf.OffCPUWaitLossWAIT_LOSS_RING_FULL)
+	drain := func() { p.env.Do(func() {}) }
+	drain()
+	p.trouble = p.programs.listWaits(drain)
+}
+
+// Collect implements probe.Probe.
+func (p *Probe) Collect(r *probe.Report) error {
+	lost := p.programs.lost(bpf.OffCPUWaitLossWAIT_LOSS_RING_FULL)
+	r.Health.Lost["off_cpu_sample"] = lost
+	r.Health.Lost["off_cpu_table_full"] = p.programs.lost(bpf.OffCPUWaitLossWAIT_LOSS_TABLE_FULL)
+	r.Health.Lost["off_cpu_switch"] = p.programs.lost(bpf.OffCPUWaitLossWAIT_LOSS_END_UNSEEN)
+	for from, a := range p.accounts {
+		p.chargeFollowed(a, r.EndOf(from), lost == p.lostBefore)
+		figures := r.For(from)
+		waited := figures.AddProfile(profile.OffCPU(), 0, "")
+		for place, nanoseconds := range a.interval.Flush() {
+			a.total += waited.Add(place, nanoseconds)
+		}
+		figures.Metrics = append(figures.Metrics, profile.Metric{Name: profile.OffCPUTime, Float: time.Duration(a.total).Seconds()})
+		if from.Ended != 0 {
+			a.share.ReleaseAll()
+			delete(p.accounts, from)
+		}
+	}
+	return errors.Join(p.trouble, p.programs.interrupters.refresh())
+}
+
+// chargeFollowed counts the waits that Prepare saw. They have gone on until end,
+// unless the news of their own end may have been lost.
+func (p *Probe) chargeFollowed(a *account, end kernel.Time, nothingLost bool) {
+	for id, w := range a.followed {
+		switch {
+		case w.seen >= p.listed && nothingLost:
+			a.charge(w, end)
+		case w.seen >= p.listed:
+			a.charge(w, min(w.seen, end))
+		case w.over:
+			a.drop(id)
+		default:
+			// Were it dropped with its end still to come, it would count twice.
+			_, current := p.programs.current(id, w.slot)
+			w.over = !current
+		}
+	}
+}
+
+// Close implements probe.Probe.
+func (p *Probe) Close() { p.programs.close() }
