@@ -90,7 +90,7 @@ func (l *Ledger) addUpBlocks(now kernel.Time) {
 	for id, b := range l.blocks {
 		b.cell.held = true
 		b.cell.live.Add(b.amount)
-		if l.config.Leak == nil {
+		if l.config.Leak == nil || b.exempt {
 			continue
 		}
 		seen, old := &b.cell.site.seen, now.Sub(id.Born) >= l.config.Leak.MinAge

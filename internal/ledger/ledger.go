@@ -50,6 +50,8 @@ type block struct {
 	cell *Cell
 	// amount is what the block stands for, with those that were not sampled.
 	amount leak.Amount
+	// exempt blocks are in use, but never old enough to be leaked.
+	exempt bool
 }
 
 // site is a stack. The verdict is about all its threads together.
@@ -131,7 +133,14 @@ func (l *Ledger) Scale(factor float64) {
 func (c *Cell) Stack() stack.Stack { return c.site.stack }
 
 // Track makes a block live.
-func (l *Ledger) Track(id BlockID, c *Cell, amount leak.Amount) { l.blocks[id] = block{c, amount} }
+func (l *Ledger) Track(id BlockID, c *Cell, amount leak.Amount) {
+	l.blocks[id] = block{cell: c, amount: amount}
+}
+
+// TrackExempt is Track for a block that is known not to leak, however old it gets.
+func (l *Ledger) TrackExempt(id BlockID, c *Cell, amount leak.Amount) {
+	l.blocks[id] = block{cell: c, amount: amount, exempt: true}
+}
 
 // Untrack removes a block without counting it as freed. It returns the block's
 // cell, or nil if there is no such block.

@@ -75,6 +75,13 @@ type Details struct {
 	UID    uint32
 }
 
+// Nobody returns a stand-in that the kernel's work outside any process is charged
+// to. It has no pid, never ends, and is known to no tracker.
+func Nobody() *Process {
+	now := kernel.Now()
+	return &Process{Began: now, BeganAt: now.Wall(), Details: Details{ServiceName: "kernel-unowned"}, kernelThread: true}
+}
+
 // PID returns the process's id in the collector's namespace.
 func (p *Process) PID() int { return int(p.ID.Pid) }
 

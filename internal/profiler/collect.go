@@ -12,6 +12,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/probe/kernelheap"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
@@ -163,8 +164,11 @@ func (p *Profiler) account(health *profile.Health, now kernel.Time) error {
 }
 
 // routine reports the losses that need no attention. A call that throws never
-// finishes, and lost records of mappings are made up for from /proc.
-func routine(cause string) bool { return cause == "unfinished_call" || cause == "mapping_records" }
+// finishes, lost records of mappings are made up for from /proc, and no limit
+// keeps an interrupt from landing on a program.
+func routine(cause string) bool {
+	return cause == "unfinished_call" || cause == "mapping_records" || cause == kernelheap.LossNested
+}
 
 func describe(target *process.Process) profile.Process {
 	d := &target.Details

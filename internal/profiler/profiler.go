@@ -151,7 +151,8 @@ func (p *Profiler) route(r kernel.Record) {
 		p.resolver.AddPart(r)
 	default:
 		s := r.Sample()
-		if from := p.tracker.Find(s); from != nil {
+		// The kernel also allocates for no process at all.
+		if from := p.tracker.Find(s); from != nil || kind == bpf.SharedEventKindEVENT_KERNEL_ALLOC {
 			p.routes[kind].Handle(from, s)
 		}
 		p.resolver.Done(s)

@@ -1,0 +1,151 @@
+package kernelheap
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+)
+
+// programs is the BPF object and its attachments.
+type programs struct {
+	objects bpf.KernelHeapObjects
+	mapped  *kernel.Array[bpf.KernelHeapBucket]
+	table   table
+	links   []link.Link
+}
+
+// hook is a program and its tracepoint.
+type hook struct {
+	tracepoint string
+	program    *ebpf.Program
+}
+
+func startPrograms(k *kernel.Kernel, c Config, host layout) (_ *programs, err error) {
+	spec, err := bpf.LoadKernelHeap()
+	if err != nil {
+		return nil, err
+	}
+	buckets := bucketsFor(c.LiveBlocks)
+	spec.Maps[bpf.KernelHeapMapBuckets].MaxEntries = buckets
+	knobs := bpf.KernelHeapKernelHeapKnobs{
+		SampleBytes:        c.SampleBytes,
+		PreemptCountOffset: host.preemptCountOffset,
+		InterruptMask:      host.interruptMask,
+		BucketMask:         buckets - 1,
+		PageShift:          uint32(bits.TrailingZeros(uint(os.Getpagesize()))),
+		Collector:          uint32(os.Getpid()),
+		SizeArgument:       host.sizeArgument,
+		WholeHost:          c.WholeHost,
+	}
+	p := &programs{}
+	o := &p.objects
+	if err := k.Load(spec, map[string]any{bpf.KernelHeapVarHeapSettings: knobs}, o); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			p.close()
+		}
+	}()
+	if p.mapped, err = kernel.MapArray[bpf.KernelHeapBucket](o.Buckets); err != nil {
+		return nil, err
+	}
+	p.table = p.mapped.Items
+	if err := p.findDirectMap(); err != nil {
+		return nil, err
+	}
+
+	// No allocation may be seen while its free would not be.
+	hooks := []hook{{"kfree", o.OnKfree}, {"kmem_cache_free", o.OnCacheFree}, {"mm_page_free", o.OnPageFree}, {"mm_page_alloc", o.OnPageAlloc}}
+	for _, name := range host.sized {
+		hooks = append(hooks, hook{name, o.OnKmalloc})
+	}
+	if !slices.Contains(host.sized, "kmem_cache_alloc") {
+		hooks = append(hooks, hook{"kmem_cache_alloc", o.OnCacheAlloc})
+	}
+	return p, p.attach(hooks...)
+}
+
+func (p *programs) attach(hooks ...hook) error {
+	for _, h := range hooks {
+		l, err := link.AttachRawTracepoint(link.RawTracepointOptions{Name: h.tracepoint, Program: h.program})
+		if err != nil {
+			return kernel.Explain("attach to the tracepoint kmem:"+h.tracepoint, err)
+		}
+		p.links = append(p.links, l)
+	}
+	return nil
+}
+
+func (p *programs) detach() {
+	var closing sync.WaitGroup
+	for _, l := range p.links {
+		closing.Go(func() { _ = l.Close() })
+	}
+	closing.Wait()
+	p.links = nil
+}
+
+// findDirectMap causes large kmallocs, each of which the programs see as a page and
+// as an address, until two at different addresses agree on how those are related.
+func (p *programs) findDirectMap() error {
+	defer p.detach()
+	if err := p.attach(hook{"mm_page_alloc", p.objects.LearnPage}, hook{"kmalloc", p.objects.LearnAddress}); err != nil {
+		return err
+	}
+	// To read a sysctl, the kernel allocates a buffer of the size of the reader's.
+	const sysctl = "/proc/sys/kernel/ostype"
+	fd, err := unix.Open(sysctl, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("open %s: %w", sysctl, err)
+	}
+	defer unix.Close(fd)
+	for try := range 100 {
+		// Different sizes are unlikely to get the same address.
+		_, _ = unix.Pread(fd, make([]byte, (3+try%2*4)*os.Getpagesize()), 0)
+		var found bpf.KernelHeapAnchor
+		if err := p.objects.DirectMap.Get(&found); err != nil || found.Confirmed != 0 {
+			return err
+		}
+	}
+	return errors.New("cannot find the pages of this kernel's addresses: that needs the SLUB allocator and CONFIG_SPARSEMEM_VMEMMAP")
+}
+
+// checkBlocks ends the blocks whose pages show that they are gone.
+func (p *programs) checkBlocks() error {
+	for first := 0; first < len(p.table); {
+		checked, err := p.objects.CheckBuckets.Run(&ebpf.RunOptions{Context: uint64(first)})
+		if err != nil {
+			return kernel.Explain("check the kernel's live blocks", err)
+		}
+		first += int(checked)
+	}
+	return nil
+}
+
+// nested returns how often a program was not run because it was running already.
+func (p *programs) nested() (count int64) {
+	o := &p.objects
+	for _, program := range []*ebpf.Program{o.OnKmalloc, o.OnCacheAlloc, o.OnPageAlloc, o.OnKfree, o.OnCacheFree, o.OnPageFree} {
+		if stats, err := program.Stats(); err == nil {
+			count += int64(stats.RecursionMisses)
+		}
+	}
+	return count
+}
+
+func (p *programs) close() {
+	p.detach()
+	p.mapped.Close()
+	_ = p.objects.Close()
+}
