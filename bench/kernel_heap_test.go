@@ -1,9 +1,14 @@
 package bench
 
 import (
+	"errors"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/zap"
 
@@ -42,37 +47,86 @@ func kernelMetric(s *profile.Snapshot, name profile.MetricName) (sum float64) {
 	return sum
 }
 
-// BenchmarkKernelHeapSlowdown gives the target's CPU time per unit of work, as a
-// ratio to that just before and after, when nothing is attached. Tracepoints slow
-// every process, so the baseline cannot run beside it.
-func BenchmarkKernelHeapSlowdown(b *testing.B) {
-	for _, scenario := range []string{"serve", "churn", "opens"} {
-		b.Run(scenario, func(b *testing.B) {
-			target := startKernelWorkload(b, scenario, "50")
-			cost := func() float64 {
-				target.Step() // The caches are cold after a pause.
-				var costs []float64
-				for range 3 {
-					before := process.CPUTime(target.PID)
-					units := target.StepInts()[0]
-					costs = append(costs, float64(process.CPUTime(target.PID)-before)/float64(units))
-				}
-				return median(costs)
-			}
-			r, before := results{}, cost()
-			for range 40 {
-				p := startKernelHeap(b, target.PID, profiler.KernelHeapConfig{SampleBytes: 512 << 10})
-				probed := cost()
+// attachEmpty puts programs that only return on the probe's tracepoints. No design
+// that uses those can cost less.
+func attachEmpty(b *testing.B) (detach func()) {
+	var links []link.Link
+	for _, name := range []string{"kmalloc", "kfree", "kmem_cache_alloc", "kmem_cache_free", "mm_page_alloc", "mm_page_free"} {
+		program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+			Type:         ebpf.RawTracepoint,
+			Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()},
+		})
+		require.NoError(b, err)
+		l, err := link.AttachRawTracepoint(link.RawTracepointOptions{Name: name, Program: program})
+		require.NoError(b, errors.Join(err, program.Close()))
+		links = append(links, l)
+	}
+	return func() {
+		for _, l := range links {
+			require.NoError(b, l.Close())
+		}
+	}
+}
+
+// alternate reports a target's CPU time per unit of work, as a ratio to that just
+// before and after, when nothing is attached. Tracepoints slow every process, so
+// the baseline cannot run beside it. work returns how many units it has done.
+func alternate(b *testing.B, pid int, work func() int64) {
+	cost := func() float64 {
+		work() // The caches are cold after a pause.
+		var costs []float64
+		for range 3 {
+			before := process.CPUTime(pid)
+			units := work()
+			costs = append(costs, float64(process.CPUTime(pid)-before)/float64(units))
+		}
+		return median(costs)
+	}
+	arms := map[string]func() (detach func()){
+		"control": func() func() { return func() {} },
+		"empty":   func() func() { return attachEmpty(b) },
+		"ratio": func() func() {
+			p := startKernelHeap(b, pid, profiler.KernelHeapConfig{SampleBytes: 512 << 10})
+			return func() {
 				snapshot, _, err := p.Stop(b.Context())
 				require.NoError(b, err)
 				require.Positive(b, kernelMetric(snapshot, profile.HeapAllocated))
-				between, control, after := cost(), cost(), cost()
-				r.add("ratio", 2*probed/(before+between))
-				r.add("control", 2*control/(between+after))
-				r.add("baseline-ns/unit", between)
-				before = after
 			}
-			r.report(b)
+		},
+	}
+	r, before := results{}, cost()
+	for range 50 {
+		for name, attach := range arms {
+			detach := attach()
+			treated := cost()
+			detach()
+			after := cost()
+			r.add(name, 2*treated/(before+after))
+			before = after
+		}
+		r.add("baseline-ns/unit", before)
+	}
+	r.report(b)
+}
+
+// BenchmarkKernelHeapSlowdown has a real server that writes each request to a file,
+// and three programs that do nothing but system calls.
+func BenchmarkKernelHeapSlowdown(b *testing.B) {
+	b.Run("redis", func(b *testing.B) {
+		logging := []string{"--dir", b.TempDir(), "--appendonly", "yes", "--auto-aof-rewrite-percentage", "0"}
+		server := hold(b, nil, slices.Insert(redisCommand(b), 1, logging...))
+		server.release()
+		alternate(b, server.Process.Pid, func() int64 {
+			const requests = 4000
+			_, err := driveRedis(server, requests)
+			require.NoError(b, err)
+			return requests
+		})
+	})
+	for _, scenario := range []string{"serve", "churn", "opens"} {
+		b.Run(scenario, func(b *testing.B) {
+			target := startKernelWorkload(b, scenario, "25")
+			alternate(b, target.PID, func() int64 { return target.StepInts()[0] })
 		})
 	}
 }
@@ -85,7 +139,7 @@ func BenchmarkKernelHeapChurn(b *testing.B) {
 		SampleBytes: 32 << 10,
 		Leak:        &profiler.LeakConfig{MinAge: 2 * time.Second, RequireGrowth: true},
 	})
-	defer p.Stop(b.Context())
+	defer func() { _, _, _ = p.Stop(b.Context()) }()
 	var last *profile.Snapshot
 	var connections int64
 	run := func(intervals int, work func()) {

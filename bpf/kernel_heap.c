@@ -10,6 +10,8 @@
 #include "stack.h"
 
 #define BUCKETS_PER_CHECK 64
+#define KNOWN_SIZES 512 /* No more than the smallest table has buckets. */
+#define SIZE_BITS 20
 
 /* A sample's detail. Its size is that of one block. */
 struct block_detail {
@@ -151,7 +153,8 @@ static __noinline int take_sample(void *ctx, __u64 address, __u64 size, struct s
 	s->sample.kernel_frames = bytes > 0 ? bytes / 8 : 0;
 	s->sp = 0;
 	/* Caching a rule allocates, so each of the collector's own stacks could cause more. */
-	if (s->sample.event.tid && s->sample.event.process.pid != heap_settings.collector)
+	if (heap_settings.user_stacks && s->sample.event.tid &&
+	    s->sample.event.process.pid != heap_settings.collector)
 		detail.at_call = walk_user_stack(s);
 	__builtin_memcpy(&s->sample.detail, &detail, sizeof(detail));
 	if (!send_scratch(s)) {
@@ -202,15 +205,33 @@ int on_kmalloc(__u64 *args)
 	return offer(args, STREAM_KMALLOC, args[1], granted_bytes(args), 0);
 }
 
+/*
+ * Reading a cache's size costs more than all else that most allocations get. So it
+ * is kept here, under the low bits of the cache's address. check_buckets clears
+ * this in each interval, as another cache can take the address.
+ */
+__u64 known_sizes[KNOWN_SIZES];
+
+static __always_inline __u64 object_size(__u64 cache)
+{
+	__u64 *known = &known_sizes[scatter(cache) % KNOWN_SIZES];
+	__u64 entry = *(volatile __u64 *)known, size = entry ^ cache << SIZE_BITS;
+
+	if (__builtin_expect(size >> SIZE_BITS == 0, 1))
+		return size;
+	size = BPF_CORE_READ((struct kmem_cache *)cache, size);
+	if (!entry && !(size >> SIZE_BITS))
+		*known = cache << SIZE_BITS | size;
+	return size;
+}
+
 SEC("raw_tp/kmem_cache_alloc")
 int on_cache_alloc(__u64 *args)
 {
-	struct kmem_cache *cache = (void *)args[2];
-
 	if (!args[1])
 		return 0;
 	end_block(args[1]);
-	return offer(args, STREAM_CACHE, args[1], BPF_CORE_READ(cache, size), 0);
+	return offer(args, STREAM_CACHE, args[1], object_size(args[2]), 0);
 }
 
 SEC("raw_tp/mm_page_alloc")
@@ -256,8 +277,10 @@ int on_page_free(__u64 *args)
 SEC("raw_tp")
 int check_buckets(__u64 *args)
 {
-	for (__u32 i = 0; i < BUCKETS_PER_CHECK; i++)
+	for (__u32 i = 0; i < BUCKETS_PER_CHECK; i++) {
 		check_bucket(args[0] + i);
+		known_sizes[(args[0] + i) % KNOWN_SIZES] = 0;
+	}
 	return BUCKETS_PER_CHECK;
 }
 

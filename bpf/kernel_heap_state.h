@@ -12,8 +12,8 @@ struct kernel_heap_knobs {
 	__u32 page_shift;
 	__u32 collector; /* Its pid. */
 	__u32 size_argument; /* Where the kmalloc tracepoint has the bytes granted. */
-	bool whole_host;
-	__u8 unused[3];
+	bool whole_host, user_stacks;
+	__u16 unused;
 };
 const volatile struct kernel_heap_knobs heap_settings;
 

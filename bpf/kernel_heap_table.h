@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * The sampled blocks that are live. Every allocation and free of the host looks
- * here, so a look takes one cache line and no lock. The collector reads the table
+ * here, so a look takes no lock. The collector reads the table
  * instead of being told of frees, so none is lost to a full ring.
  *
  * Two writers that take one slot in the same instant lose a block. They cannot
@@ -32,6 +32,23 @@ struct {
 	__type(value, struct bucket);
 } buckets SEC(".maps");
 
+/*
+ * A byte for each bucket, which is 0 only if the bucket is empty. Most looks end
+ * here, in eight pages instead of the table's thousand. A larger table does without.
+ */
+volatile __u8 occupied[1 << 15];
+__u64 fence;
+
+static __always_inline bool has_summary(void)
+{
+	return heap_settings.bucket_mask < sizeof(occupied);
+}
+
+static __always_inline volatile __u8 *summary_of(__u32 bucket)
+{
+	return &occupied[bucket % sizeof(occupied)];
+}
+
 static __always_inline __u32 scatter(__u64 value)
 {
 	return value * 0x9e3779b97f4a7c15 >> 40;
@@ -54,19 +71,42 @@ static __always_inline __u32 slab_mark(struct page *head, struct kmem_cache *cac
 	return cache ? scatter((__u64)head ^ (__u64)cache) | 1 : 0;
 }
 
-static __always_inline void end_block(__u64 address)
+static __always_inline bool is_empty(volatile struct bucket *bucket)
+{
+	__u64 any = 0;
+
+#pragma unroll
+	for (int way = 0; way < WAYS; way++)
+		any |= bucket->addresses[way];
+	return !any;
+}
+
+__noinline int remove_block(__u64 address)
 {
 	__u32 index = bucket_of(address);
 	struct bucket *bucket = bpf_map_lookup_elem(&buckets, &index);
 
 	if (!bucket)
-		return;
+		return 0;
 #pragma unroll
 	for (int way = 0; way < WAYS; way++)
-		if (__builtin_expect(bucket->addresses[way] == address, 0)) {
+		if (bucket->addresses[way] == address)
 			bucket->addresses[way] = 0;
-			return;
-		}
+	if (!has_summary() || !is_empty(bucket))
+		return 0;
+	*summary_of(index) = 0;
+	/* So that a block that came meanwhile is seen. Where that is no fence, check_bucket mends.
+	 */
+	__sync_fetch_and_add(&fence, 1);
+	if (!is_empty(bucket))
+		*summary_of(index) = 1;
+	return 0;
+}
+
+static __always_inline void end_block(__u64 address)
+{
+	if (__builtin_expect(!has_summary() || *summary_of(bucket_of(address)), 0))
+		remove_block(address);
 }
 
 /* Returns the block's slot, or NO_SLOT. */
@@ -81,6 +121,7 @@ __noinline __u32 begin_block(__u64 address, __u64 time, __u32 slab)
 		bucket->stamps[way] = stamp_of(time);
 		bucket->slabs[way] = slab;
 		bucket->addresses[way] = address;
+		*summary_of(index) = 1;
 		return bucket_of(address) * WAYS + way;
 	}
 	return NO_SLOT;
@@ -114,7 +155,10 @@ __noinline int check_bucket(__u32 index)
 {
 	struct bucket *bucket = bpf_map_lookup_elem(&buckets, &index);
 
-	for (__u32 way = 0; bucket && way < WAYS; way++)
+	if (!bucket || is_empty(bucket))
+		return 0;
+	*summary_of(index) = 1;
+	for (__u32 way = 0; way < WAYS; way++)
 		if (bucket->addresses[way])
 			check_block(bucket, way);
 	return 0;

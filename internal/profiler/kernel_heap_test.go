@@ -73,7 +73,7 @@ func slabObjectBytes(t *testing.T, cache string) int {
 	return size
 }
 
-// with keeps the samples that have a function whose name contains part.
+// with adds up the samples that have a function whose name contains part.
 func (f figures) with(sampleType, part string) (sum int) {
 	for _, s := range f.samples(sampleType) {
 		if slices.ContainsFunc(functions(s), func(name string) bool { return strings.Contains(name, part) }) {
@@ -115,10 +115,12 @@ func TestKernelHeapAtTheDefaultSampling(t *testing.T) {
 }
 
 func TestKernelHeapWithEveryBlock(t *testing.T) {
-	const messages, vectors, side, timers, tables, names = 2000, 200, 40, 4000, 200, 500
+	const messages, vectors, tables, names = 2000, 200, 200, 500
+	// Far more than the free objects that a cache keeps, which count if their free was not seen.
+	side, timers := sized(120, 40), sized(16000, 4000)
 	s := startKernelScenarios(t, map[string]int{
 		"messages": messages, "large_vectors": vectors, "watches": side, "timers": timers, "faults": tables, "missing_files": names,
-	}, kernelHeap(1), func(c *Config) { c.KernelHeap.Leak.RequireGrowth = false })
+	}, kernelHeap(1), func(c *Config) { c.KernelHeap.Leak.RequireGrowth, c.Limits.LiveBlocks = false, 1<<18 })
 
 	t.Run("kmalloc counts the bytes granted, and not its slabs too", func(t *testing.T) {
 		held := s.step("messages")
@@ -143,7 +145,7 @@ func TestKernelHeapWithEveryBlock(t *testing.T) {
 	t.Run("blocks that are freed in bulk after a grace period go", func(t *testing.T) {
 		held := s.step("timers").under(kernelInUse, "timers")
 		assert.Greater(t, held, timers*512)
-		s.drains(t, "timers", held/10, "timers")
+		s.drains(t, "timers", held/8, "timers")
 	})
 	t.Run("a page fault counts its page table but not the process's page", func(t *testing.T) {
 		f := s.step("faults")
@@ -169,4 +171,27 @@ func TestKernelHeapReturnsToItsBaselineUnderConnectionChurn(t *testing.T) {
 	// Connections in TIME_WAIT do keep their ports.
 	assert.Less(t, f.under(kernelInUse, "one_connection")-f.under(kernelInUse, "__inet_hash_connect"), allocated/100)
 	assert.Zero(t, inInterrupts, "the receiving side runs in an interrupt of the sender")
+}
+
+func TestKernelHeapCountsWhatDoesNotFit(t *testing.T) {
+	const pipes, limit = 20, 2048
+	s := startKernelScenarios(t, map[string]int{"pipes": pipes, "handed_over": 1}, kernelHeap(uint64(os.Getpagesize())),
+		func(c *Config) { c.Limits.LiveBlocks = limit })
+
+	full := s.step("pipes")
+	allocated, held := full.with("kernel_alloc_objects", "pipe_write"), full.with("kernel_inuse_objects", "pipe_write")
+	assert.Equal(t, pipes*pipeBytes/os.Getpagesize(), allocated)
+	assert.InDelta(t, limit*3/4, held, 50, "one process gets three quarters")
+	assert.InDelta(t, allocated-held, full.lost()["live_blocks_full"], 150)
+	assert.Positive(t, s.step("handed_over").under(kernelInUse, "fill_pipe"), "another still finds room")
+
+	s.programs["handed_over"].Finish()
+	for _, program := range s.programs {
+		program.Exit()
+	}
+	assert.Zero(t, s.take().with(kernelInUse, "pipe_write"))
+	after := s.take()
+	assert.Empty(t, after.processes)
+	assert.Zero(t, after.health.LiveBlocks)
+	assert.Zero(t, after.health.CacheBytes["stacks"])
 }

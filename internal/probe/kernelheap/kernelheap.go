@@ -6,12 +6,15 @@ import (
 	"errors"
 	"unsafe"
 
+	"go.uber.org/zap"
+
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
 const (
@@ -61,6 +64,11 @@ func Start(env probe.Env, c Config) (probe.Probe, error) {
 	}
 	if p.programs, err = startPrograms(env.Kernel, c, host); err != nil {
 		return nil, err
+	}
+	// An allocation can hold a lock that an interrupt on another CPU is waiting for.
+	if v := env.Kernel.Features.Version; stack.CanLockUp(v) {
+		env.Log.Warn("Kernel heap profiles have no user frames, because reading them can lock up this kernel: "+
+			"upgrade to 6.1.36, 6.3.10 or later", zap.Stringer("kernel", v))
 	}
 	p.books = newBooks(c, env.Budget, p.programs.table)
 	if c.WholeHost {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
 // programs is the BPF object and its attachments.
@@ -46,6 +47,7 @@ func startPrograms(k *kernel.Kernel, c Config, host layout) (_ *programs, err er
 		Collector:          uint32(os.Getpid()),
 		SizeArgument:       host.sizeArgument,
 		WholeHost:          c.WholeHost,
+		UserStacks:         !stack.CanLockUp(k.Features.Version),
 	}
 	p := &programs{}
 	o := &p.objects

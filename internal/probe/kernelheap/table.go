@@ -22,7 +22,7 @@ type table []bpf.KernelHeapBucket
 // bucketsFor returns a power of two that leaves half of the slots vacant, so that
 // few buckets are full before the limit is reached.
 func bucketsFor(liveBlocks int) uint32 {
-	return uint32(min(maxBuckets, 1<<bits.Len(uint(max(liveBlocks, 1024)*2/int(ways)-1))))
+	return uint32(min(maxBuckets, 1<<bits.Len(uint(max(liveBlocks, 2048)*2/int(ways)-1))))
 }
 
 func (t table) holds(b block) bool {

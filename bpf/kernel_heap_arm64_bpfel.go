@@ -47,7 +47,8 @@ type KernelHeapKernelHeapKnobs struct {
 	Collector          uint32
 	SizeArgument       uint32
 	WholeHost          bool
-	Unused             [3]uint8
+	UserStacks         bool
+	Unused             uint16
 }
 
 // Names of all BPF objects in the ELF.
@@ -73,9 +74,12 @@ const (
 	KernelHeapProgOnPageFree       = "on_page_free"
 	KernelHeapVarDirectMap         = "direct_map"
 	KernelHeapVarExportBlockDetail = "export_block_detail"
+	KernelHeapVarFence             = "fence"
 	KernelHeapVarHeapSettings      = "heap_settings"
+	KernelHeapVarKnownSizes        = "known_sizes"
 	KernelHeapVarLastPage          = "last_page"
 	KernelHeapVarLastPageTask      = "last_page_task"
+	KernelHeapVarOccupied          = "occupied"
 	KernelHeapVarSettings          = "settings"
 )
 
@@ -152,9 +156,12 @@ type KernelHeapMapSpecs struct {
 type KernelHeapVariableSpecs struct {
 	DirectMap         *ebpf.VariableSpec `ebpf:"direct_map"`
 	ExportBlockDetail *ebpf.VariableSpec `ebpf:"export_block_detail"`
+	Fence             *ebpf.VariableSpec `ebpf:"fence"`
 	HeapSettings      *ebpf.VariableSpec `ebpf:"heap_settings"`
+	KnownSizes        *ebpf.VariableSpec `ebpf:"known_sizes"`
 	LastPage          *ebpf.VariableSpec `ebpf:"last_page"`
 	LastPageTask      *ebpf.VariableSpec `ebpf:"last_page_task"`
+	Occupied          *ebpf.VariableSpec `ebpf:"occupied"`
 	Settings          *ebpf.VariableSpec `ebpf:"settings"`
 }
 
@@ -207,9 +214,12 @@ func (m *KernelHeapMaps) Close() error {
 type KernelHeapVariables struct {
 	DirectMap         *ebpf.Variable `ebpf:"direct_map"`
 	ExportBlockDetail *ebpf.Variable `ebpf:"export_block_detail"`
+	Fence             *ebpf.Variable `ebpf:"fence"`
 	HeapSettings      *ebpf.Variable `ebpf:"heap_settings"`
+	KnownSizes        *ebpf.Variable `ebpf:"known_sizes"`
 	LastPage          *ebpf.Variable `ebpf:"last_page"`
 	LastPageTask      *ebpf.Variable `ebpf:"last_page_task"`
+	Occupied          *ebpf.Variable `ebpf:"occupied"`
 	Settings          *ebpf.Variable `ebpf:"settings"`
 }
 
@@ -253,5 +263,5 @@ func _KernelHeapClose(closers ...io.Closer) error {
 
 // Do not access this directly.
 //
-//go:embed kernelheap_arm64_bpfel.o
+//go:embed kernel_heap_arm64_bpfel.o
 var _KernelHeapBytes []byte
