@@ -9,3 +9,5 @@ package bpf
 //go:generate bpf2go -no-global-types -type heap -type heap_knobs -type block_key -type heap_mode -type site -type shape Heap heap.c
 //go:generate bpf2go -no-global-types -type usdt_site -type operand USDT usdt.c
 //go:generate bpf2go -no-global-types -type cuda_site -type action CUDA cuda.c
+//go:generate bpf2go -no-global-types -type wait -type wait_state -type wait_filter -type wait_loss -output-stem off_cpu OffCPU off_cpu.c
+//go:generate bpf2go -no-global-types -type kernel_heap_knobs -type bucket -type anchor -type block_detail -output-stem kernel_heap KernelHeap kernel_heap.c

@@ -6,6 +6,7 @@
  * take their arguments raw: with types, the verifier lets them neither hash a
  * page's pointer nor, on most kernels, read a const void *.
  */
+#include "interrupts.h"
 #include "kernel_heap_table.h"
 #include "stack.h"
 

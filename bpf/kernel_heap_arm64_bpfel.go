@@ -38,17 +38,15 @@ type KernelHeapBucket struct {
 }
 
 type KernelHeapKernelHeapKnobs struct {
-	_                  structs.HostLayout
-	SampleBytes        uint64
-	PreemptCountOffset int64
-	InterruptMask      uint32
-	BucketMask         uint32
-	PageShift          uint32
-	Collector          uint32
-	SizeArgument       uint32
-	WholeHost          bool
-	UserStacks         bool
-	Unused             uint16
+	_            structs.HostLayout
+	SampleBytes  uint64
+	BucketMask   uint32
+	PageShift    uint32
+	Collector    uint32
+	SizeArgument uint32
+	WholeHost    bool
+	UserStacks   bool
+	Unused       [6]uint8
 }
 
 // Names of all BPF objects in the ELF.
@@ -76,6 +74,7 @@ const (
 	KernelHeapVarExportBlockDetail = "export_block_detail"
 	KernelHeapVarFence             = "fence"
 	KernelHeapVarHeapSettings      = "heap_settings"
+	KernelHeapVarInterrupts        = "interrupts"
 	KernelHeapVarKnownSizes        = "known_sizes"
 	KernelHeapVarLastPage          = "last_page"
 	KernelHeapVarLastPageTask      = "last_page_task"
@@ -158,6 +157,7 @@ type KernelHeapVariableSpecs struct {
 	ExportBlockDetail *ebpf.VariableSpec `ebpf:"export_block_detail"`
 	Fence             *ebpf.VariableSpec `ebpf:"fence"`
 	HeapSettings      *ebpf.VariableSpec `ebpf:"heap_settings"`
+	Interrupts        *ebpf.VariableSpec `ebpf:"interrupts"`
 	KnownSizes        *ebpf.VariableSpec `ebpf:"known_sizes"`
 	LastPage          *ebpf.VariableSpec `ebpf:"last_page"`
 	LastPageTask      *ebpf.VariableSpec `ebpf:"last_page_task"`
@@ -216,6 +216,7 @@ type KernelHeapVariables struct {
 	ExportBlockDetail *ebpf.Variable `ebpf:"export_block_detail"`
 	Fence             *ebpf.Variable `ebpf:"fence"`
 	HeapSettings      *ebpf.Variable `ebpf:"heap_settings"`
+	Interrupts        *ebpf.Variable `ebpf:"interrupts"`
 	KnownSizes        *ebpf.Variable `ebpf:"known_sizes"`
 	LastPage          *ebpf.Variable `ebpf:"last_page"`
 	LastPageTask      *ebpf.Variable `ebpf:"last_page_task"`

@@ -1,26 +1,23 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Reads the kernel's own state: what a page is used for, and which context is running. */
+/* Reads the kernel's own state: what a page is used for. */
 #pragma once
 
 #include "kernel.h"
 
 struct kernel_heap_knobs {
 	__u64 sample_bytes;
-	__s64 preempt_count_offset; /* From the CPU's run queue. Only x86 needs it. */
-	__u32 interrupt_mask; /* The bits of the preempt count that tell of an interrupt. */
 	__u32 bucket_mask;
 	__u32 page_shift;
 	__u32 collector; /* Its pid. */
 	__u32 size_argument; /* Where the kmalloc tracepoint has the bytes granted. */
 	bool whole_host, user_stacks;
-	__u16 unused;
+	__u8 unused[6];
 };
 const volatile struct kernel_heap_knobs heap_settings;
 
 #define GFP_MOVABLE 0x08
 #define GFP_RECLAIMABLE 0x10
 #define MAX_PAGE_ORDER 10
-#define SERVING_SOFTIRQ 0x100
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -37,24 +34,6 @@ struct page {
 
 struct slab {
 	struct kmem_cache *slab_cache;
-};
-
-struct cfs_rq {
-	struct rq *rq;
-};
-
-struct sched_entity {
-	struct cfs_rq *cfs_rq;
-};
-
-struct thread_info {
-	__u64 preempt_count;
-};
-
-struct task_struct___context {
-	struct thread_info thread_info;
-	struct sched_entity se;
-	int softirq_disable_cnt; /* With PREEMPT_RT. */
 };
 
 #pragma clang attribute pop
@@ -143,23 +122,4 @@ static __always_inline bool is_kernel_page(struct page *page)
 	/* A page that has a type, such as a large kmalloc, may do without references. */
 	__u8 type = BPF_CORE_READ(page, page_type) >> 24;
 	return type != 0xff && type != bpf_core_enum_value(enum pagetype, PGTY_buddy);
-}
-
-/* Reports whether the running code is an interrupt, hard or soft, rather than the task's own. */
-static __always_inline bool in_interrupt(void)
-{
-	struct task_struct___context *task = (void *)bpf_get_current_task();
-	__u32 count;
-
-#ifdef __TARGET_ARCH_x86
-	/* The count is a per-CPU variable, as is the run queue that the task points to. */
-	void *queue = BPF_CORE_READ(task, se.cfs_rq, rq);
-
-	bpf_probe_read_kernel(&count, sizeof(count), queue + heap_settings.preempt_count_offset);
-#else
-	count = BPF_CORE_READ(task, thread_info.preempt_count);
-#endif
-	if (bpf_core_field_exists(task->softirq_disable_cnt))
-		count |= BPF_CORE_READ(task, softirq_disable_cnt) & SERVING_SOFTIRQ;
-	return count & heap_settings.interrupt_mask;
 }

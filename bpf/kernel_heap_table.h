@@ -95,8 +95,7 @@ __noinline int remove_block(__u64 address)
 	if (!has_summary() || !is_empty(bucket))
 		return 0;
 	*summary_of(index) = 0;
-	/* So that a block that came meanwhile is seen. Where that is no fence, check_bucket mends.
-	 */
+	/* So that a block that came meanwhile is seen. If this is no fence, check_bucket mends. */
 	__sync_fetch_and_add(&fence, 1);
 	if (!is_empty(bucket))
 		*summary_of(index) = 1;

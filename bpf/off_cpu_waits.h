@@ -30,8 +30,7 @@ struct wait {
 	__u64 task;
 	__u64 since;
 	__u32 switches; /* The thread's count. With any other, the entry is out of date. */
-	/* Equal to switches once the collector is charging the wait, and so must hear of its end.
-	 */
+	/* Equal to switches once the collector charges the wait, and so must hear of its end. */
 	__u32 followed;
 	enum wait_state state;
 	__u32 claims;
@@ -131,8 +130,7 @@ static __always_inline struct wait *add_wait(const struct wait *first)
 	return wait;
 }
 
-/* Returns the entry in which the current thread is to begin a wait. Slots are claimed as scratch
- * is. */
+/* Returns the entry in which the current thread is to begin a wait. */
 static __always_inline struct wait *own_wait(__u64 task, struct wait *found)
 {
 	struct wait *slot = find_slot(task);

@@ -9,6 +9,8 @@ import (
 	"github.com/cilium/ebpf/btf"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
 )
 
 // kernelWith returns the BTF of tracepoints whose arguments are given a letter each:
@@ -77,7 +79,7 @@ func TestAMissingOrStrangeTracepointIsNamed(t *testing.T) {
 }
 
 func TestAKernelThatHidesItsContextIsRefused(t *testing.T) {
-	_, err := findPreemptCount(kernelWith(t, tracepointsOf61()))
+	_, err := kernel.FindInterrupts(kernelWith(t, tracepointsOf61()))
 	assert.ErrorContains(t, err, "CONFIG_FAIR_GROUP_SCHED")
 }
 

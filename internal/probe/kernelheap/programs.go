@@ -39,19 +39,17 @@ func startPrograms(k *kernel.Kernel, c Config, host layout) (_ *programs, err er
 	buckets := bucketsFor(c.LiveBlocks)
 	spec.Maps[bpf.KernelHeapMapBuckets].MaxEntries = buckets
 	knobs := bpf.KernelHeapKernelHeapKnobs{
-		SampleBytes:        c.SampleBytes,
-		PreemptCountOffset: host.preemptCountOffset,
-		InterruptMask:      host.interruptMask,
-		BucketMask:         buckets - 1,
-		PageShift:          uint32(bits.TrailingZeros(uint(os.Getpagesize()))),
-		Collector:          uint32(os.Getpid()),
-		SizeArgument:       host.sizeArgument,
-		WholeHost:          c.WholeHost,
-		UserStacks:         !stack.CanLockUp(k.Features.Version),
+		SampleBytes:  c.SampleBytes,
+		BucketMask:   buckets - 1,
+		PageShift:    uint32(bits.TrailingZeros(uint(os.Getpagesize()))),
+		Collector:    uint32(os.Getpid()),
+		SizeArgument: host.sizeArgument,
+		WholeHost:    c.WholeHost,
+		UserStacks:   !stack.CanLockUp(k.Features.Version),
 	}
 	p := &programs{}
 	o := &p.objects
-	if err := k.Load(spec, map[string]any{bpf.KernelHeapVarHeapSettings: knobs}, o); err != nil {
+	if err := k.Load(spec, map[string]any{bpf.KernelHeapVarHeapSettings: knobs, bpf.KernelHeapVarInterrupts: host.interrupts}, o); err != nil {
 		return nil, err
 	}
 	defer func() {

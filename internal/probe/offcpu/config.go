@@ -28,7 +28,7 @@ func (c *Config) checkKernel(v kernel.Version) error {
 		return nil
 	}
 	return fmt.Errorf("taking user stacks can lock up Linux %v: upgrade to 6.1.36, 6.3.10 or later, "+
-		"or set off_cpu.allow_unsafe_kernel if this kernel has the fix", v)
+		"or set cpu.allow_unsafe_kernel if this kernel has the fix", v)
 }
 
 func (c *Config) filter() bpf.OffCPUWaitFilter {

@@ -24,7 +24,7 @@ func unselected(t *testing.T) probe.Env {
 func TestKernelsThatCanLockUpAreRefused(t *testing.T) {
 	unsafe := kernel.Release(6, 2, 16)
 	_, err := Start(probe.Env{Kernel: &kernel.Kernel{Features: kernel.Features{Version: unsafe}}}, Config{})
-	assert.ErrorContains(t, err, "off_cpu.allow_unsafe_kernel")
+	assert.ErrorContains(t, err, "set cpu.allow_unsafe_kernel")
 	assert.NoError(t, (&Config{OmitUserStacks: true}).checkKernel(unsafe))
 	assert.NoError(t, (&Config{AllowUnsafeKernel: true}).checkKernel(unsafe))
 	assert.NoError(t, (&Config{}).checkKernel(kernel.Release(6, 1, 36)))
