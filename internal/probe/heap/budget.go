@@ -15,7 +15,7 @@ const (
 	idleShare = 0.005
 	// burst is how much probes may cost at a stretch. A process that turns busy
 	// gets at most two: what it had left, and what it has saved up since.
-	burst = 18 * time.Millisecond
+	burst = 12 * time.Millisecond
 	// Below minCredit, asking again would cost more than it allows.
 	minCredit = time.Millisecond
 
