@@ -42,6 +42,12 @@ attributes:
   cause:
     description: Where or why the events were dropped.
     type: string
+  code.function.name:
+    description: The function, the syscall's plain name, or a tracepoint that stands in for a function.
+    type: string
+  ebpfprof.call.group:
+    description: One of `syscalls`, `vfs`, `ext4`, `page_cache`, `libc`, `mpi` and `functions`.
+    type: string
   ebpfprof.cuda.direction:
     description: One of `host_to_device`, `device_to_host`, `device_to_device`, `host_to_host` and `unknown`.
     type: string
@@ -64,8 +70,52 @@ attributes:
   receiver:
     description: The receiver's name in the configuration.
     type: string
+  thread.id:
+    description: The id in the collector's PID namespace, with `calls.per_thread`.
+    type: int
+    requirement_level: conditionally_required
 
 metrics:
+  ebpfprof.call.count:
+    enabled: true
+    description: Calls of a function.
+    stability: development
+    unit: "{call}"
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]
+  ebpfprof.call.errors:
+    enabled: true
+    description: Calls that failed, of the functions whose result tells.
+    stability: development
+    unit: "{call}"
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]
+  ebpfprof.call.io:
+    enabled: true
+    description: Bytes that calls read or wrote.
+    stability: development
+    unit: By
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]
+  ebpfprof.call.time:
+    enabled: true
+    description: Time spent in calls, those within them included. The exponential histogram `ebpfprof.call.duration` has the same attributes.
+    stability: development
+    unit: s
+    sum:
+      value_type: double
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]
   ebpfprof.cpu.time:
     enabled: true
     description: CPU time, estimated from samples.

@@ -11,3 +11,6 @@ package bpf
 //go:generate bpf2go -no-global-types -type cuda_site -type action CUDA cuda.c
 //go:generate bpf2go -no-global-types -type wait -type wait_state -type wait_filter -type wait_loss -output-stem off_cpu OffCPU off_cpu.c
 //go:generate bpf2go -no-global-types -type kernel_heap_knobs -type bucket -type anchor -type block_detail -output-stem kernel_heap KernelHeap kernel_heap.c
+//go:generate bpf2go -no-global-types -type call_key -type call_sums -type process_id -type syscall_range Syscalls syscalls.c
+//go:generate bpf2go -no-global-types -type call_site -type call_point -type call_result -output-stem user_calls UserCalls user_calls.c
+//go:generate bpf2go -no-global-types -output-stem kernel_calls KernelCalls kernel_calls.c

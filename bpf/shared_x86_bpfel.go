@@ -15,7 +15,7 @@ import (
 
 type SharedChannelState struct {
 	_            structs.HostLayout
-	Losses       [10]uint64
+	Losses       [11]uint64
 	ReaderAsleep uint32
 	_            [4]byte
 }
@@ -97,7 +97,8 @@ const (
 	SharedLossLOSS_UNFINISHED_CALL    SharedLoss = 7
 	SharedLossLOSS_MAPPING            SharedLoss = 8
 	SharedLossLOSS_CUDA_COPY          SharedLoss = 9
-	SharedLossLOSS_KINDS              SharedLoss = 10
+	SharedLossLOSS_CALL_SERIES_FULL   SharedLoss = 10
+	SharedLossLOSS_KINDS              SharedLoss = 11
 )
 
 type SharedProcessId struct {

@@ -5,6 +5,7 @@ package kernel
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"sync/atomic"
 	"unsafe"
@@ -135,14 +136,20 @@ func (k *Kernel) AllocateOnDemand(m *ebpf.MapSpec) {
 // Load loads spec into objects, a struct that bpf2go generated, with the shared
 // maps and settings and with the given constants.
 func (k *Kernel) Load(spec *ebpf.CollectionSpec, constants map[string]any, objects any) error {
-	replacements := map[string]*ebpf.Map{}
-	for name, m := range map[string]*ebpf.Map{
+	return k.LoadWith(spec, constants, nil, objects)
+}
+
+// LoadWith is Load for an object that also shares some maps of the caller's.
+func (k *Kernel) LoadWith(spec *ebpf.CollectionSpec, constants map[string]any, own map[string]*ebpf.Map, objects any) error {
+	replacements, shared := map[string]*ebpf.Map{}, map[string]*ebpf.Map{
 		bpf.SharedMapEvents:   k.shared.Events,
 		bpf.SharedMapChannel:  k.shared.Channel,
 		bpf.SharedMapSelected: k.shared.Selected,
 		bpf.SharedMapCalls:    k.shared.Calls,
 		bpf.SharedMapRules:    k.shared.Rules,
-	} {
+	}
+	maps.Copy(shared, own)
+	for name, m := range shared {
 		if s := spec.Maps[name]; s != nil {
 			s.MaxEntries, s.Flags = m.MaxEntries(), m.Flags()
 			replacements[name] = m
@@ -157,6 +164,9 @@ func (k *Kernel) Load(spec *ebpf.CollectionSpec, constants map[string]any, objec
 	}
 	return Explain("load the BPF programs", err)
 }
+
+// Types returns the kernel's type information, or nil after DoneLoading.
+func (k *Kernel) Types() *btf.Cache { return k.types.Load() }
 
 // DoneLoading frees the kernel's type information, which only Load needs. A later
 // Load reads it again for itself.
@@ -181,6 +191,7 @@ func (k *Kernel) Losses() map[string]int64 {
 		bpf.SharedLossLOSS_UNFINISHED_CALL:    "unfinished_call",
 		bpf.SharedLossLOSS_MAPPING:            "mmap_event",
 		bpf.SharedLossLOSS_CUDA_COPY:          "cuda_copy",
+		bpf.SharedLossLOSS_CALL_SERIES_FULL:   "call_series_full",
 	} {
 		losses[name] = int64(k.Lost(bpf.SharedLoss(cause)))
 	}

@@ -9,6 +9,210 @@ import (
 	"go.opentelemetry.io/collector/filter"
 )
 
+// EbpfprofCallCountMetricAttributeKey specifies the key of an attribute for the ebpfprof.call.count metric.
+type EbpfprofCallCountMetricAttributeKey string
+
+const (
+	EbpfprofCallCountMetricAttributeKeyProcessPid        EbpfprofCallCountMetricAttributeKey = "process.pid"
+	EbpfprofCallCountMetricAttributeKeyThreadID          EbpfprofCallCountMetricAttributeKey = "thread.id"
+	EbpfprofCallCountMetricAttributeKeyEbpfprofCallGroup EbpfprofCallCountMetricAttributeKey = "ebpfprof.call.group"
+	EbpfprofCallCountMetricAttributeKeyCodeFunctionName  EbpfprofCallCountMetricAttributeKey = "code.function.name"
+)
+
+// EbpfprofCallCountMetricConfig provides config for the ebpfprof.call.count metric.
+type EbpfprofCallCountMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofCallCountMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofCallCountMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofCallCountMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofCallCountMetricAttributeKeyProcessPid, EbpfprofCallCountMetricAttributeKeyThreadID, EbpfprofCallCountMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallCountMetricAttributeKeyCodeFunctionName:
+		default:
+			return fmt.Errorf("metric ebpfprof.call.count doesn't have an attribute %v, valid attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofCallErrorsMetricAttributeKey specifies the key of an attribute for the ebpfprof.call.errors metric.
+type EbpfprofCallErrorsMetricAttributeKey string
+
+const (
+	EbpfprofCallErrorsMetricAttributeKeyProcessPid        EbpfprofCallErrorsMetricAttributeKey = "process.pid"
+	EbpfprofCallErrorsMetricAttributeKeyThreadID          EbpfprofCallErrorsMetricAttributeKey = "thread.id"
+	EbpfprofCallErrorsMetricAttributeKeyEbpfprofCallGroup EbpfprofCallErrorsMetricAttributeKey = "ebpfprof.call.group"
+	EbpfprofCallErrorsMetricAttributeKeyCodeFunctionName  EbpfprofCallErrorsMetricAttributeKey = "code.function.name"
+)
+
+// EbpfprofCallErrorsMetricConfig provides config for the ebpfprof.call.errors metric.
+type EbpfprofCallErrorsMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                 `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofCallErrorsMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofCallErrorsMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofCallErrorsMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofCallErrorsMetricAttributeKeyProcessPid, EbpfprofCallErrorsMetricAttributeKeyThreadID, EbpfprofCallErrorsMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallErrorsMetricAttributeKeyCodeFunctionName:
+		default:
+			return fmt.Errorf("metric ebpfprof.call.errors doesn't have an attribute %v, valid attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofCallIoMetricAttributeKey specifies the key of an attribute for the ebpfprof.call.io metric.
+type EbpfprofCallIoMetricAttributeKey string
+
+const (
+	EbpfprofCallIoMetricAttributeKeyProcessPid        EbpfprofCallIoMetricAttributeKey = "process.pid"
+	EbpfprofCallIoMetricAttributeKeyThreadID          EbpfprofCallIoMetricAttributeKey = "thread.id"
+	EbpfprofCallIoMetricAttributeKeyEbpfprofCallGroup EbpfprofCallIoMetricAttributeKey = "ebpfprof.call.group"
+	EbpfprofCallIoMetricAttributeKeyCodeFunctionName  EbpfprofCallIoMetricAttributeKey = "code.function.name"
+)
+
+// EbpfprofCallIoMetricConfig provides config for the ebpfprof.call.io metric.
+type EbpfprofCallIoMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                             `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofCallIoMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofCallIoMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofCallIoMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofCallIoMetricAttributeKeyProcessPid, EbpfprofCallIoMetricAttributeKeyThreadID, EbpfprofCallIoMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallIoMetricAttributeKeyCodeFunctionName:
+		default:
+			return fmt.Errorf("metric ebpfprof.call.io doesn't have an attribute %v, valid attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofCallTimeMetricAttributeKey specifies the key of an attribute for the ebpfprof.call.time metric.
+type EbpfprofCallTimeMetricAttributeKey string
+
+const (
+	EbpfprofCallTimeMetricAttributeKeyProcessPid        EbpfprofCallTimeMetricAttributeKey = "process.pid"
+	EbpfprofCallTimeMetricAttributeKeyThreadID          EbpfprofCallTimeMetricAttributeKey = "thread.id"
+	EbpfprofCallTimeMetricAttributeKeyEbpfprofCallGroup EbpfprofCallTimeMetricAttributeKey = "ebpfprof.call.group"
+	EbpfprofCallTimeMetricAttributeKeyCodeFunctionName  EbpfprofCallTimeMetricAttributeKey = "code.function.name"
+)
+
+// EbpfprofCallTimeMetricConfig provides config for the ebpfprof.call.time metric.
+type EbpfprofCallTimeMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                               `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofCallTimeMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofCallTimeMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofCallTimeMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofCallTimeMetricAttributeKeyProcessPid, EbpfprofCallTimeMetricAttributeKeyThreadID, EbpfprofCallTimeMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallTimeMetricAttributeKeyCodeFunctionName:
+		default:
+			return fmt.Errorf("metric ebpfprof.call.time doesn't have an attribute %v, valid attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
 // EbpfprofCPUTimeMetricConfig provides config for the ebpfprof.cpu.time metric.
 type EbpfprofCPUTimeMetricConfig struct {
 	Enabled          bool `mapstructure:"enabled"`
@@ -394,6 +598,10 @@ func (ms *EbpfprofOffCPUTimeMetricConfig) Unmarshal(parser *confmap.Conf) error 
 
 // MetricsConfig provides config for ebpfprof metrics.
 type MetricsConfig struct {
+	EbpfprofCallCount       EbpfprofCallCountMetricConfig       `mapstructure:"ebpfprof.call.count"`
+	EbpfprofCallErrors      EbpfprofCallErrorsMetricConfig      `mapstructure:"ebpfprof.call.errors"`
+	EbpfprofCallIo          EbpfprofCallIoMetricConfig          `mapstructure:"ebpfprof.call.io"`
+	EbpfprofCallTime        EbpfprofCallTimeMetricConfig        `mapstructure:"ebpfprof.call.time"`
 	EbpfprofCPUTime         EbpfprofCPUTimeMetricConfig         `mapstructure:"ebpfprof.cpu.time"`
 	EbpfprofCudaCopied      EbpfprofCudaCopiedMetricConfig      `mapstructure:"ebpfprof.cuda.copied"`
 	EbpfprofHeapAllocated   EbpfprofHeapAllocatedMetricConfig   `mapstructure:"ebpfprof.heap.allocated"`
@@ -407,6 +615,26 @@ type MetricsConfig struct {
 
 func DefaultMetricsConfig() MetricsConfig {
 	return MetricsConfig{
+		EbpfprofCallCount: EbpfprofCallCountMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategySum,
+			EnabledAttributes:   []EbpfprofCallCountMetricAttributeKey{EbpfprofCallCountMetricAttributeKeyProcessPid, EbpfprofCallCountMetricAttributeKeyThreadID, EbpfprofCallCountMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallCountMetricAttributeKeyCodeFunctionName},
+		},
+		EbpfprofCallErrors: EbpfprofCallErrorsMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategySum,
+			EnabledAttributes:   []EbpfprofCallErrorsMetricAttributeKey{EbpfprofCallErrorsMetricAttributeKeyProcessPid, EbpfprofCallErrorsMetricAttributeKeyThreadID, EbpfprofCallErrorsMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallErrorsMetricAttributeKeyCodeFunctionName},
+		},
+		EbpfprofCallIo: EbpfprofCallIoMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategySum,
+			EnabledAttributes:   []EbpfprofCallIoMetricAttributeKey{EbpfprofCallIoMetricAttributeKeyProcessPid, EbpfprofCallIoMetricAttributeKeyThreadID, EbpfprofCallIoMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallIoMetricAttributeKeyCodeFunctionName},
+		},
+		EbpfprofCallTime: EbpfprofCallTimeMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategySum,
+			EnabledAttributes:   []EbpfprofCallTimeMetricAttributeKey{EbpfprofCallTimeMetricAttributeKeyProcessPid, EbpfprofCallTimeMetricAttributeKeyThreadID, EbpfprofCallTimeMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallTimeMetricAttributeKeyCodeFunctionName},
+		},
 		EbpfprofCPUTime: EbpfprofCPUTimeMetricConfig{
 			Enabled: true,
 		},

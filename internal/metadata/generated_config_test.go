@@ -26,6 +26,26 @@ func TestMetricsBuilderConfig(t *testing.T) {
 			name: "all_set",
 			want: MetricsBuilderConfig{
 				Metrics: MetricsConfig{
+					EbpfprofCallCount: EbpfprofCallCountMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofCallCountMetricAttributeKey{EbpfprofCallCountMetricAttributeKeyProcessPid, EbpfprofCallCountMetricAttributeKeyThreadID, EbpfprofCallCountMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallCountMetricAttributeKeyCodeFunctionName},
+					},
+					EbpfprofCallErrors: EbpfprofCallErrorsMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofCallErrorsMetricAttributeKey{EbpfprofCallErrorsMetricAttributeKeyProcessPid, EbpfprofCallErrorsMetricAttributeKeyThreadID, EbpfprofCallErrorsMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallErrorsMetricAttributeKeyCodeFunctionName},
+					},
+					EbpfprofCallIo: EbpfprofCallIoMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofCallIoMetricAttributeKey{EbpfprofCallIoMetricAttributeKeyProcessPid, EbpfprofCallIoMetricAttributeKeyThreadID, EbpfprofCallIoMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallIoMetricAttributeKeyCodeFunctionName},
+					},
+					EbpfprofCallTime: EbpfprofCallTimeMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofCallTimeMetricAttributeKey{EbpfprofCallTimeMetricAttributeKeyProcessPid, EbpfprofCallTimeMetricAttributeKeyThreadID, EbpfprofCallTimeMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallTimeMetricAttributeKeyCodeFunctionName},
+					},
 					EbpfprofCPUTime: EbpfprofCPUTimeMetricConfig{
 						Enabled: true,
 					},
@@ -82,6 +102,26 @@ func TestMetricsBuilderConfig(t *testing.T) {
 			name: "none_set",
 			want: MetricsBuilderConfig{
 				Metrics: MetricsConfig{
+					EbpfprofCallCount: EbpfprofCallCountMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofCallCountMetricAttributeKey{EbpfprofCallCountMetricAttributeKeyProcessPid, EbpfprofCallCountMetricAttributeKeyThreadID, EbpfprofCallCountMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallCountMetricAttributeKeyCodeFunctionName},
+					},
+					EbpfprofCallErrors: EbpfprofCallErrorsMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofCallErrorsMetricAttributeKey{EbpfprofCallErrorsMetricAttributeKeyProcessPid, EbpfprofCallErrorsMetricAttributeKeyThreadID, EbpfprofCallErrorsMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallErrorsMetricAttributeKeyCodeFunctionName},
+					},
+					EbpfprofCallIo: EbpfprofCallIoMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofCallIoMetricAttributeKey{EbpfprofCallIoMetricAttributeKeyProcessPid, EbpfprofCallIoMetricAttributeKeyThreadID, EbpfprofCallIoMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallIoMetricAttributeKeyCodeFunctionName},
+					},
+					EbpfprofCallTime: EbpfprofCallTimeMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofCallTimeMetricAttributeKey{EbpfprofCallTimeMetricAttributeKeyProcessPid, EbpfprofCallTimeMetricAttributeKeyThreadID, EbpfprofCallTimeMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallTimeMetricAttributeKeyCodeFunctionName},
+					},
 					EbpfprofCPUTime: EbpfprofCPUTimeMetricConfig{
 						Enabled: false,
 					},
@@ -138,10 +178,57 @@ func TestMetricsBuilderConfig(t *testing.T) {
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
 			cfg := loadMetricsBuilderConfig(t, tt.name)
-			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, ResourceAttributeConfig{}))
+			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCallCountMetricConfig{}, EbpfprofCallErrorsMetricConfig{}, EbpfprofCallIoMetricConfig{}, EbpfprofCallTimeMetricConfig{}, EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, ResourceAttributeConfig{}))
 			require.Emptyf(t, diff, "Config mismatch (-expected +actual):\n%s", diff)
 		})
 	}
+}
+func TestEbpfprofCallCountMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofCallCount
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofCallCountMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.call.count doesn't have an attribute invalid, valid attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]")
+
+	cfg = DefaultMetricsConfig().EbpfprofCallCount
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofCallErrorsMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofCallErrors
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofCallErrorsMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.call.errors doesn't have an attribute invalid, valid attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]")
+
+	cfg = DefaultMetricsConfig().EbpfprofCallErrors
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofCallIoMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofCallIo
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofCallIoMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.call.io doesn't have an attribute invalid, valid attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]")
+
+	cfg = DefaultMetricsConfig().EbpfprofCallIo
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofCallTimeMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofCallTime
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofCallTimeMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.call.time doesn't have an attribute invalid, valid attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]")
+
+	cfg = DefaultMetricsConfig().EbpfprofCallTime
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
 }
 
 func TestEbpfprofCudaCopiedMetricsConfig_Validate(t *testing.T) {

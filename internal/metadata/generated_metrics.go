@@ -30,6 +30,22 @@ func dataPointKey(dp pmetric.NumberDataPoint) uint64 {
 }
 
 var MetricsInfo = metricsInfo{
+	EbpfprofCallCount: metricInfo{
+		Name:       "ebpfprof.call.count",
+		Attributes: []string{"process.pid", "thread.id", "ebpfprof.call.group", "code.function.name"},
+	},
+	EbpfprofCallErrors: metricInfo{
+		Name:       "ebpfprof.call.errors",
+		Attributes: []string{"process.pid", "thread.id", "ebpfprof.call.group", "code.function.name"},
+	},
+	EbpfprofCallIo: metricInfo{
+		Name:       "ebpfprof.call.io",
+		Attributes: []string{"process.pid", "thread.id", "ebpfprof.call.group", "code.function.name"},
+	},
+	EbpfprofCallTime: metricInfo{
+		Name:       "ebpfprof.call.time",
+		Attributes: []string{"process.pid", "thread.id", "ebpfprof.call.group", "code.function.name"},
+	},
 	EbpfprofCPUTime: metricInfo{
 		Name:       "ebpfprof.cpu.time",
 		Attributes: []string{"process.pid"},
@@ -69,6 +85,10 @@ var MetricsInfo = metricsInfo{
 }
 
 type metricsInfo struct {
+	EbpfprofCallCount       metricInfo
+	EbpfprofCallErrors      metricInfo
+	EbpfprofCallIo          metricInfo
+	EbpfprofCallTime        metricInfo
 	EbpfprofCPUTime         metricInfo
 	EbpfprofCudaCopied      metricInfo
 	EbpfprofHeapAllocated   metricInfo
@@ -99,6 +119,408 @@ func WithProcessPidMetricAttribute(processPidAttributeValue int64) MetricAttribu
 	return metricAttributeOptionFunc(func(dp pmetric.NumberDataPoint) {
 		dp.Attributes().PutInt("process.pid", processPidAttributeValue)
 	})
+}
+
+func WithThreadIDMetricAttribute(threadIDAttributeValue int64) MetricAttributeOption {
+	return metricAttributeOptionFunc(func(dp pmetric.NumberDataPoint) {
+		dp.Attributes().PutInt("thread.id", threadIDAttributeValue)
+	})
+}
+
+type metricEbpfprofCallCount struct {
+	data          pmetric.Metric                // data buffer for generated metric.
+	config        EbpfprofCallCountMetricConfig // metric config provided by user.
+	capacity      int                           // max observed number of data points added to the metric.
+	aggDataPoints []int64                       // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.call.count metric with initial data.
+func (m *metricEbpfprofCallCount) init() {
+	m.data.SetName("ebpfprof.call.count")
+	m.data.SetDescription("Calls of a function.")
+	m.data.SetUnit("{call}")
+	m.data.SetEmptySum()
+	m.data.Sum().SetIsMonotonic(true)
+	m.data.Sum().SetAggregationTemporality(pmetric.AggregationTemporalityCumulative)
+	m.data.Sum().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofCallCount) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofCallGroupAttributeValue string, codeFunctionNameAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofCallCountMetricAttributeKeyEbpfprofCallGroup) {
+		dp.Attributes().PutStr("ebpfprof.call.group", ebpfprofCallGroupAttributeValue)
+	}
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofCallCountMetricAttributeKeyCodeFunctionName) {
+		dp.Attributes().PutStr("code.function.name", codeFunctionNameAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Sum().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofCallCount) updateCapacity() {
+	if m.data.Sum().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Sum().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofCallCount) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Sum().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Sum().DataPoints().At(i).SetIntValue(m.data.Sum().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofCallCount(cfg EbpfprofCallCountMetricConfig) metricEbpfprofCallCount {
+	m := metricEbpfprofCallCount{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofCallErrors struct {
+	data          pmetric.Metric                 // data buffer for generated metric.
+	config        EbpfprofCallErrorsMetricConfig // metric config provided by user.
+	capacity      int                            // max observed number of data points added to the metric.
+	aggDataPoints []int64                        // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                 // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.call.errors metric with initial data.
+func (m *metricEbpfprofCallErrors) init() {
+	m.data.SetName("ebpfprof.call.errors")
+	m.data.SetDescription("Calls that failed, of the functions whose result tells.")
+	m.data.SetUnit("{call}")
+	m.data.SetEmptySum()
+	m.data.Sum().SetIsMonotonic(true)
+	m.data.Sum().SetAggregationTemporality(pmetric.AggregationTemporalityCumulative)
+	m.data.Sum().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofCallErrors) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofCallGroupAttributeValue string, codeFunctionNameAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofCallErrorsMetricAttributeKeyEbpfprofCallGroup) {
+		dp.Attributes().PutStr("ebpfprof.call.group", ebpfprofCallGroupAttributeValue)
+	}
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofCallErrorsMetricAttributeKeyCodeFunctionName) {
+		dp.Attributes().PutStr("code.function.name", codeFunctionNameAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Sum().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofCallErrors) updateCapacity() {
+	if m.data.Sum().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Sum().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofCallErrors) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Sum().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Sum().DataPoints().At(i).SetIntValue(m.data.Sum().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofCallErrors(cfg EbpfprofCallErrorsMetricConfig) metricEbpfprofCallErrors {
+	m := metricEbpfprofCallErrors{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofCallIo struct {
+	data          pmetric.Metric             // data buffer for generated metric.
+	config        EbpfprofCallIoMetricConfig // metric config provided by user.
+	capacity      int                        // max observed number of data points added to the metric.
+	aggDataPoints []int64                    // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int             // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.call.io metric with initial data.
+func (m *metricEbpfprofCallIo) init() {
+	m.data.SetName("ebpfprof.call.io")
+	m.data.SetDescription("Bytes that calls read or wrote.")
+	m.data.SetUnit("By")
+	m.data.SetEmptySum()
+	m.data.Sum().SetIsMonotonic(true)
+	m.data.Sum().SetAggregationTemporality(pmetric.AggregationTemporalityCumulative)
+	m.data.Sum().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofCallIo) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofCallGroupAttributeValue string, codeFunctionNameAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofCallIoMetricAttributeKeyEbpfprofCallGroup) {
+		dp.Attributes().PutStr("ebpfprof.call.group", ebpfprofCallGroupAttributeValue)
+	}
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofCallIoMetricAttributeKeyCodeFunctionName) {
+		dp.Attributes().PutStr("code.function.name", codeFunctionNameAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Sum().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofCallIo) updateCapacity() {
+	if m.data.Sum().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Sum().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofCallIo) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Sum().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Sum().DataPoints().At(i).SetIntValue(m.data.Sum().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofCallIo(cfg EbpfprofCallIoMetricConfig) metricEbpfprofCallIo {
+	m := metricEbpfprofCallIo{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofCallTime struct {
+	data          pmetric.Metric               // data buffer for generated metric.
+	config        EbpfprofCallTimeMetricConfig // metric config provided by user.
+	capacity      int                          // max observed number of data points added to the metric.
+	aggDataPoints []float64                    // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int               // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.call.time metric with initial data.
+func (m *metricEbpfprofCallTime) init() {
+	m.data.SetName("ebpfprof.call.time")
+	m.data.SetDescription("Time spent in calls, those within them included. The exponential histogram `ebpfprof.call.duration` has the same attributes.")
+	m.data.SetUnit("s")
+	m.data.SetEmptySum()
+	m.data.Sum().SetIsMonotonic(true)
+	m.data.Sum().SetAggregationTemporality(pmetric.AggregationTemporalityCumulative)
+	m.data.Sum().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofCallTime) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val float64, ebpfprofCallGroupAttributeValue string, codeFunctionNameAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofCallTimeMetricAttributeKeyEbpfprofCallGroup) {
+		dp.Attributes().PutStr("ebpfprof.call.group", ebpfprofCallGroupAttributeValue)
+	}
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofCallTimeMetricAttributeKeyCodeFunctionName) {
+		dp.Attributes().PutStr("code.function.name", codeFunctionNameAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Sum().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetDoubleValue(dpi.DoubleValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.DoubleValue() > val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.DoubleValue() < val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetDoubleValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofCallTime) updateCapacity() {
+	if m.data.Sum().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Sum().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofCallTime) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Sum().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Sum().DataPoints().At(i).SetDoubleValue(m.data.Sum().DataPoints().At(i).DoubleValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofCallTime(cfg EbpfprofCallTimeMetricConfig) metricEbpfprofCallTime {
+	m := metricEbpfprofCallTime{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
 }
 
 type metricEbpfprofCPUTime struct {
@@ -889,6 +1311,10 @@ type MetricsBuilder struct {
 	buildInfo                      component.BuildInfo  // contains version information.
 	resourceAttributeIncludeFilter map[string]filter.Filter
 	resourceAttributeExcludeFilter map[string]filter.Filter
+	metricEbpfprofCallCount        metricEbpfprofCallCount
+	metricEbpfprofCallErrors       metricEbpfprofCallErrors
+	metricEbpfprofCallIo           metricEbpfprofCallIo
+	metricEbpfprofCallTime         metricEbpfprofCallTime
 	metricEbpfprofCPUTime          metricEbpfprofCPUTime
 	metricEbpfprofCudaCopied       metricEbpfprofCudaCopied
 	metricEbpfprofHeapAllocated    metricEbpfprofHeapAllocated
@@ -923,6 +1349,10 @@ func NewMetricsBuilder(mbc MetricsBuilderConfig, settings receiver.Settings, opt
 		startTime:                      pcommon.NewTimestampFromTime(time.Now()),
 		metricsBuffer:                  pmetric.NewMetrics(),
 		buildInfo:                      settings.BuildInfo,
+		metricEbpfprofCallCount:        newMetricEbpfprofCallCount(mbc.Metrics.EbpfprofCallCount),
+		metricEbpfprofCallErrors:       newMetricEbpfprofCallErrors(mbc.Metrics.EbpfprofCallErrors),
+		metricEbpfprofCallIo:           newMetricEbpfprofCallIo(mbc.Metrics.EbpfprofCallIo),
+		metricEbpfprofCallTime:         newMetricEbpfprofCallTime(mbc.Metrics.EbpfprofCallTime),
 		metricEbpfprofCPUTime:          newMetricEbpfprofCPUTime(mbc.Metrics.EbpfprofCPUTime),
 		metricEbpfprofCudaCopied:       newMetricEbpfprofCudaCopied(mbc.Metrics.EbpfprofCudaCopied),
 		metricEbpfprofHeapAllocated:    newMetricEbpfprofHeapAllocated(mbc.Metrics.EbpfprofHeapAllocated),
@@ -1040,6 +1470,10 @@ func (mb *MetricsBuilder) EmitForResource(options ...ResourceMetricsOption) {
 	ils.Scope().SetName(ScopeName)
 	ils.Scope().SetVersion(mb.buildInfo.Version)
 	ils.Metrics().EnsureCapacity(mb.metricsCapacity)
+	mb.metricEbpfprofCallCount.emit(ils.Metrics())
+	mb.metricEbpfprofCallErrors.emit(ils.Metrics())
+	mb.metricEbpfprofCallIo.emit(ils.Metrics())
+	mb.metricEbpfprofCallTime.emit(ils.Metrics())
 	mb.metricEbpfprofCPUTime.emit(ils.Metrics())
 	mb.metricEbpfprofCudaCopied.emit(ils.Metrics())
 	mb.metricEbpfprofHeapAllocated.emit(ils.Metrics())
@@ -1078,6 +1512,26 @@ func (mb *MetricsBuilder) Emit(options ...ResourceMetricsOption) pmetric.Metrics
 	metrics := mb.metricsBuffer
 	mb.metricsBuffer = pmetric.NewMetrics()
 	return metrics
+}
+
+// RecordEbpfprofCallCountDataPoint adds a data point to ebpfprof.call.count metric.
+func (mb *MetricsBuilder) RecordEbpfprofCallCountDataPoint(ts pcommon.Timestamp, val int64, ebpfprofCallGroupAttributeValue string, codeFunctionNameAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofCallCount.recordDataPoint(mb.startTime, ts, val, ebpfprofCallGroupAttributeValue, codeFunctionNameAttributeValue, options...)
+}
+
+// RecordEbpfprofCallErrorsDataPoint adds a data point to ebpfprof.call.errors metric.
+func (mb *MetricsBuilder) RecordEbpfprofCallErrorsDataPoint(ts pcommon.Timestamp, val int64, ebpfprofCallGroupAttributeValue string, codeFunctionNameAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofCallErrors.recordDataPoint(mb.startTime, ts, val, ebpfprofCallGroupAttributeValue, codeFunctionNameAttributeValue, options...)
+}
+
+// RecordEbpfprofCallIoDataPoint adds a data point to ebpfprof.call.io metric.
+func (mb *MetricsBuilder) RecordEbpfprofCallIoDataPoint(ts pcommon.Timestamp, val int64, ebpfprofCallGroupAttributeValue string, codeFunctionNameAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofCallIo.recordDataPoint(mb.startTime, ts, val, ebpfprofCallGroupAttributeValue, codeFunctionNameAttributeValue, options...)
+}
+
+// RecordEbpfprofCallTimeDataPoint adds a data point to ebpfprof.call.time metric.
+func (mb *MetricsBuilder) RecordEbpfprofCallTimeDataPoint(ts pcommon.Timestamp, val float64, ebpfprofCallGroupAttributeValue string, codeFunctionNameAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofCallTime.recordDataPoint(mb.startTime, ts, val, ebpfprofCallGroupAttributeValue, codeFunctionNameAttributeValue, options...)
 }
 
 // RecordEbpfprofCPUTimeDataPoint adds a data point to ebpfprof.cpu.time metric.

@@ -67,6 +67,10 @@ func TestMetricsBuilder(t *testing.T) {
 			settings.Logger = zap.New(observedZapCore)
 			mb := NewMetricsBuilder(loadMetricsBuilderConfig(t, tt.name), settings, WithStartTime(start))
 			aggMap := make(map[string]string) // contains the aggregation strategies for each metric name
+			aggMap["ebpfprof.call.count"] = mb.metricEbpfprofCallCount.config.AggregationStrategy
+			aggMap["ebpfprof.call.errors"] = mb.metricEbpfprofCallErrors.config.AggregationStrategy
+			aggMap["ebpfprof.call.io"] = mb.metricEbpfprofCallIo.config.AggregationStrategy
+			aggMap["ebpfprof.call.time"] = mb.metricEbpfprofCallTime.config.AggregationStrategy
 			aggMap["ebpfprof.cuda.copied"] = mb.metricEbpfprofCudaCopied.config.AggregationStrategy
 			aggMap["ebpfprof.heap.allocated"] = mb.metricEbpfprofHeapAllocated.config.AggregationStrategy
 			aggMap["ebpfprof.heap.allocations"] = mb.metricEbpfprofHeapAllocations.config.AggregationStrategy
@@ -82,6 +86,42 @@ func TestMetricsBuilder(t *testing.T) {
 
 			defaultMetricsCount := 0
 			allMetricsCount := 0
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofCallCountDataPoint(ts, 1, "ebpfprof.call.group-val", "code.function.name-val", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofCallCountDataPoint(ts, 3, "ebpfprof.call.group-val-2", "code.function.name-val-2", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofCallCountDataPoint(ts+1, 3, "ebpfprof.call.group-val-2", "code.function.name-val-2", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+				assert.Equal(t, 2, mb.metricEbpfprofCallCount.data.Sum().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofCallErrorsDataPoint(ts, 1, "ebpfprof.call.group-val", "code.function.name-val", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofCallErrorsDataPoint(ts, 3, "ebpfprof.call.group-val-2", "code.function.name-val-2", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofCallErrorsDataPoint(ts+1, 3, "ebpfprof.call.group-val-2", "code.function.name-val-2", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+				assert.Equal(t, 2, mb.metricEbpfprofCallErrors.data.Sum().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofCallIoDataPoint(ts, 1, "ebpfprof.call.group-val", "code.function.name-val", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofCallIoDataPoint(ts, 3, "ebpfprof.call.group-val-2", "code.function.name-val-2", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofCallIoDataPoint(ts+1, 3, "ebpfprof.call.group-val-2", "code.function.name-val-2", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+				assert.Equal(t, 2, mb.metricEbpfprofCallIo.data.Sum().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofCallTimeDataPoint(ts, 1, "ebpfprof.call.group-val", "code.function.name-val", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofCallTimeDataPoint(ts, 3, "ebpfprof.call.group-val-2", "code.function.name-val-2", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofCallTimeDataPoint(ts+1, 3, "ebpfprof.call.group-val-2", "code.function.name-val-2", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
+				assert.Equal(t, 2, mb.metricEbpfprofCallTime.data.Sum().DataPoints().Len())
+			}
 			defaultMetricsCount++
 			allMetricsCount++
 			mb.RecordEbpfprofCPUTimeDataPoint(ts, 1, WithProcessPidMetricAttribute(11))
@@ -162,6 +202,10 @@ func TestMetricsBuilder(t *testing.T) {
 			res := rb.Emit()
 			metrics := mb.Emit(WithResource(res))
 			if tt.name == "reaggregate_set" {
+				assert.Empty(t, mb.metricEbpfprofCallCount.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofCallErrors.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofCallIo.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofCallTime.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofCudaCopied.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapAllocated.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapAllocations.aggDataPoints)
@@ -196,6 +240,258 @@ func TestMetricsBuilder(t *testing.T) {
 			validatedMetrics := make(map[string]bool)
 			for _, mi := range allMetricsList {
 				switch mi.Name() {
+				case "ebpfprof.call.count":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.call.count"], "Found a duplicate in the metrics slice: ebpfprof.call.count")
+						validatedMetrics["ebpfprof.call.count"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						assert.Equal(t, 1, mi.Sum().DataPoints().Len())
+						assert.Equal(t, "Calls of a function.", mi.Description())
+						assert.Equal(t, "{call}", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						threadIDAttrVal, ok := dp.Attributes().Get("thread.id")
+						assert.True(t, ok)
+						assert.EqualValues(t, 9, threadIDAttrVal.Int())
+						ebpfprofCallGroupAttrVal, ok := dp.Attributes().Get("ebpfprof.call.group")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.call.group-val", ebpfprofCallGroupAttrVal.Str())
+						codeFunctionNameAttrVal, ok := dp.Attributes().Get("code.function.name")
+						assert.True(t, ok)
+						assert.Equal(t, "code.function.name-val", codeFunctionNameAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.call.count"], "Found a duplicate in the metrics slice: ebpfprof.call.count")
+						validatedMetrics["ebpfprof.call.count"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Sum().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Sum().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "Calls of a function.", mi.Description())
+						assert.Equal(t, "{call}", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.call.count"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						threadIDAttrVal, ok := dp.Attributes().Get("thread.id")
+						assert.True(t, ok)
+						assert.EqualValues(t, 9, threadIDAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.call.group")
+						assert.False(t, ok)
+						_, ok = dp.Attributes().Get("code.function.name")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.call.errors":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.call.errors"], "Found a duplicate in the metrics slice: ebpfprof.call.errors")
+						validatedMetrics["ebpfprof.call.errors"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						assert.Equal(t, 1, mi.Sum().DataPoints().Len())
+						assert.Equal(t, "Calls that failed, of the functions whose result tells.", mi.Description())
+						assert.Equal(t, "{call}", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						threadIDAttrVal, ok := dp.Attributes().Get("thread.id")
+						assert.True(t, ok)
+						assert.EqualValues(t, 9, threadIDAttrVal.Int())
+						ebpfprofCallGroupAttrVal, ok := dp.Attributes().Get("ebpfprof.call.group")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.call.group-val", ebpfprofCallGroupAttrVal.Str())
+						codeFunctionNameAttrVal, ok := dp.Attributes().Get("code.function.name")
+						assert.True(t, ok)
+						assert.Equal(t, "code.function.name-val", codeFunctionNameAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.call.errors"], "Found a duplicate in the metrics slice: ebpfprof.call.errors")
+						validatedMetrics["ebpfprof.call.errors"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Sum().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Sum().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "Calls that failed, of the functions whose result tells.", mi.Description())
+						assert.Equal(t, "{call}", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.call.errors"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						threadIDAttrVal, ok := dp.Attributes().Get("thread.id")
+						assert.True(t, ok)
+						assert.EqualValues(t, 9, threadIDAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.call.group")
+						assert.False(t, ok)
+						_, ok = dp.Attributes().Get("code.function.name")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.call.io":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.call.io"], "Found a duplicate in the metrics slice: ebpfprof.call.io")
+						validatedMetrics["ebpfprof.call.io"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						assert.Equal(t, 1, mi.Sum().DataPoints().Len())
+						assert.Equal(t, "Bytes that calls read or wrote.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						threadIDAttrVal, ok := dp.Attributes().Get("thread.id")
+						assert.True(t, ok)
+						assert.EqualValues(t, 9, threadIDAttrVal.Int())
+						ebpfprofCallGroupAttrVal, ok := dp.Attributes().Get("ebpfprof.call.group")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.call.group-val", ebpfprofCallGroupAttrVal.Str())
+						codeFunctionNameAttrVal, ok := dp.Attributes().Get("code.function.name")
+						assert.True(t, ok)
+						assert.Equal(t, "code.function.name-val", codeFunctionNameAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.call.io"], "Found a duplicate in the metrics slice: ebpfprof.call.io")
+						validatedMetrics["ebpfprof.call.io"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Sum().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Sum().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "Bytes that calls read or wrote.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.call.io"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						threadIDAttrVal, ok := dp.Attributes().Get("thread.id")
+						assert.True(t, ok)
+						assert.EqualValues(t, 9, threadIDAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.call.group")
+						assert.False(t, ok)
+						_, ok = dp.Attributes().Get("code.function.name")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.call.time":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.call.time"], "Found a duplicate in the metrics slice: ebpfprof.call.time")
+						validatedMetrics["ebpfprof.call.time"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						assert.Equal(t, 1, mi.Sum().DataPoints().Len())
+						assert.Equal(t, "Time spent in calls, those within them included. The exponential histogram `ebpfprof.call.duration` has the same attributes.", mi.Description())
+						assert.Equal(t, "s", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						threadIDAttrVal, ok := dp.Attributes().Get("thread.id")
+						assert.True(t, ok)
+						assert.EqualValues(t, 9, threadIDAttrVal.Int())
+						ebpfprofCallGroupAttrVal, ok := dp.Attributes().Get("ebpfprof.call.group")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.call.group-val", ebpfprofCallGroupAttrVal.Str())
+						codeFunctionNameAttrVal, ok := dp.Attributes().Get("code.function.name")
+						assert.True(t, ok)
+						assert.Equal(t, "code.function.name-val", codeFunctionNameAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.call.time"], "Found a duplicate in the metrics slice: ebpfprof.call.time")
+						validatedMetrics["ebpfprof.call.time"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Sum().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Sum().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "Time spent in calls, those within them included. The exponential histogram `ebpfprof.call.duration` has the same attributes.", mi.Description())
+						assert.Equal(t, "s", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						switch aggMap["ebpfprof.call.time"] {
+						case "sum":
+							assert.InDelta(t, float64(4), dp.DoubleValue(), 0.01)
+						case "avg":
+							assert.InDelta(t, float64(2), dp.DoubleValue(), 0.01)
+						case "min":
+							assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						case "max":
+							assert.InDelta(t, float64(3), dp.DoubleValue(), 0.01)
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						threadIDAttrVal, ok := dp.Attributes().Get("thread.id")
+						assert.True(t, ok)
+						assert.EqualValues(t, 9, threadIDAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.call.group")
+						assert.False(t, ok)
+						_, ok = dp.Attributes().Get("code.function.name")
+						assert.False(t, ok)
+					}
 				case "ebpfprof.cpu.time":
 					assert.False(t, validatedMetrics["ebpfprof.cpu.time"], "Found a duplicate in the metrics slice: ebpfprof.cpu.time")
 					validatedMetrics["ebpfprof.cpu.time"] = true

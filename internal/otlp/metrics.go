@@ -14,25 +14,35 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// Metrics returns the snapshot's data points as requests of at most 1 MiB. A
-// process is never split.
+// Metrics returns the snapshot's data points as requests of at most 1 MiB. Only
+// the calls of a process are ever split.
 func (e *Encoder) Metrics(snapshot *profile.Snapshot) iter.Seq[pmetric.Metrics] {
 	return func(yield func(pmetric.Metrics) bool) {
 		builder := metadata.NewMetricsBuilder(metadata.NewDefaultMetricsBuilderConfig(),
 			receiver.Settings{BuildInfo: component.BuildInfo{Version: e.Version}})
 		var sizer pmetric.ProtoMarshaler
 		data, bytes := pmetric.NewMetrics(), 0
-		for _, process := range sortedProcesses(snapshot) {
-			next := processMetrics(builder, snapshot, &process)
+		add := func(next pmetric.Metrics) bool {
 			size := sizer.MetricsSize(next)
 			if bytes+size > maxRequestBytes {
 				if !yield(data) {
-					return
+					return false
 				}
 				data, bytes = pmetric.NewMetrics(), 0
 			}
 			next.ResourceMetrics().MoveAndAppendTo(data.ResourceMetrics())
 			bytes += size
+			return true
+		}
+		for _, process := range sortedProcesses(snapshot) {
+			if !add(processMetrics(builder, snapshot, &process)) {
+				return
+			}
+			for calls := range slices.Chunk(sortedCalls(&process), callsAtOnce) {
+				if !add(callMetrics(builder, snapshot, &process, calls)) {
+					return
+				}
+			}
 		}
 		if bytes > 0 {
 			yield(data)
@@ -40,12 +50,21 @@ func (e *Encoder) Metrics(snapshot *profile.Snapshot) iter.Seq[pmetric.Metrics] 
 	}
 }
 
-func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, process *profile.Process) pmetric.Metrics {
-	var pid []metadata.MetricAttributeOption
-	if process.PID != 0 {
-		pid = append(pid, metadata.WithProcessPidMetricAttribute(int64(process.PID)))
+func pidOf(process *profile.Process) []metadata.MetricAttributeOption {
+	if process.PID == 0 {
+		return nil
 	}
-	now := pcommon.NewTimestampFromTime(endOf(snapshot, process))
+	return []metadata.MetricAttributeOption{metadata.WithProcessPidMetricAttribute(int64(process.PID))}
+}
+
+func timesOf(snapshot *profile.Snapshot, process *profile.Process) (since, now pcommon.Timestamp) {
+	now = pcommon.NewTimestampFromTime(endOf(snapshot, process))
+	return min(pcommon.NewTimestampFromTime(process.Since), now), now
+}
+
+func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, process *profile.Process) pmetric.Metrics {
+	pid := pidOf(process)
+	since, now := timesOf(snapshot, process)
 	metrics := slices.SortedStableFunc(slices.Values(process.Metrics), func(a, b profile.Metric) int {
 		return cmp.Or(cmp.Compare(a.HeapKind, b.HeapKind), cmp.Compare(a.HeapSource, b.HeapSource), cmp.Compare(a.Direction, b.Direction))
 	})
@@ -71,6 +90,5 @@ func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, proc
 			b.RecordEbpfprofHeapOverheadDataPoint(now, m.Float, m.HeapSource, pid...)
 		}
 	}
-	since := min(pcommon.NewTimestampFromTime(process.Since), now)
 	return b.Emit(metadata.WithResource(resource(process)), metadata.WithStartTimeOverride(since))
 }

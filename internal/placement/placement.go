@@ -3,6 +3,7 @@
 package placement
 
 import (
+	"maps"
 	"slices"
 	"sync"
 
@@ -15,6 +16,9 @@ import (
 // concurrentWork bounds how many processes have files read or probes attached at once.
 const concurrentWork = 4
 
+// maxRequests bounds the requests of one process. Further ones go unanswered.
+const maxRequests = 32
+
 // Stage is probes that are attached together, after those of the stages before.
 // The upper half of each cookie is left 0, for is_for_this_process in bpf/uprobe.h.
 type Stage struct {
@@ -22,11 +26,25 @@ type Stage struct {
 	Sites   []uprobe.Site
 }
 
+// Plan is the probes of a file.
+type Plan struct {
+	Stages []Stage
+	// Request, unless it is empty, is put to every file of the processes that get these
+	// probes. It is how a function is followed into another file.
+	Request string
+}
+
+// question is what a plan answers.
+type question struct {
+	object  *process.Object
+	request string
+}
+
 // Client says where probes go, and hears what became of them.
 type Client interface {
-	// Plan returns the probes of a file, if any. It is called once for each file,
-	// without the event lock, and for several files at once.
-	Plan(o *process.Object) ([]Stage, error)
+	// Plan returns the probes of a file, if any. It is called once for each file and
+	// request, the first of which is empty, without the event lock and several at once.
+	Plan(o *process.Object, request string) (Plan, error)
 	// Placed is called under the lock when a file's probes are in place in a process,
 	// or with the reason why none of them is.
 	Placed(p *process.Process, o *process.Object, err error)
@@ -45,7 +63,7 @@ type Placer struct {
 
 	// Under the event lock.
 	sessions map[*process.Process]*session
-	plans    map[*process.Object]func() ([]Stage, error)
+	plans    map[question]func() (Plan, error)
 	// leaving has the sessions that are still detaching.
 	leaving map[bpf.SharedProcessId]*session
 }
@@ -58,7 +76,7 @@ func New(env probe.Env, c Client) *Placer {
 		attacher: uprobe.NewAttacher(env.Kernel.Features),
 		working:  make(chan struct{}, concurrentWork),
 		sessions: map[*process.Process]*session{},
-		plans:    map[*process.Object]func() ([]Stage, error){},
+		plans:    map[question]func() (Plan, error){},
 		leaving:  map[bpf.SharedProcessId]*session{},
 	}
 }
@@ -74,19 +92,7 @@ func (p *Placer) Update(target *process.Process) {
 		p.sessions[target] = s
 	}
 	s.follow(target.LiveThread())
-	var fresh []*file
-	for o := range target.Objects() {
-		if p.plans[o] == nil {
-			p.plans[o] = sync.OnceValues(func() ([]Stage, error) { return p.client.Plan(o) })
-		}
-		if s.files[o] == nil {
-			s.files[o] = &file{object: o, plan: p.plans[o]}
-			fresh = append(fresh, s.files[o])
-		}
-	}
-	if fresh != nil {
-		s.attach(fresh)
-	}
+	s.update()
 }
 
 // Remove implements process.Listener.
@@ -116,40 +122,38 @@ func (p *Placer) Escaped(parent, _ *process.Process) {
 
 // Forget implements probe.Probe.
 func (p *Placer) Forget(o *process.Object) {
-	delete(p.plans, o)
+	maps.DeleteFunc(p.plans, func(q question, _ func() (Plan, error)) bool { return q.object == o })
 	for _, s := range p.sessions {
-		if f := s.files[o]; f != nil {
-			delete(s.files, o)
-			s.detach([]*file{f})
-		}
+		s.forget(o)
 	}
 }
 
 // Busy reports whether any file is still waiting for its probes. It needs the lock.
 func (p *Placer) Busy() bool {
-	return slices.ContainsFunc(p.pending(), func(idle chan struct{}) bool {
+	for _, s := range p.sessions {
 		select {
-		case <-idle:
-			return false
+		case <-s.idle:
 		default:
 			return true
 		}
-	})
-}
-
-func (p *Placer) pending() (waits []chan struct{}) {
-	for _, s := range p.sessions {
-		waits = append(waits, s.idle)
 	}
-	return waits
+	return false
 }
 
 // Settle implements probe.Probe.
 func (p *Placer) Settle() {
-	var waits []chan struct{}
-	p.env.Do(func() { waits = p.pending() })
-	for _, idle := range waits {
-		<-idle
+	var sessions []*session
+	p.env.Do(func() { sessions = slices.Collect(maps.Values(p.sessions)) })
+	for _, s := range sessions {
+		// A request makes more work, and each round answers at least one.
+		var idle, done chan struct{}
+		for range maxRequests + 1 {
+			if p.env.Do(func() { idle = s.idle }); idle == done {
+				break
+			}
+			<-idle
+			done = idle
+		}
 	}
 }
 

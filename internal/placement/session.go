@@ -3,6 +3,7 @@ package placement
 import (
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,9 +17,10 @@ import (
 // Attaching and detaching can take long, so they are queued and done without it.
 type session struct {
 	*Placer
-	process *process.Process
-	target  uprobe.Target
-	files   map[*process.Object]*file
+	process  *process.Process
+	target   uprobe.Target
+	files    map[question]*file
+	requests []string
 	// idle is closed when the work queued so far is done.
 	idle chan struct{}
 	// sweepIsDue is set from a child's escape until its sweep begins.
@@ -28,7 +30,7 @@ type session struct {
 // file is one file's probes in one process.
 type file struct {
 	object *process.Object
-	plan   func() ([]Stage, error)
+	plan   func() (Plan, error)
 	// dropped spares the work of attaching what is already queued to be detached.
 	dropped atomic.Bool
 	// placed is under the event lock, and links belongs to the queue.
@@ -37,7 +39,7 @@ type file struct {
 }
 
 func newSession(p *Placer, target *process.Process) *session {
-	s := &session{Placer: p, process: target, files: map[*process.Object]*file{}, idle: make(chan struct{})}
+	s := &session{Placer: p, process: target, files: map[question]*file{}, requests: []string{""}, idle: make(chan struct{})}
 	close(s.idle)
 	// A process that is selected again must not have two sets of probes.
 	if before := p.leaving[target.ID]; before != nil {
@@ -66,6 +68,36 @@ func (s *session) follow(thread int) {
 	s.target = uprobe.Target{PID: s.process.PID(), Thread: thread}
 }
 
+// update attaches what the process's files and requests call for, and is not there yet.
+func (s *session) update() {
+	var fresh []*file
+	for o := range s.process.Objects() {
+		for _, request := range s.requests {
+			q := question{o, request}
+			if s.plans[q] == nil {
+				client := s.client
+				s.plans[q] = sync.OnceValues(func() (Plan, error) { return client.Plan(o, request) })
+			}
+			if s.files[q] == nil {
+				s.files[q] = &file{object: o, plan: s.plans[q]}
+				fresh = append(fresh, s.files[q])
+			}
+		}
+	}
+	if fresh != nil {
+		s.attach(fresh)
+	}
+}
+
+func (s *session) forget(o *process.Object) {
+	for _, request := range s.requests {
+		if q := (question{o, request}); s.files[q] != nil {
+			s.detach([]*file{s.files[q]})
+			delete(s.files, q)
+		}
+	}
+}
+
 func (s *session) attach(files []*file) {
 	target, id := s.target, s.process.ID
 	owner := uint64(uint32(id.StartTime) + id.ExecCount)
@@ -76,22 +108,29 @@ func (s *session) attach(files []*file) {
 			if f.dropped.Load() {
 				continue
 			}
-			stages, err := f.plan()
-			if err == nil && len(stages) == 0 {
+			plan, err := f.plan()
+			if err == nil && len(plan.Stages) == 0 && plan.Request == "" {
 				continue
 			}
 			if err == nil {
-				f.links, err = s.place(target, f.object, stages, owner)
+				f.links, err = s.place(target, f.object, plan.Stages, owner)
 			}
-			s.env.Do(func() {
-				// An error says nothing if its cause is that the process has gone.
-				if !f.dropped.Load() && (err == nil || s.process.IsCurrent() && s.process.IsAlive()) {
-					f.placed = err == nil
-					s.client.Placed(s.process, f.object, err)
-				}
-			})
+			s.env.Do(func() { s.conclude(f, plan.Request, err) })
 		}
 	})
+}
+
+func (s *session) conclude(f *file, request string, err error) {
+	// An error says nothing if its cause is that the process has gone.
+	if f.dropped.Load() || !s.process.IsCurrent() || err != nil && !s.process.IsAlive() {
+		return
+	}
+	f.placed = err == nil
+	s.client.Placed(s.process, f.object, err)
+	if f.placed && !slices.Contains(s.requests, request) && len(s.requests) <= maxRequests {
+		s.requests = append(s.requests, request)
+		s.update()
+	}
 }
 
 // place attaches all of the stages or none.
@@ -151,8 +190,8 @@ func (s *session) sweepStrays() {
 		// The probes name another owner, so they do nothing.
 		nobody := uint64(^(uint32(s.process.ID.StartTime) + s.process.ID.ExecCount))
 		for _, f := range files {
-			stages, _ := f.plan()
-			links, _ := s.place(target, f.object, stages, nobody)
+			plan, _ := f.plan()
+			links, _ := s.place(target, f.object, plan.Stages, nobody)
 			s.attacher.Detach(links)
 		}
 	})

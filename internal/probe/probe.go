@@ -77,6 +77,7 @@ type Report struct {
 type Figures struct {
 	Profiles []*Profile
 	Metrics  []profile.Metric
+	Calls    []profile.Call
 }
 
 // Profile is a profile.Profile whose Samples are still Values.

@@ -136,7 +136,8 @@ func (p *Process) read(name string) ([]byte, bool) {
 	return content, err == nil && len(content) > 0
 }
 
-func (p *Process) hasThread(tid int) bool {
+// HasThread reports whether a thread of the process is still there.
+func (p *Process) HasThread(tid int) bool {
 	_, err := os.Stat("/proc/" + strconv.Itoa(p.PID()) + "/task/" + strconv.Itoa(tid))
 	return err == nil
 }
@@ -166,6 +167,9 @@ func (p *Process) cgroup() (string, bool) {
 	}
 	return p.cgroupFile, p.cgroupFile != ""
 }
+
+// Describe fills in Details, for a probe that has figures without events.
+func (p *Process) Describe() { p.tracker.observe(p) }
 
 // describe fills in Details. A process that is already gone keeps what it inherited.
 func (p *Process) describe() {

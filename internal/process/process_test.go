@@ -69,7 +69,7 @@ type fake struct {
 }
 
 func (f fake) PID() int                    { return f.pid }
-func (f fake) hasThread(tid int) bool      { return tid == f.pid }
+func (f fake) HasThread(tid int) bool      { return tid == f.pid }
 func (f fake) IsKernelThread() bool        { return f.kernelThread }
 func (f fake) comm() (string, bool)        { return f.name, true }
 func (f fake) executable() (string, bool)  { return "/bin/" + f.name, true }

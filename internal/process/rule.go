@@ -37,7 +37,7 @@ const (
 // could be read.
 type facts interface {
 	PID() int
-	hasThread(tid int) bool
+	HasThread(tid int) bool
 	IsKernelThread() bool
 	comm() (string, bool)
 	executable() (string, bool)
@@ -49,7 +49,7 @@ type facts interface {
 func (r *Rule) test(f facts) verdict {
 	if r.PID != 0 && r.PID != f.PID() ||
 		r.KernelThreads != nil && *r.KernelThreads != f.IsKernelThread() ||
-		r.TID != 0 && !f.hasThread(r.TID) {
+		r.TID != 0 && !f.HasThread(r.TID) {
 		return differs
 	}
 	result := matches

@@ -32,6 +32,7 @@ type Process struct {
 
 	Profiles []Profile
 	Metrics  []Metric
+	Calls    []Call
 }
 
 // Profile is the samples of one type.

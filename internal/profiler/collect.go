@@ -190,7 +190,7 @@ func describe(target *process.Process) profile.Process {
 func (in *interval) snapshot() *profile.Snapshot {
 	for i, target := range in.processes {
 		figures, out := in.report.Processes[target], &in.described[i]
-		out.Metrics = figures.Metrics
+		out.Metrics, out.Calls = figures.Metrics, figures.Calls
 		for _, unnamed := range figures.Profiles {
 			named := unnamed.Profile
 			for _, v := range unnamed.Values {

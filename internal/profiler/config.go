@@ -8,6 +8,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cuda"
 	"github.com/ebpfprof/ebpfprof/internal/probe/heap"
@@ -28,6 +29,7 @@ type Config struct {
 	OffCPU           *OffCPUConfig
 	KernelHeap       *KernelHeapConfig
 	CUDA             *CUDAConfig
+	Calls            *CallsConfig
 	DebugDirectories []string
 	Limits           Limits
 }
@@ -43,6 +45,8 @@ type (
 	KernelHeapConfig = kernelheap.Config
 	// CUDAConfig configures profiling of CUDA memory.
 	CUDAConfig = cuda.Config
+	// CallsConfig says which calls are counted.
+	CallsConfig = calls.Config
 	// LeakConfig says which blocks count as leaked.
 	LeakConfig = leak.Config
 	// ShortLivedConfig says which blocks count as short-lived.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cuda"
 	"github.com/ebpfprof/ebpfprof/internal/probe/kernelheap"
@@ -19,6 +20,14 @@ import (
 func (p *Profiler) startProbes(c *Config, limits Limits) error {
 	env := probe.Env{Kernel: p.kernel, Stacks: p.resolver, Budget: p.budget, Log: p.log, Do: p.do}
 	p.routes = map[bpf.SharedEventKind]probe.Probe{}
+	// First, because it may refuse a pattern.
+	if c.Calls != nil {
+		started, err := calls.Start(env, *c.Calls)
+		if err != nil {
+			return fmt.Errorf("start counting calls: %w", err)
+		}
+		p.add(started)
+	}
 	if c.CPU != nil {
 		started, err := cpu.Start(env, *c.CPU)
 		if err != nil {

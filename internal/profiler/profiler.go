@@ -79,7 +79,7 @@ func (p *Profiler) open(c *Config) (err error) {
 		return err
 	}
 	defer p.kernel.DoneLoading()
-	if p.tracker, err = process.Open(p.kernel, process.Options{Include: c.Include, Exclude: c.Exclude, Prompt: c.attachesPromptly()}); err != nil {
+	if p.tracker, err = process.Open(p.kernel, process.Options{Include: c.Include, Exclude: c.Exclude, Prompt: c.attachesPromptly() || c.Calls != nil}); err != nil {
 		return err
 	}
 	cache := int64(limits.CacheBytes)

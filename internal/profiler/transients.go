@@ -22,6 +22,7 @@ type transientKey struct{ service, container, pod string }
 type transientTotals struct {
 	since   time.Time
 	metrics []profile.Metric
+	calls   []profile.Call
 	idle    int
 }
 
@@ -43,7 +44,8 @@ func (t *transients) merge(snapshot *profile.Snapshot, in *interval) {
 	}
 	for key, totals := range t.totals {
 		if at, ok := index[key]; ok {
-			totals.metrics, totals.idle = slices.Clone(merged[at].Metrics), 0
+			merged[at].Calls = profile.MergeCalls(merged[at].Calls)
+			totals.metrics, totals.calls, totals.idle = slices.Clone(merged[at].Metrics), slices.Clone(merged[at].Calls), 0
 		} else if totals.idle++; totals.idle > transientMemory {
 			delete(t.totals, key)
 		}
@@ -57,7 +59,7 @@ func (t *transients) open(key transientKey, first profile.Process, start time.Ti
 		t.totals[key] = &transientTotals{since: start}
 	}
 	first.PID, first.Since, first.Until, first.Profiles = 0, t.totals[key].since, time.Time{}, nil
-	first.Metrics = slices.Clone(t.totals[key].metrics)
+	first.Metrics, first.Calls = slices.Clone(t.totals[key].metrics), slices.Clone(t.totals[key].calls)
 	for i := range first.Metrics {
 		if m := &first.Metrics[i]; m.Name.IsGauge() {
 			m.Int, m.Float = 0, 0
@@ -81,6 +83,10 @@ func absorb(into *profile.Process, p profile.Process) {
 			s.ThreadID = 0
 			into.Profiles[i].Samples = append(into.Profiles[i].Samples, s)
 		}
+	}
+	for _, call := range p.Calls {
+		call.ThreadID = 0
+		into.Calls = append(into.Calls, call)
 	}
 	for _, from := range p.Metrics {
 		// Shares of different processes' CPU time do not add up.

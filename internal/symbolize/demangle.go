@@ -30,6 +30,9 @@ func readable(symbol string) profile.Line {
 	return profile.Line{Function: name, SystemName: symbol}
 }
 
+// SourceName returns the name that a stack would give a symbol.
+func SourceName(symbol string) string { return readable(symbol).Function }
+
 func demangled(symbol string) (name string) {
 	defer func() {
 		if recover() != nil {

@@ -13,7 +13,8 @@ func decodeARM64(code []byte, address uint64) (instruction, error) {
 	if len(code) < 4 {
 		return out, errUnknownInstruction
 	}
-	switch word := binary.LittleEndian.Uint32(code); {
+	out.word = binary.LittleEndian.Uint32(code)
+	switch word := out.word; {
 	case word == 0xd65f03c0: // ret. The kernel refuses to probe the forms that authenticate.
 		out.returns, out.emulated = true, true
 	case word&0xfc000000 == 0x94000000, word&0xfffffc1f == 0xd63f0000: // bl, blr
@@ -28,13 +29,36 @@ func decodeARM64(code []byte, address uint64) (instruction, error) {
 	return out, nil
 }
 
-// arm64StubSlot returns the slot that a PLT stub loads with adrp and ldr, or 0.
+// pairARM64Pages fills in takes and loads, which need an adrp and a later add or ldr.
+func pairARM64Pages(code []instruction) {
+	var pages [32]uint64
+	for i := range code {
+		in := &code[i]
+		switch page, low := pages[in.word>>5&31], uint64(in.word>>10&0xfff); {
+		case in.word&0x9f000000 == 0x90000000: // adrp
+			pages[in.word&31] = (in.address>>12 + signed(in.word, 5, 19)<<2 + uint64(in.word>>29&3)) << 12
+		case in.word&0x9f000000 == 0x10000000: // adr
+			in.takes = in.address + signed(in.word, 5, 19)<<2 + uint64(in.word>>29&3)
+		case page == 0:
+		case in.word&0xffc00000 == 0x91000000: // add
+			in.takes = page + low
+		case in.word&0xffc00000 == 0xf9400000: // ldr
+			in.loads = page + 8*low
+		}
+	}
+}
+
+// arm64StubSlot returns the slot that a PLT stub loads, or 0.
 func arm64StubSlot(stub []byte, address uint64) uint64 {
-	for at := 0; at+8 <= len(stub); at += 4 {
-		adrp, ldr := binary.LittleEndian.Uint32(stub[at:]), binary.LittleEndian.Uint32(stub[at+4:])
-		if adrp&0x9f000000 == 0x90000000 && ldr&0xffc00000 == 0xf9400000 {
-			page := (address+uint64(at))>>12 + signed(adrp, 5, 19)<<2 + uint64(adrp>>29&3)
-			return page<<12 + uint64(ldr>>10&0xfff)*8
+	var code []instruction
+	for at := 0; at+4 <= len(stub); at += 4 {
+		in, _ := decodeARM64(stub[at:], address+uint64(at))
+		code = append(code, in)
+	}
+	pairARM64Pages(code)
+	for _, in := range code {
+		if in.loads != 0 {
+			return in.loads
 		}
 	}
 	return 0

@@ -24,11 +24,17 @@ const (
 // instruction is what matters here of a machine instruction.
 type instruction struct {
 	address, length uint64
-	returns, calls  bool
+	// word is the whole of an arm64 instruction.
+	word           uint32
+	returns, calls bool
 	// jumps is set if it always does, and endsInCopy if that is to memset or its like.
 	jumps, endsInCopy bool
 	// target is where a direct jump goes, and slot where an indirect one reads that.
 	target, slot uint64
+	// imported is the function of another file that it jumps to.
+	imported string
+	// takes is an address that it puts in a register, and loads one that it reads a register from.
+	takes, loads uint64
 	// emulated means that the kernel does the instruction's work itself when it is
 	// probed. Stepping any other takes a second trap, and is several times dearer.
 	emulated bool
@@ -165,6 +171,36 @@ func (c *Code) Exits(function uint64) ([]Exit, error) {
 	return exits, err
 }
 
+// TailCalls returns the functions of other files that a function may end by jumping to.
+func (c *Code) TailCalls(function uint64) (symbols []string) {
+	reached, _ := c.reach(function)
+	for _, in := range reached {
+		if in.imported != "" && !slices.Contains(symbols, in.imported) {
+			symbols = append(symbols, in.imported)
+		}
+	}
+	return symbols
+}
+
+// Implementations returns the functions that an IFUNC's resolver may choose: all
+// those of this file whose address it takes.
+func (c *Code) Implementations(resolver uint64) (functions []uint64) {
+	reached, _ := c.reach(resolver)
+	if c.file.Machine() == elf.EM_AARCH64 {
+		pairARM64Pages(reached)
+	}
+	for _, in := range reached {
+		address := in.takes
+		if in.loads != 0 {
+			address, _, _ = c.file.Slot(in.loads)
+		}
+		if start, _, ok := c.bounds(address); ok && start == address && !slices.Contains(functions, address) {
+			functions = append(functions, address)
+		}
+	}
+	return functions
+}
+
 // CallBefore returns the call instruction that returns to an address.
 func (c *Code) CallBefore(returnAddress uint64) (Point, error) {
 	body, err := c.part(returnAddress - 1)
@@ -200,6 +236,8 @@ func (c *Code) reach(function uint64) ([]instruction, error) {
 			starts[in.address] = true
 			if to := c.destination(in); in.jumps && (isCopy(to.Symbol) || c.copies[to.Target]) {
 				in.endsInCopy = true
+			} else if to.Target == 0 {
+				in.imported = to.Symbol
 			} else if !to.IFunc {
 				queue = append(queue, to.Target)
 			}

@@ -93,11 +93,23 @@ func TestExitsFollowTailCallsThroughThePLT(t *testing.T) {
 		}
 		assert.Equal(t, map[uint64]bool{at["first"]: false, at["second"]: false, at["copy"]: true}, inArgument, target)
 
+		assert.Equal(t, []string{"abort"}, code.TailCalls(at["f"]))
+
 		call, err := code.CallBefore(at["first"])
 		require.NoError(t, err)
 		assert.Less(t, at["first"]-call.Address, uint64(6))
 		_, err = code.CallBefore(at["second"])
 		assert.Error(t, err)
+	}
+}
+
+func TestEveryChoiceOfAResolverIsAnImplementation(t *testing.T) {
+	for target, resolver := range map[string]string{
+		"x86_64":  "lea near(%rip),%rax; lea 1f(%rip),%rcx; 1: mov far@GOTPCREL(%rip),%rdx; cmove %rdx,%rax; ret; .hidden near",
+		"aarch64": "adrp x0, near\n adrp x1, :got:far\n add x0, x0, :lo12:near\n ldr x1, [x1, :got_lo12:far]\n ret\n .hidden near",
+	} {
+		code, at := assemble(t, target, map[string]string{"resolver": resolver, "near": "ret", "far": "ret", "other": "ret"})
+		assert.Equal(t, []uint64{at["near"], at["far"]}, code.Implementations(at["resolver"]), target)
 	}
 }
 

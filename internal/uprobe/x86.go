@@ -46,6 +46,7 @@ func decodeX86(code []byte, address uint64) (instruction, error) {
 		} else {
 			out.clobbers, out.plain = clobbered(in.Args[0])
 		}
+		out.takes, out.loads = addressesOf(in, next)
 		if in.Op == x86asm.MOV && in.DataSize == 64 {
 			out.copies, _ = clobbered(in.Args[1])
 		}
@@ -59,6 +60,22 @@ func decodeX86(code []byte, address uint64) (instruction, error) {
 		}
 	}
 	return out, nil
+}
+
+// addressesOf returns the constant address that an instruction takes, or loads from.
+func addressesOf(in x86asm.Inst, next uint64) (takes, loads uint64) {
+	if constant, ok := in.Args[1].(x86asm.Imm); ok && in.Op == x86asm.MOV {
+		return uint64(constant), 0
+	}
+	memory, ok := in.Args[1].(x86asm.Mem)
+	switch address := next + uint64(int32(memory.Disp)); {
+	case !ok || memory.Base != x86asm.RIP:
+	case in.Op == x86asm.LEA:
+		return address, 0
+	case in.Op == x86asm.MOV:
+		return 0, address
+	}
+	return 0, 0
 }
 
 // clobbered returns which argument a destination is, and false unless it is an

@@ -86,13 +86,14 @@ type SymbolsConfig struct {
 }
 
 // LimitsConfig bounds memory and work. The profiler chooses LiveBlocks,
-// CacheBytes and RingBytes when they are 0.
+// CacheBytes, RingBytes and CallSeries when they are 0.
 type LimitsConfig struct {
 	StackDepth int      `mapstructure:"stack_depth"`
 	StackBytes ByteSize `mapstructure:"stack_bytes"`
 	LiveBlocks int      `mapstructure:"live_blocks"`
 	CacheBytes ByteSize `mapstructure:"cache_bytes"`
 	RingBytes  ByteSize `mapstructure:"ring_bytes"`
+	CallSeries int      `mapstructure:"call_series"`
 }
 
 // OffCPUConfig says which waits count as off-CPU time. MaxDuration is 0 for no limit.
@@ -114,12 +115,31 @@ type CUDAConfig struct {
 	Enabled bool `mapstructure:"enabled"`
 }
 
-// CallsConfig is reserved. Only its defaults are valid.
+// CallsConfig says which calls are counted and timed.
 type CallsConfig struct {
-	Groups    []string            `mapstructure:"groups"`
-	Functions []map[string]string `mapstructure:"functions"`
-	PerThread bool                `mapstructure:"per_thread"`
-	Between   map[string]string   `mapstructure:"between"`
+	Groups    []string          `mapstructure:"groups"`
+	Functions []FunctionPattern `mapstructure:"functions"`
+	PerThread bool              `mapstructure:"per_thread"`
+	// Between is nil to measure all the time.
+	Between *BetweenConfig `mapstructure:"between"`
+}
+
+func (c *CallsConfig) enabled() bool { return len(c.Groups)+len(c.Functions) > 0 }
+
+// FunctionPattern has either Kernel or Symbol, which are regular expressions.
+type FunctionPattern struct {
+	Kernel string `mapstructure:"kernel"`
+	// Library is empty for the executable.
+	Library string `mapstructure:"library"`
+	Symbol  string `mapstructure:"symbol"`
+}
+
+// BetweenConfig names the functions that start and stop the measuring of a process.
+type BetweenConfig struct {
+	// Library is empty for the executable.
+	Library string `mapstructure:"library"`
+	Start   string `mapstructure:"start"`
+	Stop    string `mapstructure:"stop"`
 }
 
 // The values of cpu.stacks, heap.source, short_lived.stack and off_cpu.states.

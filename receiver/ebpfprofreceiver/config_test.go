@@ -104,10 +104,14 @@ func TestAProblemNamesItsKey(t *testing.T) {
 		"off_cpu: {states: [asleep]}":                            "off_cpu.states[0]:",
 		"off_cpu: {states: []}":                                  "off_cpu.states:",
 		"kernel_heap: {sample_bytes: 0}":                         "kernel_heap.sample_bytes:",
-		"calls: {groups: [vfs]}":                                 "calls.groups: is not supported yet",
-		"calls: {functions: [{kernel: a}]}":                      "calls.functions: is not supported yet",
-		"calls: {per_thread: true}":                              "calls.per_thread: is not supported yet",
-		"calls: {between: {library: a}}":                         "calls.between: is not supported yet",
+		"calls: {groups: [xfs]}":                                 "calls.groups[0]:",
+		"calls: {functions: [{library: a}]}":                     "calls.functions[0]:",
+		"calls: {functions: [{library: a, kernel: b}]}":          "calls.functions[0]:",
+		"calls: {functions: [{symbol: (}]}":                      "calls.functions[0].symbol:",
+		"calls: {functions: [{kernel: (}]}":                      "calls.functions[0].kernel:",
+		"calls: {between: {start: a, stop: b}}":                  "calls.between:",
+		"calls: {groups: [vfs], between: {start: a}}":            "calls.between.stop:",
+		"limits: {call_series: -1}":                              "limits.call_series:",
 	} {
 		_, err := load(t, text)
 		assert.ErrorContains(t, err, want, text)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/otlp"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profiler"
 )
@@ -69,7 +70,21 @@ func profilerConfig(c *Config) profiler.Config {
 	if c.CUDA.Enabled {
 		cfg.CUDA = &profiler.CUDAConfig{Leak: leakConfig(c.Leak)}
 	}
+	if c.Calls.enabled() {
+		cfg.Calls = callsConfig(c)
+	}
 	return cfg
+}
+
+func callsConfig(c *Config) *profiler.CallsConfig {
+	config := &profiler.CallsConfig{
+		Groups: c.Calls.Groups, PerThread: c.Calls.PerThread, Between: (*calls.Between)(c.Calls.Between), MaxSeries: c.Limits.CallSeries,
+	}
+	for _, f := range c.Calls.Functions {
+		// Validate has compiled it, and found one of the two empty.
+		config.Functions = append(config.Functions, calls.Pattern{Symbol: regexp.MustCompile(f.Kernel + f.Symbol), Kernel: f.Kernel != "", Library: f.Library})
+	}
+	return config
 }
 
 func leakConfig(c LeakConfig) *profiler.LeakConfig {
@@ -161,6 +176,9 @@ func describe(cfg *profiler.Config) string {
 	if cfg.CUDA != nil {
 		what = append(what, "CUDA")
 	}
+	if cfg.Calls != nil {
+		what = append(what, "calls")
+	}
 
 	whom := "every process"
 	if len(cfg.Include) > 0 {
@@ -172,8 +190,8 @@ func describe(cfg *profiler.Config) string {
 
 	uprobes := "uprobes may be used on them"
 	switch {
-	case cfg.CUDA != nil && (cfg.Heap == nil || cfg.Heap.Source == probe.HeapGo):
-		uprobes = "uprobes may be used on them, but not on malloc"
+	case (cfg.CUDA != nil || cfg.Calls != nil && cfg.Calls.UsesUprobes()) && (cfg.Heap == nil || cfg.Heap.Source == probe.HeapGo):
+		uprobes = "uprobes may be used on them, but not for their heaps"
 	case cfg.Heap == nil:
 		uprobes = "no uprobes are used"
 	case cfg.Heap.Source == probe.HeapUSDT:

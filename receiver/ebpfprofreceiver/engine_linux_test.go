@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profiler"
 )
@@ -24,8 +25,9 @@ short_lived: {enabled: true, max_lifetime: 8ms, stack: free}
 off_cpu: {enabled: true, min_duration: 1ms, max_duration: 2s, states: [runnable, uninterruptible]}
 kernel_heap: {enabled: true, sample_bytes: 12}
 cuda: {enabled: true}
+calls: {groups: [vfs], functions: [{kernel: j}, {library: k, symbol: l}], per_thread: true, between: {library: m, start: o, stop: p}}
 symbols: {debug_directories: [/i]}
-limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ring_bytes: 1MiB}
+limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ring_bytes: 1MiB, call_series: 13}
 `))
 	re := regexp.MustCompile
 	assert.Equal(t, profiler.Config{
@@ -45,8 +47,12 @@ limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ri
 		OffCPU: &profiler.OffCPUConfig{
 			MinDuration: time.Millisecond, MaxDuration: 2 * time.Second, Uninterruptible: true, Runnable: true, AllowUnsafeKernel: true,
 		},
-		KernelHeap:       &profiler.KernelHeapConfig{SampleBytes: 12, Leak: &profiler.LeakConfig{MinAge: 7 * time.Second}},
-		CUDA:             &profiler.CUDAConfig{Leak: &profiler.LeakConfig{MinAge: 7 * time.Second}},
+		KernelHeap: &profiler.KernelHeapConfig{SampleBytes: 12, Leak: &profiler.LeakConfig{MinAge: 7 * time.Second}},
+		CUDA:       &profiler.CUDAConfig{Leak: &profiler.LeakConfig{MinAge: 7 * time.Second}},
+		Calls: &profiler.CallsConfig{
+			Groups: []string{"vfs"}, Functions: []calls.Pattern{{Symbol: re("j"), Kernel: true}, {Symbol: re("l"), Library: "k"}},
+			PerThread: true, Between: &calls.Between{Library: "m", Start: "o", Stop: "p"}, MaxSeries: 13,
+		},
 		DebugDirectories: []string{"/i"},
 		Limits:           profiler.Limits{StackDepth: 9, StackBytes: 8 << 10, LiveBlocks: 10, CacheBytes: 11, RingBytes: 1 << 20},
 	}, got)
@@ -64,7 +70,7 @@ func TestTheStartLineSaysWhetherUprobesAreUsed(t *testing.T) {
 		"include: [{pid: 1}]":    "Profiling CPU at 19 Hz, heap, leaks in the processes that include selects; uprobes may be used on them",
 		"heap: {source: uprobe}": "Profiling CPU at 19 Hz, heap, leaks in every process; uprobes may be used on them",
 		"heap: {enabled: false}": "Profiling CPU at 19 Hz in every process; no uprobes are used",
-		"{heap: {enabled: false}, cuda: {enabled: true}}": "Profiling CPU at 19 Hz, CUDA in every process; uprobes may be used on them, but not on malloc",
+		"{heap: {enabled: false}, cuda: {enabled: true}}": "Profiling CPU at 19 Hz, CUDA in every process; uprobes may be used on them, but not for their heaps",
 	} {
 		cfg := profilerConfig(mustLoad(t, text))
 		assert.Equal(t, want, describe(&cfg))

@@ -35,7 +35,7 @@ func (c *Config) Validate() error {
 	for i, name := range c.SampleAttributes {
 		p.oneOf(fmt.Sprintf("sample_attributes[%d]", i), name, otlp.SampleAttributes()...)
 	}
-	p.require(c.CPU.Enabled || c.Heap.Enabled || c.OffCPU.Enabled || c.KernelHeap.Enabled || c.CUDA.Enabled, "cpu.enabled",
+	p.require(c.CPU.Enabled || c.Heap.Enabled || c.OffCPU.Enabled || c.KernelHeap.Enabled || c.CUDA.Enabled || c.Calls.enabled(), "cpu.enabled",
 		"is false, and so is heap.enabled, and no other probe is on: there is nothing to profile")
 	p.within("cpu.frequency", int64(c.CPU.Frequency), 1, 10_000)
 	p.oneOf("cpu.stacks", c.CPU.Stacks, stacksAll, stacksUser, stacksKernel)
@@ -46,7 +46,7 @@ func (c *Config) Validate() error {
 		p.require(path.IsAbs(directory), fmt.Sprintf("symbols.debug_directories[%d]", i), "must be an absolute path, not %q", directory)
 	}
 	p.limits(c.Limits)
-	p.reserved(c)
+	p.calls(c.Calls)
 	return errors.Join(p...)
 }
 
@@ -118,17 +118,27 @@ func (p *problems) limits(l LimitsConfig) {
 	p.within("limits.stack_depth", int64(l.StackDepth), 1, 800)
 	p.within("limits.stack_bytes", int64(l.StackBytes), 4<<10, 1<<20)
 	p.within("limits.live_blocks", int64(l.LiveBlocks), 0, math.MaxInt32)
+	p.within("limits.call_series", int64(l.CallSeries), 0, 1<<20)
 	p.require(l.CacheBytes >= 0, "limits.cache_bytes", "must not be negative")
 	ring := l.RingBytes
 	p.require(ring == 0 || minRingBytes <= ring && ring <= maxRingBytes && ring&(ring-1) == 0, "limits.ring_bytes",
 		"must be a power of two from 256KiB to 1GiB, or 0 to have it chosen, not %d", ring)
 }
 
-// reserved refuses settings that would have no effect.
-func (p *problems) reserved(c *Config) {
-	unchanged := func(key string, holds bool) { p.require(holds, key, "is not supported yet") }
-	unchanged("calls.groups", len(c.Calls.Groups) == 0)
-	unchanged("calls.functions", len(c.Calls.Functions) == 0)
-	unchanged("calls.per_thread", !c.Calls.PerThread)
-	unchanged("calls.between", len(c.Calls.Between) == 0)
+func (p *problems) calls(c CallsConfig) {
+	for i, group := range c.Groups {
+		p.oneOf(fmt.Sprintf("calls.groups[%d]", i), group, "syscalls", "vfs", "ext4", "page_cache", "libc", "mpi")
+	}
+	for i, f := range c.Functions {
+		key := fmt.Sprintf("calls.functions[%d]", i)
+		p.require((f.Kernel == "") != (f.Symbol == "") && (f.Kernel == "" || f.Library == ""), key,
+			"must have either kernel alone, or symbol with an optional library")
+		p.pattern(key+".kernel", f.Kernel)
+		p.pattern(key+".symbol", f.Symbol)
+	}
+	if b := c.Between; b != nil {
+		p.require(c.enabled(), "calls.between", "needs calls.groups or calls.functions")
+		p.require(b.Start != "", "calls.between.start", "must name a function")
+		p.require(b.Stop != "" && b.Stop != b.Start, "calls.between.stop", "must name a function other than start")
+	}
 }

@@ -1,6 +1,18 @@
 default:
 all_set:
   metrics:
+    ebpfprof.call.count:
+      enabled: true
+      attributes: ["process.pid","thread.id","ebpfprof.call.group","code.function.name"]
+    ebpfprof.call.errors:
+      enabled: true
+      attributes: ["process.pid","thread.id","ebpfprof.call.group","code.function.name"]
+    ebpfprof.call.io:
+      enabled: true
+      attributes: ["process.pid","thread.id","ebpfprof.call.group","code.function.name"]
+    ebpfprof.call.time:
+      enabled: true
+      attributes: ["process.pid","thread.id","ebpfprof.call.group","code.function.name"]
     ebpfprof.cpu.time:
       enabled: true
     ebpfprof.cuda.copied:
@@ -41,6 +53,18 @@ all_set:
       enabled: true
 reaggregate_set:
   metrics:
+    ebpfprof.call.count:
+      enabled: true
+      attributes: []
+    ebpfprof.call.errors:
+      enabled: true
+      attributes: []
+    ebpfprof.call.io:
+      enabled: true
+      attributes: []
+    ebpfprof.call.time:
+      enabled: true
+      attributes: []
     ebpfprof.cpu.time:
       enabled: true
     ebpfprof.cuda.copied:
@@ -81,6 +105,18 @@ reaggregate_set:
       enabled: true
 none_set:
   metrics:
+    ebpfprof.call.count:
+      enabled: false
+      attributes: ["process.pid","thread.id","ebpfprof.call.group","code.function.name"]
+    ebpfprof.call.errors:
+      enabled: false
+      attributes: ["process.pid","thread.id","ebpfprof.call.group","code.function.name"]
+    ebpfprof.call.io:
+      enabled: false
+      attributes: ["process.pid","thread.id","ebpfprof.call.group","code.function.name"]
+    ebpfprof.call.time:
+      enabled: false
+      attributes: ["process.pid","thread.id","ebpfprof.call.group","code.function.name"]
     ebpfprof.cpu.time:
       enabled: false
     ebpfprof.cuda.copied:

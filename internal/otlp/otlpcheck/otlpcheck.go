@@ -70,13 +70,29 @@ func (p *problems) checkMetric(metric pmetric.Metric) {
 	case pmetric.MetricTypeSum:
 		points = metric.Sum().DataPoints()
 		p.check(metric.Sum().AggregationTemporality() == pmetric.AggregationTemporalityCumulative, "%s is not cumulative", name)
+	case pmetric.MetricTypeExponentialHistogram:
+		p.checkHistogram(name, metric.ExponentialHistogram())
+		return
 	default:
-		p.check(false, "%s is neither a sum nor a gauge", name)
+		p.check(false, "%s is neither a sum nor a gauge, nor an exponential histogram", name)
 		return
 	}
 	for _, point := range points.All() {
 		p.checkAttributes(point.Attributes())
 		p.check(point.StartTimestamp() > 0 && point.StartTimestamp() <= point.Timestamp(), "%s has times out of order", name)
 		p.check(point.IntValue() >= 0 && point.DoubleValue() >= 0, "%s is negative or not a number", name)
+	}
+}
+
+func (p *problems) checkHistogram(name string, histogram pmetric.ExponentialHistogram) {
+	p.check(histogram.AggregationTemporality() == pmetric.AggregationTemporalityCumulative, "%s is not cumulative", name)
+	for _, point := range histogram.DataPoints().All() {
+		p.checkAttributes(point.Attributes())
+		p.check(point.StartTimestamp() > 0 && point.StartTimestamp() <= point.Timestamp(), "%s has times out of order", name)
+		count := point.ZeroCount()
+		for _, calls := range point.Positive().BucketCounts().All() {
+			count += calls
+		}
+		p.check(count == point.Count(), "the buckets of %s do not add up to its count", name)
 	}
 }

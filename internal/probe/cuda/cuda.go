@@ -66,19 +66,21 @@ func Start(env probe.Env, c Config) (probe.Probe, error) {
 }
 
 // Plan implements placement.Client.
-func (p *Probe) Plan(o *process.Object) ([]placement.Stage, error) {
+func (p *Probe) Plan(o *process.Object, _ string) (placement.Plan, error) {
 	mayHijack := p.env.Kernel.Features.ReturnProbes
 	s, err := findSites(o.ELF, p.functions, mayHijack)
 	if err != nil {
-		return nil, fmt.Errorf("probe the CUDA functions in %q: %w", o.Path, err)
+		return placement.Plan{}, fmt.Errorf("probe the CUDA functions in %q: %w", o.Path, err)
 	}
 	if len(s.releases)+len(s.others) == 0 {
-		return nil, nil
+		return placement.Plan{}, nil
 	}
 	entries := uprobe.Program{Single: p.objects.OnCuda, Multi: p.objects.Multi}
 	ends := entries
 	ends.OnReturn = mayHijack
-	return []placement.Stage{{Program: ends, Sites: s.ends}, {Program: entries, Sites: s.releases}, {Program: entries, Sites: s.others}}, nil
+	return placement.Plan{Stages: []placement.Stage{
+		{Program: ends, Sites: s.ends}, {Program: entries, Sites: s.releases}, {Program: entries, Sites: s.others},
+	}}, nil
 }
 
 func (p *Probe) booksOf(target *process.Process) *books {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -79,21 +78,10 @@ func (pl *plan) blockProbes(mask uint64) []probeSite {
 	return blocksOnly.probes(mask)
 }
 
-// listed reports whether one of heap.libraries names the file: by its path, or
-// by its name with or without what follows a dot.
-func listed(libraries []string, file string) bool {
-	return slices.ContainsFunc(libraries, func(library string) bool {
-		if strings.Contains(library, "/") {
-			return file == library || strings.HasPrefix(file, library+".")
-		}
-		return path.Base(file) == library || strings.HasPrefix(path.Base(file), library+".")
-	})
-}
-
 // prepare works the plan out, if nobody has yet.
 func (p *Probe) prepare(pl *plan) {
 	pl.once.Do(func() {
-		named := listed(p.config.Libraries, pl.object.Path)
+		named := slices.ContainsFunc(p.config.Libraries, pl.object.IsNamed)
 		functions, err := p.catalog.find(pl.object.ELF, pl.isProgram || named)
 		if err == nil && named && len(functions) == 0 {
 			err = errors.New("it is in heap.libraries, but defines no malloc and free; heap.symbol_prefixes adds other names")

@@ -1,0 +1,134 @@
+// Package calls counts and times calls: of the kernel by syscalls, within the kernel,
+// and in user space. The kernel adds them up, and no event is sent.
+package calls
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cilium/ebpf/link"
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+)
+
+// Probe implements probe.Probe.
+type Probe struct {
+	env     probe.Env
+	config  Config
+	table   *table
+	numbers numbering
+	// links are those of syscalls and kernel functions.
+	links []link.Link
+	// inKernel and inUserSpace are nil if there is nothing to probe there.
+	inKernel    *kernelFunctions
+	inUserSpace *userFunctions
+	// unavailable says which groups this host cannot count, and why.
+	unavailable error
+
+	accounts accounts
+}
+
+// Start begins counting. A group that this host cannot count is turned off, and the
+// others go on. A kernel pattern that matches too much is an error.
+func Start(env probe.Env, c Config) (_ *Probe, err error) {
+	p := &Probe{env: env, config: c}
+	inKernel, err := chooseKernelFunctions(env, &c)
+	if err != nil {
+		return nil, err
+	}
+	if p.table, err = newTable(env.Kernel, &c); err != nil {
+		return nil, err
+	}
+	p.accounts = newAccounts(p)
+	if c.UsesUprobes() {
+		p.inUserSpace, err = startUserFunctions(p)
+		p.turnOff("functions in user space", err)
+	}
+	if len(inKernel) > 0 {
+		p.inKernel = startKernelFunctions(p, inKernel)
+	}
+	if c.has(GroupSyscalls) {
+		p.turnOff(GroupSyscalls, p.startSyscalls())
+	}
+	return p, nil
+}
+
+func (p *Probe) turnOff(what string, cause error) {
+	if cause != nil {
+		p.env.Log.Error("Some calls cannot be counted on this host", zap.String("calls", what), zap.Error(cause))
+		p.unavailable = errors.Join(p.unavailable, fmt.Errorf("calls of %s are not counted: %w", what, cause))
+	}
+}
+
+// Update implements process.Listener.
+func (p *Probe) Update(target *process.Process) {
+	p.accounts.open(target)
+	if p.inUserSpace != nil {
+		p.inUserSpace.Update(target)
+	}
+}
+
+// Remove implements process.Listener.
+func (p *Probe) Remove(target *process.Process) {
+	if p.inUserSpace != nil {
+		_ = p.table.started.Delete(&target.ID)
+		p.inUserSpace.Remove(target)
+	}
+}
+
+// Escaped implements process.Listener.
+func (p *Probe) Escaped(parent, child *process.Process) {
+	if p.inUserSpace != nil {
+		p.inUserSpace.Escaped(parent, child)
+	}
+}
+
+// Forget implements probe.Probe.
+func (p *Probe) Forget(o *process.Object) {
+	if p.inUserSpace != nil {
+		p.inUserSpace.Forget(o)
+	}
+}
+
+// Settle implements probe.Probe.
+func (p *Probe) Settle() {
+	if p.inUserSpace != nil {
+		p.inUserSpace.Settle()
+		p.env.Do(p.inUserSpace.warnOfUnmatched)
+	}
+}
+
+// Kinds implements probe.Probe.
+func (*Probe) Kinds() []bpf.SharedEventKind { return nil }
+
+// Handle implements probe.Probe.
+func (*Probe) Handle(*process.Process, kernel.Sample) {}
+
+// Collect implements probe.Probe.
+func (p *Probe) Collect(r *probe.Report) error {
+	trouble := errors.Join(p.unavailable, p.accounts.collect(r))
+	if p.inKernel != nil {
+		r.Health.Lost["kernel_call"] += p.inKernel.missed()
+	}
+	if p.inUserSpace != nil {
+		trouble = errors.Join(trouble, p.inUserSpace.collect(r.Health))
+	}
+	return trouble
+}
+
+// Close implements probe.Probe.
+func (p *Probe) Close() {
+	if p.inUserSpace != nil {
+		p.inUserSpace.close()
+	}
+	uprobe.NewAttacher(p.env.Kernel.Features).Detach(p.links)
+	if p.inKernel != nil {
+		p.inKernel.close()
+	}
+	p.table.close()
+}

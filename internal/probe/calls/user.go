@@ -1,0 +1,156 @@
+package calls
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/placement"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+)
+
+// userFunctions probes the functions of selected processes.
+type userFunctions struct {
+	*placement.Placer
+	probe    *Probe
+	searches []search
+	programs struct {
+		Single *ebpf.Program `ebpf:"on_call"`
+		Multi  *ebpf.Program `ebpf:"on_call_multi"`
+	}
+	measuring sync.WaitGroup
+
+	// Under the event lock. A search is explained once it has matched, or been warned of.
+	explained []bool
+	refused   []error
+	failures  int64
+	failed    bool
+	notices   probe.Notices
+}
+
+func startUserFunctions(p *Probe) (*userFunctions, error) {
+	spec, err := bpf.LoadUserCalls()
+	if err != nil {
+		return nil, err
+	}
+	features := p.env.Kernel.Features
+	uprobe.AddMultiCopies(spec, features, bpf.UserCallsProgOnCall)
+	u := &userFunctions{probe: p, searches: searches(&p.config), notices: probe.Notices{Log: p.env.Log}}
+	u.explained, u.refused = make([]bool, len(u.searches)), make([]error, len(u.searches))
+	// The costs only decide on a warning, for which typical ones will do.
+	costs, done, _ := uprobe.NewAttacher(features).Measure()
+	u.measuring.Go(done)
+	constants := map[string]any{bpf.UserCallsVarEmulatedNs: uint64(costs.Emulated), bpf.UserCallsVarSteppedNs: uint64(costs.Stepped)}
+	if err := p.table.load(spec, constants, &u.programs); err != nil {
+		u.measuring.Wait()
+		return nil, err
+	}
+	u.Placer = placement.New(p.env, u)
+	return u, nil
+}
+
+// Plan implements placement.Client.
+func (u *userFunctions) Plan(o *process.Object, request string) (placement.Plan, error) {
+	var s *sites
+	if request == "" {
+		s = u.search(o)
+	} else {
+		s = answer(o.ELF, request)
+	}
+	if s == nil {
+		return placement.Plan{}, nil
+	}
+	plain := uprobe.Program{Single: u.programs.Single, Multi: u.programs.Multi}
+	onReturn := plain
+	onReturn.OnReturn = true
+	return placement.Plan{Request: s.request(), Stages: []placement.Stage{
+		{Program: onReturn, Sites: s.returnProbes}, {Program: plain, Sites: s.exits},
+		{Program: plain, Sites: s.entries}, {Program: plain, Sites: s.markers},
+	}}, nil
+}
+
+// search returns nil if nothing is wanted of a file.
+func (u *userFunctions) search(o *process.Object) (s *sites) {
+	env := u.probe.env
+	for i := range u.searches {
+		search := &u.searches[i]
+		matches, refusal := search.run(o)
+		if len(matches) == 0 && refusal == nil {
+			continue
+		}
+		if s == nil {
+			s = newSites(o.ELF)
+		}
+		var left []string
+		var cause error
+		for _, m := range matches {
+			number, err := u.probe.numbers.number(m.function)
+			if err == nil {
+				err = s.addFunction(m, search.point, number, env.Kernel.Features.ReturnProbes)
+			}
+			if err != nil {
+				left, cause = append(left, m.name), fmt.Errorf("%s: %w", m.name, err)
+			}
+		}
+		log := env.Log.With(zap.String("pattern", search.label), zap.String("file", o.Path))
+		if refusal != nil {
+			log.Error("A pattern is not probed", zap.Error(refusal))
+		} else if cause != nil {
+			log.Warn("Some functions that a pattern matches are not probed", zap.Int("functions", len(left)), zap.Error(cause))
+		}
+		env.Do(func() {
+			if u.explained[i] = true; refusal != nil {
+				u.refused[i] = refusal
+			}
+		})
+	}
+	return s
+}
+
+// Placed implements placement.Client.
+func (u *userFunctions) Placed(target *process.Process, _ *process.Object, err error) {
+	if err != nil {
+		u.failures++
+		u.failed = true
+		u.notices.About("attach", target).Warn("Cannot count the calls of a file's functions", zap.Error(err))
+	}
+}
+
+// Interrupted implements placement.Client.
+func (u *userFunctions) Interrupted(target *process.Process) {
+	u.notices.About("interrupted", target).Warn("A process's main thread has exited before the others, " +
+		"so its probes are attached again, and calls meanwhile are not counted")
+}
+
+func (u *userFunctions) warnOfUnmatched() {
+	for i, search := range u.searches {
+		if !u.explained[i] {
+			u.explained[i] = true
+			u.probe.env.Log.Warn("A pattern matches no function in the selected processes so far", zap.String("pattern", search.label))
+		}
+	}
+}
+
+func (u *userFunctions) collect(health *profile.Health) error {
+	trouble := errors.Join(u.refused...)
+	if u.failures > 0 {
+		profile.AddCounts(health.FailedAttachments, map[string]int64{"attach_error": u.failures})
+	}
+	if u.failed {
+		u.failed, trouble = false, errors.Join(trouble, errors.New("the calls of some files cannot be counted; the log has the reasons"))
+	}
+	return trouble
+}
+
+func (u *userFunctions) close() {
+	u.Close()
+	u.measuring.Wait()
+	_ = errors.Join(u.programs.Single.Close(), u.programs.Multi.Close())
+}
