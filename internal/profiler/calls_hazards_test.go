@@ -1,0 +1,92 @@
+package profiler
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
+	"github.com/ebpfprof/ebpfprof/internal/workload"
+)
+
+func TestRecursiveCallsEachHaveTheirOwnTime(t *testing.T) {
+	program := workload.Start(t, "calls", "recursion", 300)
+	r := start(t, pids(program), symbols("", "^(descend|nap)$"))
+	own := program.StepInts()[0]
+	got := r.take().calls(calls.GroupFunctions)
+	assert.Equal(t, map[string]int{"descend": 100, "nap": 1}, got.counts())
+	assert.Equal(t, got.counts(), got.timed())
+	got.took(t, "descend", own)
+}
+
+func TestFiveHundredThreadsBlockInOneCall(t *testing.T) {
+	program := workload.Start(t, "calls", "crowd", 500)
+	r := start(t, pids(program), groups(calls.GroupSyscalls), symbols("", "^wait_at_gate$"))
+	program.Step()
+	got := r.take().calls(calls.GroupFunctions)
+	assert.Equal(t, map[string]int{"wait_at_gate": 500}, got.counts())
+	assert.Empty(t, got.timed())
+
+	own := program.StepInts()[0]
+	after := r.take()
+	assert.Equal(t, got.counts(), after.calls(calls.GroupFunctions).timed())
+	after.calls(calls.GroupFunctions).took(t, "wait_at_gate", own)
+	assert.Equal(t, 500, after.calls(calls.GroupSyscalls).timed()["readv"])
+	assert.Empty(t, after.lost())
+}
+
+func TestIFuncsVersionsAndJumpsToOtherFilesAreCountedAndTimed(t *testing.T) {
+	got := record(t, workload.Start(t, "calls", "variants"), symbols("libjob", "^job_(chosen|versioned|delegate)$")).calls(calls.GroupFunctions)
+	assert.Equal(t, map[string]int{"job_chosen": 7, "job_versioned": 8, "job_delegate": 2}, got.counts())
+	assert.Equal(t, got.counts(), got.timed())
+}
+
+func TestExceptionsCrossCountedFunctions(t *testing.T) {
+	got := record(t, workload.Start(t, "exceptions"), symbols("", "^shop::")).calls(calls.GroupFunctions)
+	assert.Equal(t, map[string]int{"shop::price": 10, "shop::total": 10}, got.counts())
+	assert.Equal(t, map[string]int{"shop::price": 5, "shop::total": 5}, got.timed())
+}
+
+func TestALongjmpLeavesNoTimeToTheNextCall(t *testing.T) {
+	got := record(t, workload.Start(t, "calls", "jumps", 500), symbols("", "^may_jump$")).calls(calls.GroupFunctions)
+	assert.Equal(t, map[string]int{"may_jump": 2}, got.counts())
+	assert.Equal(t, map[string]int{"may_jump": 1}, got.timed())
+	assert.Less(t, got["may_jump"].Time, 500*time.Millisecond)
+}
+
+func TestACancelledThreadUnwindsThroughLibc(t *testing.T) {
+	got := record(t, workload.Start(t, "calls", "cancel"), groups(calls.GroupLibc)).calls(calls.GroupLibc)
+	assert.Equal(t, 1, got.counts()["readv"])
+	assert.Zero(t, got.timed()["readv"])
+}
+
+func TestFibersSwitchWithinACountedFunction(t *testing.T) {
+	got := record(t, workload.Start(t, "custom", "fibers"), symbols("", "^my_malloc$")).calls(calls.GroupFunctions)
+	// The second fiber is left within its last call.
+	assert.Equal(t, map[string]int{"my_malloc": 202}, got.counts())
+	assert.Equal(t, map[string]int{"my_malloc": 201}, got.timed())
+}
+
+func TestAProcessUnderSeccompSurvivesCounting(t *testing.T) {
+	got := record(t, workload.Start(t, "custom", "filtered"), groups(calls.GroupLibc, calls.GroupSyscalls))
+	assert.Equal(t, 1, got.calls(calls.GroupLibc).timed()["malloc"])
+	for name := range got.calls(calls.GroupSyscalls) {
+		assert.Contains(t, []string{"read", "write", "brk", "getrandom", "prctl"}, name)
+	}
+}
+
+func TestCountsAndHeapProfilesShareMalloc(t *testing.T) {
+	got := record(t, workload.Start(t, "calls", "files", 10), groups(calls.GroupLibc), exactHeap)
+	assert.Equal(t, 10, got.calls(calls.GroupLibc).timed()["calloc"])
+	assert.Equal(t, 1000, got.under("alloc_space", "files", "main"))
+	assert.Zero(t, got.under("inuse_space"))
+}
+
+func TestAKernelPatternLeavesOutLocksAndTracing(t *testing.T) {
+	program := workload.Start(t, "calls", "files", 1)
+	r := start(t, pids(program), kernelSymbols("^(_raw_spin_lock|mutex_lock|__rcu_read_lock|bpf_prog_put|htab_map_update_elem|do_exit)$"))
+	program.Finish()
+	assert.Equal(t, []any{int64(6)}, r.logged("not safe to probe", "count"))
+	assert.Empty(t, r.take().calls(calls.GroupFunctions))
+}

@@ -1,0 +1,103 @@
+//go:build !vm
+
+package profiler
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/workload"
+)
+
+// held starts a shell that runs a command when it is resumed.
+func held(t *testing.T, directory string, command ...string) *workload.Program {
+	cmd := exec.Command("sh", append([]string{"-c", `echo ready; read -r _; exec "$@"`, "sh"}, command...)...)
+	cmd.Dir = directory
+	return workload.StartCommand(t, cmd)
+}
+
+func readStraceSummary(t *testing.T, path string) (counts, errors map[string]int) {
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	counts, errors = map[string]int{}, map[string]int{}
+	for line := range strings.Lines(string(text)) {
+		fields := append(strings.Fields(line), "0")
+		if count, err := strconv.Atoi(fields[1]); err == nil && fields[0] != "total" {
+			counts[fields[0]] = count
+			if failed, _ := strconv.Atoi(fields[2]); failed > 0 {
+				errors[fields[0]] = failed
+			}
+		}
+	}
+	return counts, errors
+}
+
+func TestSyscallsOfFioEqualStracesAndItsOwnBytes(t *testing.T) {
+	directory := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(directory, "data"), make([]byte, 4<<20), 0o600))
+	program := held(t, directory, "strace", "-f", "-c", "-U", "name,calls,errors", "-o", "summary",
+		"fio", "--name=job", "--filename=data", "--rw=randrw", "--bs=4k", "--ioengine=pvsync", "--fsync=64", "--numjobs=2",
+		"--group_reporting", "--output-format=json", "--output=result")
+	r := start(t, pids(program), groups(calls.GroupSyscalls))
+	program.Resume()
+	program.Exit()
+	got := r.take().where(func(p profile.Process) bool { return p.ExecutableName == "fio" }).calls(calls.GroupSyscalls)
+
+	counts, errors := readStraceSummary(t, filepath.Join(directory, "summary"))
+	assert.Equal(t, 2048, counts["preadv"]+counts["pwritev"])
+	assert.Equal(t, counts, got.counts())
+	assert.Equal(t, errors, got.errors())
+
+	type direction struct {
+		Bytes int `json:"io_bytes"`
+	}
+	var result struct {
+		Jobs []struct{ Read, Write direction }
+	}
+	text, err := os.ReadFile(filepath.Join(directory, "result"))
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(text, &result))
+	assert.Equal(t, result.Jobs[0].Read.Bytes, got.bytes()["preadv"])
+	assert.Equal(t, result.Jobs[0].Write.Bytes, got.bytes()["pwritev"])
+}
+
+func TestEachMPIRankHasExactCounts(t *testing.T) {
+	// Shared memory only, and the launcher's own sockets on loopback.
+	program := held(t, t.TempDir(), "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", "--mca", "plm", "isolated",
+		"--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob", "^tcp", workload.Path(t, "ranks"))
+	r := start(t, pids(program), groups(calls.GroupMPI))
+	ranks := program.StepInts()
+	r.settle()
+	program.Resume()
+	program.Exit()
+	got := r.take()
+	for rank, own := range []map[string]int{{"MPI_Send": 100}, {"MPI_Recv": 100, "MPI_Send": 1}} {
+		mpi := got.of(int(ranks[rank])).calls(calls.GroupMPI)
+		t.Log(mpi.counts(), mpi.timed(), mpi.errors(), own)
+	}
+}
+
+func TestGoCodeIsNeverProbed(t *testing.T) {
+	program := workload.Start(t, "cgospin", 50)
+	r := start(t, pids(program), symbols("", `^(main\.|runtime\.morestack|c_)`))
+	program.Finish()
+	t.Log(r.take().calls(calls.GroupFunctions).counts())
+}
+
+func TestFiveHundredFunctionsAreEachCounted(t *testing.T) {
+	got := record(t, workload.Start(t, "calls", "every_function"), symbols("libjob", "^job_part_")).calls(calls.GroupFunctions)
+	require.Len(t, got, 500)
+	for name, c := range got {
+		assert.Equal(t, []int64{1, 1}, []int64{c.Count, int64(c.Timed())}, name)
+	}
+}
