@@ -11,7 +11,7 @@
 /* A syscall's function is its number, counted from one of these. */
 enum syscall_range : __u32 {
 	SYSCALLS_NATIVE = 0,
-	SYSCALLS_32_BIT = 1024,
+	SYSCALLS_COMPAT = 1024,
 	SYSCALLS_UNKNOWN = 2048, /* All whose number is beyond their range. */
 };
 
@@ -58,10 +58,10 @@ int on_sys_enter(__u64 *args)
 	if (!is_measured(&key))
 		return 0;
 	key.function = args[1];
-	if (key.function >= SYSCALLS_32_BIT)
+	if (key.function >= SYSCALLS_COMPAT)
 		key.function = SYSCALLS_UNKNOWN;
 	else if (is_32_bit((void *)task))
-		key.function += SYSCALLS_32_BIT;
+		key.function += SYSCALLS_COMPAT;
 
 	struct syscall *call =
 		bpf_task_storage_get(&in_syscall, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);

@@ -41,7 +41,7 @@ type SyscallsSyscallRange uint32
 
 const (
 	SyscallsSyscallRangeSYSCALLS_NATIVE  SyscallsSyscallRange = 0
-	SyscallsSyscallRangeSYSCALLS_32BIT   SyscallsSyscallRange = 1024
+	SyscallsSyscallRangeSYSCALLS_COMPAT  SyscallsSyscallRange = 1024
 	SyscallsSyscallRangeSYSCALLS_UNKNOWN SyscallsSyscallRange = 2048
 )
 

@@ -18,6 +18,7 @@ import (
 const (
 	formatTop   = "top"
 	formatPprof = "pprof"
+	formatTrace = "trace"
 )
 
 type reportOptions struct {
@@ -42,7 +43,7 @@ snapshot of each process.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.sampleType, "type", "", "sample `type`, such as samples (CPU), alloc_space, inuse_space or leak_space")
-	flags.StringVar(&o.format, "format", formatTop, "top or pprof")
+	flags.StringVar(&o.format, "format", formatTop, "top, pprof or trace")
 	flags.StringVarP(&o.output, "output", "o", "", "write to this `file` instead of standard output")
 	flags.IntVar(&o.top, "top", 20, "how many entries the top format shows; 0 for all")
 	return cmd
@@ -52,13 +53,12 @@ func (o *reportOptions) run(cmd *cobra.Command, files []string) error {
 	if err := o.check(cmd.OutOrStdout(), files); err != nil {
 		return err
 	}
+	if o.format == formatTrace {
+		return o.trace(cmd, files)
+	}
 	recording := report.NewRecording()
-	for _, file := range files {
-		if err := scanFile(file, cmd.InOrStdin(), recording); errors.Is(err, report.ErrCut) {
-			diagnose(cmd, "warning: %v, and was left out", err)
-		} else if err != nil {
-			return err
-		}
+	if err := scanFiles(cmd, files, recording); err != nil {
+		return err
 	}
 	types, err := o.chooseTypes(cmd, recording)
 	if err != nil {
@@ -68,19 +68,49 @@ func (o *reportOptions) run(cmd *cobra.Command, files []string) error {
 	if err != nil {
 		return err
 	}
+	return o.write(cmd, result)
+}
+
+func (o *reportOptions) write(cmd *cobra.Command, result []byte) error {
 	if o.output != "" {
 		return os.WriteFile(o.output, result, 0o666)
 	}
-	_, err = cmd.OutOrStdout().Write(result)
+	_, err := cmd.OutOrStdout().Write(result)
 	return err
+}
+
+func (o *reportOptions) trace(cmd *cobra.Command, files []string) error {
+	trace := report.NewTrace()
+	if err := scanFiles(cmd, files, trace); err != nil {
+		return err
+	}
+	if trace.IsEmpty() {
+		return errors.New("the recording has no call metrics, which a trace is made of: were calls counted, and sent to a metrics pipeline?")
+	}
+	var result bytes.Buffer
+	if err := trace.Write(&result); err != nil {
+		return err
+	}
+	return o.write(cmd, result.Bytes())
+}
+
+func scanFiles(cmd *cobra.Command, files []string, sink report.Sink) error {
+	for _, file := range files {
+		if err := scanFile(file, cmd.InOrStdin(), sink); errors.Is(err, report.ErrCut) {
+			diagnose(cmd, "warning: %v, and was left out", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (o *reportOptions) check(stdout io.Writer, files []string) error {
 	switch {
 	case len(files) == 0:
 		return errors.New("name a recording, as in: ebpfprof report recording.jsonl")
-	case o.format != formatTop && o.format != formatPprof:
-		return fmt.Errorf("--format must be %s or %s, not %q", formatTop, formatPprof, o.format)
+	case !slices.Contains([]string{formatTop, formatPprof, formatTrace}, o.format):
+		return fmt.Errorf("--format must be %s, %s or %s, not %q", formatTop, formatPprof, formatTrace, o.format)
 	case o.top < 0:
 		return fmt.Errorf("--top must not be negative, and is %d", o.top)
 	case o.format == formatPprof && o.output == "" && isTerminal(stdout):

@@ -66,6 +66,7 @@ func TestAMistakeGivesOneLineAndNoOutput(t *testing.T) {
 		"is a directory":         {"testdata"},
 		"main.go: line 1:":       {recording, "main.go"},
 		"has no profiles":        {empty},
+		"has no call metrics":    {recording, "--format", "trace"},
 		"would overwrite":        {empty, "-o", empty},
 		"--format must be":       {recording, "--format", "svg"},
 		"--top must not":         {recording, "--top", "-1"},

@@ -13,7 +13,6 @@ import (
 	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/pprofile"
 
-	"github.com/ebpfprof/ebpfprof/internal/otlp"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
@@ -72,15 +71,9 @@ func isState(typeName string) bool {
 	return isLeak(typeName) || strings.Contains(typeName, string(profile.InUse)+"_")
 }
 
-// advance notes that the resource's process had a snapshot at the given time.
+// advance notes that a process had a snapshot at the given time.
 // It returns the process if no later snapshot is known, and otherwise nil.
-func (r *Recording) advance(resource pcommon.Resource, time pcommon.Timestamp) *process {
-	var key string
-	if value, ok := resource.Attributes().Get(otlp.ProcessKey); ok {
-		key = value.AsString()
-	} else {
-		key = fmt.Sprint(resource.Attributes().AsRaw())
-	}
+func (r *Recording) advance(key string, time pcommon.Timestamp) *process {
 	p := r.processes[key]
 	switch {
 	case p == nil || p.time < time:
@@ -94,16 +87,9 @@ func (r *Recording) advance(resource pcommon.Resource, time pcommon.Timestamp) *
 
 // AddMetrics learns from the heap gauges when each process's last snapshot was.
 func (r *Recording) AddMetrics(data pmetric.Metrics) error {
-	for _, resource := range data.ResourceMetrics().All() {
-		for _, scope := range resource.ScopeMetrics().All() {
-			for _, metric := range scope.Metrics().All() {
-				if metric.Type() != pmetric.MetricTypeGauge || !strings.HasPrefix(metric.Name(), "ebpfprof.heap.") {
-					continue
-				}
-				for _, point := range metric.Gauge().DataPoints().All() {
-					r.advance(resource.Resource(), point.Timestamp())
-				}
-			}
+	for p := range points(data) {
+		if p.isGauge {
+			r.advance(p.process, p.Timestamp())
 		}
 	}
 	return nil
@@ -138,7 +124,7 @@ func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile
 	r.start, r.end = min(cmp.Or(r.start, p.Time()), p.Time()), max(r.end, end)
 
 	into := t.totals
-	if latest := r.advance(resource, end); isState(name) {
+	if latest := r.advance(processKey(resource), end); isState(name) {
 		if latest == nil {
 			return
 		}
@@ -191,8 +177,8 @@ func (r *Recording) Profile(typeName string) (*pprof.Profile, error) {
 }
 
 func knownType(name string) (profile.Type, bool) {
-	types := []profile.Type{profile.CPU()}
-	for _, kind := range []profile.HeapKind{profile.HeapUser, profile.HeapMmap} {
+	types := []profile.Type{profile.CPU(), profile.OffCPU()}
+	for _, kind := range []profile.HeapKind{profile.HeapUser, profile.HeapMmap, profile.HeapKernel, profile.HeapCUDA, profile.HeapCUDAHost} {
 		for _, view := range []profile.HeapView{profile.Allocated, profile.ShortLived, profile.InUse, profile.Leaked} {
 			types = append(types, kind.Space(view), kind.Objects(view))
 		}

@@ -45,9 +45,12 @@ func interval(t *testing.T, n, pid int, samples ...profile.Sample) []string {
 	for _, view := range []profile.HeapView{profile.Allocated, profile.InUse, profile.Leaked} {
 		process.Profiles = append(process.Profiles, profile.Profile{Type: profile.HeapUser.Space(view), Period: 1, Samples: samples})
 	}
-	snapshot := &profile.Snapshot{Start: time.Unix(int64(n), 0), End: time.Unix(int64(n+1), 0), Processes: []profile.Process{process}}
+	return encode(t, n, process)
+}
 
-	var lines []string
+// encode returns the lines of the interval that begins n seconds after 1970.
+func encode(t *testing.T, n int, process profile.Process) (lines []string) {
+	snapshot := &profile.Snapshot{Start: time.Unix(int64(n), 0), End: time.Unix(int64(n+1), 0), Processes: []profile.Process{process}}
 	add := func(line []byte, err error) {
 		require.NoError(t, err)
 		lines = append(lines, string(line)+"\n")

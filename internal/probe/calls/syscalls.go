@@ -21,7 +21,7 @@ func syscallOn(architecture string, number uint32) function {
 		native, narrow = arch.AARCH64, arch.ARM
 	}
 	table := native
-	if first := uint32(bpf.SyscallsSyscallRangeSYSCALLS_32_BIT); number == uint32(bpf.SyscallsSyscallRangeSYSCALLS_UNKNOWN) {
+	if first := uint32(bpf.SyscallsSyscallRangeSYSCALLS_COMPAT); number == uint32(bpf.SyscallsSyscallRangeSYSCALLS_UNKNOWN) {
 		return function{group: GroupSyscalls, name: "unknown", result: resultLong}
 	} else if number >= first {
 		table, number = narrow, number-first
