@@ -65,7 +65,9 @@ static __always_inline bool enter(struct registers *regs, const struct frame_key
 {
 	__u64 caller = return_address(regs, at->sp);
 	struct frame *frame = bpf_map_lookup_elem(&frames, at);
+	__u32 pc = regs->pc;
 
+	barrier_var(pc); /* Or the compiler keeps a pointer into regs, which the verifier refuses. */
 	if (!frame) {
 		bpf_map_update_elem(&frames, at, &no_frame, BPF_ANY);
 		frame = bpf_map_lookup_elem(&frames, at);
@@ -78,7 +80,7 @@ static __always_inline bool enter(struct registers *regs, const struct frame_key
 #pragma unroll
 	for (int i = 0; i < MAX_CHAIN; i++) {
 		if (i < length && frame->chain[i].function == key->function) {
-			if (frame->chain[i].pc != (__u32)regs->pc)
+			if (frame->chain[i].pc != pc)
 				return false;
 			length = i;
 		}
@@ -89,7 +91,7 @@ static __always_inline bool enter(struct registers *regs, const struct frame_key
 	frame->return_address = caller;
 	frame->tid = key->tid;
 	frame->length = length + 1;
-	frame->chain[length].pc = regs->pc;
+	frame->chain[length].pc = pc;
 	frame->chain[length].function = key->function;
 	frame->chain[length].result = result;
 	frame->chain[length].entered = bpf_ktime_get_ns();

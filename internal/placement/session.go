@@ -62,8 +62,8 @@ func (s *session) queue(work func()) {
 // follow lets go of the probes if their thread has exited, since the kernel may
 // have removed them. The files are then added afresh.
 func (s *session) follow(thread int) {
-	if thread != s.target.Thread {
-		s.detachAll()
+	if thread != s.target.Thread && s.detachAll() {
+		s.queue(func() { s.env.Do(func() { s.client.Interrupted(s.process) }) })
 	}
 	s.target = uprobe.Target{PID: s.process.PID(), Thread: thread}
 }
@@ -149,13 +149,12 @@ func (s *session) place(t uprobe.Target, o *process.Object, stages []Stage, owne
 	return links, nil
 }
 
-func (s *session) detachAll() {
+// detachAll reports whether any probe was in place.
+func (s *session) detachAll() bool {
 	files := slices.Collect(maps.Values(s.files))
 	clear(s.files)
 	s.detach(files)
-	if s.process.Ended == 0 && slices.ContainsFunc(files, func(f *file) bool { return f.placed }) {
-		s.queue(func() { s.env.Do(func() { s.client.Interrupted(s.process) }) })
-	}
+	return slices.ContainsFunc(files, func(f *file) bool { return f.placed })
 }
 
 func (s *session) detach(files []*file) {

@@ -82,11 +82,3 @@ func TestCountsAndHeapProfilesShareMalloc(t *testing.T) {
 	assert.Equal(t, 1000, got.under("alloc_space", "files", "main"))
 	assert.Zero(t, got.under("inuse_space"))
 }
-
-func TestAKernelPatternLeavesOutLocksAndTracing(t *testing.T) {
-	program := workload.Start(t, "calls", "files", 1)
-	r := start(t, pids(program), kernelSymbols("^(_raw_spin_lock|mutex_lock|__rcu_read_lock|bpf_prog_put|htab_map_update_elem|do_exit)$"))
-	program.Finish()
-	assert.Equal(t, []any{int64(6)}, r.logged("not safe to probe", "count"))
-	assert.Empty(t, r.take().calls(calls.GroupFunctions))
-}

@@ -88,10 +88,11 @@ func TestEachMPIRankHasExactCounts(t *testing.T) {
 }
 
 func TestGoCodeIsNeverProbed(t *testing.T) {
-	program := workload.Start(t, "cgospin", 50)
-	r := start(t, pids(program), symbols("", `^(main\.|runtime\.morestack|c_)`))
+	program := workload.Start(t, "cgospin")
+	r := start(t, pids(program), symbols("", `^(main\.main|runtime\.morestack|c_)`))
 	program.Finish()
-	t.Log(r.take().calls(calls.GroupFunctions).counts())
+	assert.Equal(t, map[string]int{"c_work": 1, "c_leaf": 1}, r.take().calls(calls.GroupFunctions).timed())
+	assert.Equal(t, []any{"main.main: it is Go code, which is never probed"}, r.logged("are not probed", "error"))
 }
 
 func TestFiveHundredFunctionsAreEachCounted(t *testing.T) {

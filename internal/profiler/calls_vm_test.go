@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
@@ -52,4 +53,18 @@ func TestTracepoints(t *testing.T) {
 	for _, g := range []string{"ext4", "page_cache"} {
 		t.Log(g, got.calls(g).counts(), got.calls(g).timed(), got.calls(g).bytes(), got.calls(g).errors())
 	}
+}
+
+func TestAKernelPatternLeavesOutLocksAndTracing(t *testing.T) {
+	program := workload.Start(t, "calls", "files", 1)
+	r := start(t, pids(program), kernelSymbols("^(_raw_spin_lock|mutex_lock|__rcu_read_lock|bpf_prog_put|htab_map_update_elem|do_exit)$"))
+	program.Finish()
+	assert.Equal(t, []any{int64(6)}, r.logged("not safe to probe", "count"))
+	assert.Empty(t, r.take().calls(calls.GroupFunctions))
+}
+
+func TestAKernelPatternThatMatchesTooMuchIsRefused(t *testing.T) {
+	_, err := Start(configure(pids(workload.Start(t, "calls", "files", 1)), kernelSymbols("e")), zap.NewNop())
+	require.ErrorContains(t, err, "{kernel: e} is refused")
+	require.ErrorContains(t, err, "the limit is 1000")
 }

@@ -18,8 +18,9 @@ import (
 
 const (
 	// Probes that add costlyShare to a process's CPU time get a warning, if that is
-	// also noticeableShare of a core.
+	// also noticeableShare of a core, and noticeableCost in the interval.
 	costlyShare, noticeableShare = 0.10, 0.005
+	noticeableCost               = 5 * time.Millisecond
 	// namedFunctions is how many of the dearest the warning names.
 	namedFunctions = 5
 )
@@ -140,7 +141,7 @@ func (as *accounts) checkCost(a *account, now kernel.Time) {
 		used = elapsed
 	}
 	a.at, a.cpu = now, cpu
-	if float64(cost) <= costlyShare*float64(used-cost) || float64(cost) <= noticeableShare*float64(elapsed) {
+	if cost < noticeableCost || float64(cost) <= costlyShare*float64(used-cost) || float64(cost) <= noticeableShare*float64(elapsed) {
 		return
 	}
 	names := slices.SortedFunc(maps.Keys(byName), func(a, b string) int { return cmp.Compare(byName[b], byName[a]) })
