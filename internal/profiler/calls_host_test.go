@@ -4,15 +4,18 @@ package profiler
 
 import (
 	"encoding/json"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -71,19 +74,35 @@ func TestSyscallsOfFioEqualStracesAndItsOwnBytes(t *testing.T) {
 	assert.Equal(t, result.Jobs[0].Write.Bytes, got.bytes()["pwritev"])
 }
 
+// onlyLoopback gives the programs that the test starts a network of their own. The
+// thread stays locked, so it ends with the test.
+func onlyLoopback(t *testing.T) {
+	runtime.LockOSThread()
+	require.NoError(t, unix.Unshare(unix.CLONE_NEWNET))
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	require.NoError(t, err)
+	loopback, err := unix.NewIfreq("lo")
+	require.NoError(t, err)
+	loopback.SetUint16(unix.IFF_UP)
+	require.NoError(t, unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback))
+	require.NoError(t, unix.Close(socket))
+}
+
 func TestEachMPIRankHasExactCounts(t *testing.T) {
-	// Shared memory only, and the launcher's own sockets on loopback.
+	onlyLoopback(t) // mpirun listens on every address.
 	program := held(t, t.TempDir(), "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", "--mca", "plm", "isolated",
-		"--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob", "^tcp", workload.Path(t, "ranks"))
-	r := start(t, pids(program), groups(calls.GroupMPI))
+		"--mca", "pml", "ob1", "--mca", "btl", "self,vader", workload.Path(t, "ranks"))
 	ranks := program.StepInts()
-	r.settle()
+	r := start(t, pids(program), groups(calls.GroupMPI))
 	program.Resume()
 	program.Exit()
 	got := r.take()
-	for rank, own := range []map[string]int{{"MPI_Send": 100}, {"MPI_Recv": 100, "MPI_Send": 1}} {
+	for rank, want := range []map[string]int{{"MPI_Send": 100}, {"MPI_Recv": 100, "MPI_Send": 1}} {
+		maps.Copy(want, map[string]int{"MPI_Allreduce": 25, "MPI_Comm_set_errhandler": 1, "MPI_Finalize": 1})
 		mpi := got.of(int(ranks[rank])).calls(calls.GroupMPI)
-		t.Log(mpi.counts(), mpi.timed(), mpi.errors(), own)
+		assert.Equal(t, want, mpi.counts(), "rank %d", rank)
+		assert.Equal(t, want, mpi.timed(), "rank %d", rank)
+		assert.Equal(t, rank, mpi.errors()["MPI_Send"])
 	}
 }
 

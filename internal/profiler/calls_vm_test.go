@@ -3,7 +3,11 @@
 package profiler
 
 import (
+	"cmp"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
@@ -21,7 +26,7 @@ func probedBy(ways ...calls.KernelProbe) option {
 }
 
 // useDisk returns the calls of the disk scenario, up to where it has cut its file.
-func useDisk(t *testing.T, options ...option) (figures, *recorder) {
+func useDisk(t *testing.T, options ...option) figures {
 	require.NotEmpty(t, os.Getenv("EBPFPROF_TEST_VM"), "this needs the machine's ext4 disk")
 	cmd := workload.Command(t, "calls", "disk", diskBlocks)
 	cmd.Dir = "/disk"
@@ -30,29 +35,83 @@ func useDisk(t *testing.T, options ...option) (figures, *recorder) {
 	program.Step()
 	got := r.take()
 	program.Finish()
-	return got, r
+	return got
 }
 
-func TestEveryLayerShowsWritesAndSyncs(t *testing.T) {
-	got, _ := useDisk(t, probedBy(calls.Fentry), groups(calls.GroupLibc, calls.GroupSyscalls, calls.GroupVFS, calls.GroupExt4, calls.GroupPageCache))
-	for _, g := range []string{"libc", "syscalls", "vfs", "ext4", "page_cache"} {
-		t.Log(g, got.calls(g).counts(), got.calls(g).timed(), got.calls(g).bytes(), got.calls(g).errors())
+// assertCounts takes alternative names of a function with a bar between them.
+func assertCounts(t *testing.T, got, want map[string]int) {
+	t.Helper()
+	for names, count := range want {
+		sum := 0
+		for name := range strings.SplitSeq(names, "|") {
+			sum += got[name]
+		}
+		assert.Equal(t, count, sum, "%s, of %v", names, got)
 	}
+}
+
+// assertFilesystem checks the functions of ext4 and the page cache. One block more
+// is written than synced.
+func assertFilesystem(t *testing.T, got figures) {
+	t.Helper()
+	ext4, cache := got.calls(calls.GroupExt4), got.calls(calls.GroupPageCache)
+	want := map[string]int{
+		"ext4_file_open": 1, "ext4_file_write_iter": diskBlocks + 1, "ext4_file_read_iter": diskBlocks,
+		"ext4_da_write_begin": diskBlocks + 1, "ext4_da_write_end": diskBlocks + 1, "ext4_sync_file": diskBlocks,
+		"ext4_writepages": diskBlocks, "ext4_bio_write_folio|ext4_bio_write_page": diskBlocks,
+		"ext4_da_update_reserve_space": diskBlocks, "ext4_fallocate": 2, "ext4_truncate": 1,
+	}
+	assertCounts(t, ext4.timed(), want)
+	// These may be inlined, and then have no times.
+	maps.Copy(want, map[string]int{"ext4_da_reserve_space": diskBlocks + 1, "ext4_da_release_space": 1, "ext4_zero_range": 1})
+	assertCounts(t, ext4.counts(), want)
+	assert.Equal(t, map[string]int{"ext4_file_write_iter": (diskBlocks + 1) * 4096, "ext4_file_read_iter": diskBlocks * 4096}, ext4.bytes())
+	assertCounts(t, cache.timed(), map[string]int{"__folio_mark_dirty": diskBlocks + 1, "mark_buffer_dirty": diskBlocks + 1, "page_cache_sync_ra": 1})
+
+	// These also serve the filesystem's own blocks.
+	assert.Greater(t, ext4.counts()["ext4_mb_new_blocks"], diskBlocks)
+	assert.Positive(t, ext4.counts()["ext4_free_blocks"])
+	assert.Positive(t, ext4.counts()["ext4_readahead"])
+	assert.Greater(t, cache.counts()["filemap_add_folio"], 2*diskBlocks)
+	assert.Positive(t, cache.counts()["folio_mark_accessed"])
 	assert.Empty(t, got.lost())
 }
 
-func TestKprobes(t *testing.T) {
-	got, _ := useDisk(t, probedBy(calls.Kprobe), groups(calls.GroupExt4, calls.GroupPageCache))
-	for _, g := range []string{"ext4", "page_cache"} {
-		t.Log(g, got.calls(g).counts(), got.calls(g).timed(), got.calls(g).bytes(), got.calls(g).errors())
-	}
+func TestEveryLayerShowsWritesAndSyncs(t *testing.T) {
+	got := useDisk(t, probedBy(calls.Fentry), kernelSymbols("^__x64_sys_ftruncate$"),
+		groups(calls.GroupLibc, calls.GroupSyscalls, calls.GroupVFS, calls.GroupExt4, calls.GroupPageCache))
+	assert.Equal(t, map[string]int{"open": 1, "pwrite": diskBlocks + 1, "fsync": diskBlocks, "pread": diskBlocks},
+		got.calls(calls.GroupLibc).workOnly().timed())
+	assert.Equal(t, map[string]int{
+		"openat": 1, "pwrite64": diskBlocks + 1, "fsync": diskBlocks, "pread64": diskBlocks, "fadvise64": 1, "fallocate": 2, "ftruncate": 1,
+	}, got.calls(calls.GroupSyscalls).workOnly().timed())
+	// The program also writes its checkpoint.
+	assertCounts(t, got.calls(calls.GroupVFS).counts(), map[string]int{
+		"vfs_open": 1, "vfs_write": diskBlocks + 2, "vfs_fsync_range|vfs_fsync": diskBlocks, "vfs_fallocate": 2,
+	})
+	assert.Equal(t, diskBlocks*4096, got.calls(calls.GroupVFS).bytes()["vfs_read"])
+	assert.Equal(t, map[string]int{"__x64_sys_ftruncate": 1}, got.calls(calls.GroupFunctions).timed())
+	assertFilesystem(t, got)
+
+	layers := []*profile.Call{got.calls(calls.GroupLibc)["fsync"], got.calls(calls.GroupSyscalls)["fsync"], got.calls(calls.GroupExt4)["ext4_sync_file"]}
+	assert.True(t, slices.IsSortedFunc(layers, func(a, b *profile.Call) int { return cmp.Compare(b.Time, a.Time) }), "each holds the time of the next")
 }
 
-func TestTracepoints(t *testing.T) {
-	got, _ := useDisk(t, probedBy(), groups(calls.GroupVFS, calls.GroupExt4, calls.GroupPageCache))
-	for _, g := range []string{"ext4", "page_cache"} {
-		t.Log(g, got.calls(g).counts(), got.calls(g).timed(), got.calls(g).bytes(), got.calls(g).errors())
-	}
+func TestKprobesStandInForFentry(t *testing.T) {
+	assertFilesystem(t, useDisk(t, probedBy(calls.Kprobe), groups(calls.GroupExt4, calls.GroupPageCache)))
+}
+
+func TestTracepointsStandInForKprobesWithoutTimes(t *testing.T) {
+	got := useDisk(t, probedBy(), groups(calls.GroupVFS, calls.GroupExt4, calls.GroupPageCache))
+	ext4, cache := got.calls(calls.GroupExt4), got.calls(calls.GroupPageCache)
+	assertCounts(t, ext4.counts(), map[string]int{
+		"ext4_da_write_begin": diskBlocks + 1, "ext4_da_write_end": diskBlocks + 1, "ext4_da_reserve_space": diskBlocks + 1,
+		"ext4_sync_file_enter": diskBlocks, "ext4_writepages": diskBlocks, "ext4_truncate_enter": 1, "ext4_zero_range": 1,
+	})
+	assertCounts(t, cache.counts(), map[string]int{"writeback_dirty_folio": diskBlocks + 1, "block_dirty_buffer": diskBlocks + 1})
+	assert.Empty(t, ext4.timed())
+	assert.Empty(t, cache.timed())
+	require.ErrorContains(t, got.health.Trouble, "calls of vfs are not counted: this kernel allows neither fentry nor kprobes")
 }
 
 func TestAKernelPatternLeavesOutLocksAndTracing(t *testing.T) {

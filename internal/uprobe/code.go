@@ -55,6 +55,23 @@ type Code struct {
 	decode   func(code []byte, address uint64) (instruction, error)
 	// copies has the addresses of memset and its like.
 	copies map[uint64]bool
+	// Several questions are asked of one function in a row, and decoding is most of their cost.
+	lastPart, lastReach answer
+}
+
+// answer is the instructions that were found from an address.
+type answer struct {
+	address      uint64
+	instructions []instruction
+	err          error
+}
+
+func (a *answer) of(address uint64, find func(uint64) ([]instruction, error)) ([]instruction, error) {
+	if a.address != address || address == 0 {
+		instructions, err := find(address)
+		*a = answer{address, instructions, err}
+	}
+	return a.instructions, a.err
 }
 
 // NewCode returns a reader of f's functions.
@@ -217,6 +234,10 @@ func (c *Code) CallBefore(returnAddress uint64) (Point, error) {
 
 // reach returns the instructions of every part that a function jumps to.
 func (c *Code) reach(function uint64) ([]instruction, error) {
+	return c.lastReach.of(function, c.follow)
+}
+
+func (c *Code) follow(function uint64) ([]instruction, error) {
 	var reached []instruction
 	starts := map[uint64]bool{0: true}
 	parts := 0
@@ -232,6 +253,7 @@ func (c *Code) reach(function uint64) ([]instruction, error) {
 		if err != nil {
 			return nil, err
 		}
+		reached = slices.Grow(reached, len(body))
 		for _, in := range body {
 			starts[in.address] = true
 			if to := c.destination(in); in.jumps && (isCopy(to.Symbol) || c.copies[to.Target]) {
@@ -257,6 +279,9 @@ func isCopy(name string) bool { return name == "memset" || name == "memcpy" || n
 // Target is 0 unless that is in this file.
 func (c *Code) destination(in instruction) elffile.Relocation {
 	slot := in.slot
+	if in.target == 0 && slot == 0 {
+		return elffile.Relocation{}
+	}
 	if section, ok := c.file.CodeSection(in.target); ok && section.IsPLT() {
 		slot = c.stubSlot(in.target)
 	} else if slot == 0 {
@@ -287,6 +312,10 @@ func (c *Code) stubSlot(address uint64) uint64 {
 
 // part decodes the whole stretch of code that holds an address.
 func (c *Code) part(address uint64) ([]instruction, error) {
+	return c.lastPart.of(address, c.decodePart)
+}
+
+func (c *Code) decodePart(address uint64) ([]instruction, error) {
 	start, end, ok := c.bounds(address)
 	if !ok || end <= start || end-start > maxFunctionBytes {
 		return nil, fmt.Errorf("the extent of the function at %#x is unknown or above %d bytes", address, maxFunctionBytes)
@@ -295,7 +324,7 @@ func (c *Code) part(address uint64) ([]instruction, error) {
 	if err := c.file.ReadAddress(code, start); err != nil {
 		return nil, err
 	}
-	var body []instruction
+	body := make([]instruction, 0, len(code)/4)
 	for at := start; at < end; {
 		in, err := c.decode(code[at-start:], at)
 		if err != nil {

@@ -1,17 +1,26 @@
 /* Two MPI ranks that make different calls. Only rank 0 has the standard input. */
 #include "workload.h"
 #include <mpi.h>
+#include <signal.h>
 
 int main(int argc, char **argv)
 {
 	int rank, value = 0, pids[2], pid = getpid();
+	sigset_t go;
 
+	sigemptyset(&go);
+	sigaddset(&go, SIGCONT);
+	CHECK(!sigprocmask(SIG_BLOCK, &go, NULL));
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Gather(&pid, 1, MPI_INT, pids, 1, MPI_INT, 0, MPI_COMM_WORLD);
-	if (rank == 0)
+	/* Rank 1 waits outside MPI, so that it is in no call when the probes come. */
+	if (rank == 0) {
 		checkpoint("%d %d", pids[0], pids[1]);
-	MPI_Barrier(MPI_COMM_WORLD);
+		CHECK(!kill(pids[1], SIGCONT));
+	} else {
+		CHECK(sigwaitinfo(&go, NULL) == SIGCONT);
+	}
 
 	for (int i = 0; i < 100; i++) {
 		if (rank == 0)
