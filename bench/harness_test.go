@@ -74,6 +74,14 @@ func startUntil(b *testing.B, cmd *exec.Cmd, text string) {
 	go func() { _, _ = io.Copy(io.Discard, lines) }()
 }
 
+// awaitSleep returns when one of bcc's tools has attached, after which it sleeps.
+func awaitSleep(b *testing.B, cmd *exec.Cmd) {
+	require.Eventually(b, func() bool {
+		call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", cmd.Process.Pid))
+		return strings.HasPrefix(string(call), fmt.Sprint(syscall.SYS_CLOCK_NANOSLEEP, " "))
+	}, time.Minute, 10*time.Millisecond, "%v did not attach", cmd)
+}
+
 type collector struct {
 	*exec.Cmd
 	recording string

@@ -31,10 +31,7 @@ func watchWithOffcputime(tool string) watcher {
 		cmd := onCPU(otherCPU, tool, "-p", strconv.Itoa(pid), "-m", "100", "600")
 		cmd.Stdout, cmd.Stderr = &output, &output
 		start(b, cmd)
-		require.Eventually(b, func() bool {
-			call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", cmd.Process.Pid))
-			return strings.HasPrefix(string(call), fmt.Sprint(syscall.SYS_CLOCK_NANOSLEEP, " "))
-		}, time.Minute, 10*time.Millisecond, "%s did not attach", tool)
+		awaitSleep(b, cmd)
 		return func() {
 			stop(cmd, syscall.SIGINT)
 			require.Contains(b, output.String(), "off_cpu (", "it saw no wait of the target")

@@ -32,11 +32,7 @@ func startMemleak(b *testing.B, pid int, headers string) {
 	cmd := onCPU(otherCPU, "memleak-bpfcc", "-p", strconv.Itoa(pid), "600")
 	cmd.Env = append(os.Environ(), "BCC_KERNEL_SOURCE="+headers, "PYTHONUNBUFFERED=1")
 	startUntil(b, cmd, "Attaching to pid")
-	// It says so before it attaches, and then sleeps.
-	require.Eventually(b, func() bool {
-		waitsIn, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", cmd.Process.Pid))
-		return strings.Contains(string(waitsIn), "nanosleep")
-	}, time.Minute, 50*time.Millisecond)
+	awaitSleep(b, cmd)
 }
 
 // BenchmarkTracing gives the target's CPU time for one malloc and free, when every
