@@ -11,7 +11,7 @@ import (
 )
 
 func TestRecursiveCallsEachHaveTheirOwnTime(t *testing.T) {
-	program := workload.Start(t, "calls", "recursion", 300)
+	program := workload.Start(t, "calls", "recursion", sized(300, 900))
 	r := start(t, pids(program), symbols("", "^(descend|nap)$"))
 	own := program.StepInts()[0]
 	got := r.take().calls(calls.GroupFunctions)
@@ -28,10 +28,10 @@ func TestFiveHundredThreadsBlockInOneCall(t *testing.T) {
 	assert.Equal(t, map[string]int{"wait_at_gate": 500}, got.counts())
 	assert.Empty(t, got.timed())
 
-	own := program.StepInts()[0]
+	own := program.StepInts()
 	after := r.take()
 	assert.Equal(t, got.counts(), after.calls(calls.GroupFunctions).timed())
-	after.calls(calls.GroupFunctions).took(t, "wait_at_gate", own)
+	assert.IsIncreasing(t, []int64{own[0], int64(after.calls(calls.GroupFunctions)["wait_at_gate"].Time), own[1]})
 	assert.Equal(t, 500, after.calls(calls.GroupSyscalls).timed()["readv"])
 	assert.Empty(t, after.lost())
 }

@@ -143,8 +143,8 @@ func TestSyscallsThatDoNotExistAreCounted(t *testing.T) {
 }
 
 func TestCallTimesFollowTheProgramsOwnClock(t *testing.T) {
-	// Between 2^-3 and 2^-2 seconds, with room for a late wake-up.
-	const milliseconds, bucket = 130, -3 - profile.FirstBucket
+	// Just above a power of two seconds, which leaves room for a late wake-up.
+	milliseconds, bucket := sized(260, 520), sized(-2, -1)-profile.FirstBucket
 	program := workload.Start(t, "calls", "naps", milliseconds)
 	r := start(t, pids(program), groups(calls.GroupSyscalls), symbols("", "^nap$"), symbols("libc", "^nanosleep$"))
 	own := program.StepInts()[0]

@@ -99,32 +99,33 @@ SITE static long wait_at_gate(void)
 	return now() - began;
 }
 
+/* A call's time lies between what the function and its caller make of it. */
+static _Atomic long inside, outside;
+
 static void *waiter(void *unused)
 {
-	return (void *)wait_at_gate();
+	long began = now();
+
+	inside += wait_at_gate();
+	outside += now() - began;
+	return NULL;
 }
 
 static void crowd(long count)
 {
 	pthread_t threads[count];
 	pthread_attr_t small;
-	long waited = 0;
 
 	CHECK(!pipe(gate) && !pthread_barrier_init(&arrived, NULL, count + 1));
 	CHECK(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, 64 << 10));
 	for (long i = 0; i < count; i++)
 		CHECK(!pthread_create(&threads[i], &small, waiter, NULL));
 	pthread_barrier_wait(&arrived);
-	doze(500);
 	checkpoint("blocked");
 	CHECK(write(gate[1], block, count) == count);
-	for (long i = 0; i < count; i++) {
-		void *own;
-
-		CHECK(!pthread_join(threads[i], &own));
-		waited += (long)own;
-	}
-	checkpoint("%ld", waited);
+	for (long i = 0; i < count; i++)
+		CHECK(!pthread_join(threads[i], NULL));
+	checkpoint("%ld %ld", inside, outside);
 }
 
 static void variants(long unused)
