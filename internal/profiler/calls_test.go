@@ -147,13 +147,14 @@ func TestCallTimesFollowTheProgramsOwnClock(t *testing.T) {
 	milliseconds, bucket := sized(260, 520), sized(-2, -1)-profile.FirstBucket
 	program := workload.Start(t, "calls", "naps", milliseconds)
 	r := start(t, pids(program), groups(calls.GroupSyscalls), symbols("", "^nap$"), symbols("libc", "^nanosleep$"))
-	own := program.StepInts()[0]
-	got := r.take()
-	got.calls(calls.GroupSyscalls).took(t, "clock_nanosleep", own)
-	functions := got.calls(calls.GroupFunctions)
-	functions.took(t, "nap", own)
-	functions.took(t, "nanosleep", own)
-	assert.Equal(t, bucket, slices.IndexFunc(functions["nap"].Durations[:], func(calls uint64) bool { return calls > 0 }))
+	program.Step()
+	before, own, after := r.take(), program.StepInts()[0], r.take()
+	for name, group := range map[string]string{"clock_nanosleep": calls.GroupSyscalls, "nap": calls.GroupFunctions, "nanosleep": calls.GroupFunctions} {
+		got := after.calls(group)
+		got[name].Time -= before.calls(group)[name].Time
+		got.took(t, name, own)
+		assert.Equal(t, bucket, slices.IndexFunc(got[name].Durations[:], func(calls uint64) bool { return calls > 0 }), name)
+	}
 }
 
 func TestCallsAreKeptApartByThreadAndSeriesEnd(t *testing.T) {
@@ -250,7 +251,7 @@ func TestAPatternThatMatchesNothingNamesItself(t *testing.T) {
 		"the group mpi", "{kernel: ^no_such_thing$}", "{library: libjob, symbol: ^job_rest$}", "{library: libabsent, symbol: .}",
 	}, r.logged("matches no function", "pattern"))
 	program.Finish()
-	assert.Equal(t, map[string]int{"nap": 4}, r.take().calls(calls.GroupFunctions).counts())
+	assert.Equal(t, map[string]int{"nap": 5}, r.take().calls(calls.GroupFunctions).counts())
 }
 
 func TestAPatternThatMatchesTooMuchIsRefused(t *testing.T) {

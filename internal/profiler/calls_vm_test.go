@@ -78,8 +78,7 @@ func assertFilesystem(t *testing.T, got figures) {
 }
 
 func TestEveryLayerShowsWritesAndSyncs(t *testing.T) {
-	got := useDisk(t, probedBy(calls.Fentry), kernelSymbols("^__x64_sys_ftruncate$"),
-		groups(calls.GroupLibc, calls.GroupSyscalls, calls.GroupVFS, calls.GroupExt4, calls.GroupPageCache))
+	got := useDisk(t, groups(calls.GroupLibc, calls.GroupSyscalls, calls.GroupVFS, calls.GroupExt4, calls.GroupPageCache))
 	assert.Equal(t, map[string]int{"open": 1, "pwrite": diskBlocks + 1, "fsync": diskBlocks, "pread": diskBlocks},
 		got.calls(calls.GroupLibc).workOnly().timed())
 	assert.Equal(t, map[string]int{
@@ -90,11 +89,15 @@ func TestEveryLayerShowsWritesAndSyncs(t *testing.T) {
 		"vfs_open": 1, "vfs_write": diskBlocks + 2, "vfs_fsync_range|vfs_fsync": diskBlocks, "vfs_fallocate": 2,
 	})
 	assert.Equal(t, diskBlocks*4096, got.calls(calls.GroupVFS).bytes()["vfs_read"])
-	assert.Equal(t, map[string]int{"__x64_sys_ftruncate": 1}, got.calls(calls.GroupFunctions).timed())
 	assertFilesystem(t, got)
 
 	layers := []*profile.Call{got.calls(calls.GroupLibc)["fsync"], got.calls(calls.GroupSyscalls)["fsync"], got.calls(calls.GroupExt4)["ext4_sync_file"]}
 	assert.True(t, slices.IsSortedFunc(layers, func(a, b *profile.Call) int { return cmp.Compare(b.Time, a.Time) }), "each holds the time of the next")
+}
+
+func TestAKernelPatternIsProbedByFentry(t *testing.T) {
+	got := useDisk(t, probedBy(calls.Fentry), kernelSymbols("^__x64_sys_(fsync|ftruncate)$"))
+	assert.Equal(t, map[string]int{"__x64_sys_fsync": diskBlocks, "__x64_sys_ftruncate": 1}, got.calls(calls.GroupFunctions).timed())
 }
 
 func TestKprobesStandInForFentry(t *testing.T) {

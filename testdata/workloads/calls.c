@@ -62,11 +62,14 @@ SITE static void nap(long milliseconds)
 
 static void naps(long milliseconds)
 {
-	long began = now();
+	/* A probe's first hit is slow. */
+	for (int count = 1; count <= 4; count += 3) {
+		long began = now();
 
-	for (int i = 0; i < 4; i++)
-		nap(milliseconds);
-	checkpoint("%ld", now() - began);
+		for (int i = 0; i < count; i++)
+			nap(milliseconds);
+		checkpoint("%ld", now() - began);
+	}
 }
 
 /* Deeper than the 64 return probes that the kernel keeps for a thread. */

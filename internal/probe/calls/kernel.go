@@ -93,7 +93,7 @@ func (k *kernelFunctions) attachSet(set kernelSet) {
 	case timed == nil:
 		log.Warn("Calls are counted from tracepoints, so there are no times", zap.Strings("tracepoints", untimed), zap.Error(cause))
 	case untimed != nil:
-		log.Info("Some functions are inlined in this kernel and counted from tracepoints, so they have no times", zap.Strings("tracepoints", untimed))
+		log.Info("Some functions cannot be probed in this kernel, and are counted from tracepoints without times", zap.Strings("tracepoints", untimed))
 	}
 	if missing != nil {
 		log.Info("Some functions cannot be probed in this kernel, and are not counted", someOf(missing)...)
