@@ -28,6 +28,7 @@ linters:
             - "!**/internal/metadata/**"
             - "!**/internal/metadatatest/**"
             - "!**/internal/otlp/**"
+            - "!**/internal/recorder/**"
             - "!**/internal/report/**"
           deny:
             - pkg: go.opentelemetry.io/collector

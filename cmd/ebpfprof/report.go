@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -16,36 +15,56 @@ import (
 )
 
 const (
-	formatTop   = "top"
-	formatPprof = "pprof"
-	formatTrace = "trace"
+	formatTop    = "top"
+	formatPprof  = "pprof"
+	formatFolded = "folded"
+	formatTrace  = "trace"
 )
 
+func formats() []string { return []string{formatTop, formatPprof, formatFolded, formatTrace} }
+
 type reportOptions struct {
-	sampleType, format, output string
-	top                        int
+	sampleType, format, output, by, http, base string
+	top                                        int
+	filter                                     report.Filter
 }
 
 func newReportCommand() *cobra.Command {
 	var o reportOptions
 	cmd := &cobra.Command{
 		Use:   "report FILE...",
-		Short: "Summarize recordings, or convert them for pprof",
-		Long: `Report reads what the collector's file exporter writes: OTLP as JSON lines,
+		Short: "Show recordings as top stacks or flame graphs, or convert them",
+		Long: `Report reads what record or the collector's file exporter writes: OTLP as JSON lines,
 gzipped or not. A FILE of - is standard input.
 
-CPU samples and allocations are added up. In-use and leak types show the last
-snapshot of each process.`,
+CPU samples, waits, allocations and calls are added up. In-use and leak types show the
+last snapshot of each process.`,
 		Example: `  ebpfprof report recording.jsonl
-  ebpfprof report recording.jsonl --type leak_space
-  ebpfprof report recording.jsonl --type inuse_space --format pprof -o heap.pb.gz`,
+  ebpfprof report recording.jsonl --http :8080
+  ebpfprof report recording.jsonl --type leak_space --service shop
+  ebpfprof report recording.jsonl --type inuse_space --format pprof -o heap.pb.gz
+  ebpfprof report recording.jsonl --type samples --from 30s --to 1m --format folded
+  ebpfprof report after.jsonl --base before.jsonl --type alloc_space`,
 		RunE: o.run,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.sampleType, "type", "", "sample `type`, such as samples (CPU), alloc_space, inuse_space or leak_space")
-	flags.StringVar(&o.format, "format", formatTop, "top, pprof or trace")
+	flags.SortFlags = false
+	flags.StringVar(&o.sampleType, "type", "", "sample `type`, such as samples (CPU), off_cpu, alloc_space, inuse_space or leak_space")
+	flags.StringVar(&o.format, "format", formatTop, "one of "+strings.Join(formats(), ", "))
 	flags.StringVarP(&o.output, "output", "o", "", "write to this `file` instead of standard output")
-	flags.IntVar(&o.top, "top", 20, "how many entries the top format shows; 0 for all")
+	flags.StringVar(&o.http, "http", "", "serve pprof's web interface at this `address`; a port alone is on loopback")
+	flags.IntVar(&o.top, "top", 10, "how many entries the top format shows; 0 for all")
+	flags.StringVar(&o.by, "by", "", "what those `entries` are: stack or function (default stack, and both for CPU)")
+	flags.IntSliceVarP(&o.filter.PIDs, "pid", "p", nil, "take only these `processes`")
+	flags.StringArrayVar(&o.filter.Services, "service", nil, "take only the service of this `name`; may be repeated")
+	flags.Var(&o.filter.From, "from", "take only intervals that end after this: the time since the start, or a date and time")
+	flags.Var(&o.filter.To, "to", "take only intervals that end by this")
+	flags.StringVar(&o.base, "base", "", "subtract the recording in this `file`")
+	completes(cmd, "type", report.KnownTypes()...)
+	completes(cmd, "format", formats()...)
+	completes(cmd, "by", string(report.ByStack), string(report.ByFunction))
+	cmd.MarkFlagsMutuallyExclusive("http", "format")
+	cmd.MarkFlagsMutuallyExclusive("http", "output")
 	return cmd
 }
 
@@ -53,69 +72,42 @@ func (o *reportOptions) run(cmd *cobra.Command, files []string) error {
 	if err := o.check(cmd.OutOrStdout(), files); err != nil {
 		return err
 	}
+	if o.http != "" {
+		return o.serve(cmd, files)
+	}
+	prepare := o.render
 	if o.format == formatTrace {
-		return o.trace(cmd, files)
+		prepare = o.trace
 	}
-	recording := report.NewRecording()
-	if err := scanFiles(cmd, files, recording); err != nil {
-		return err
-	}
-	types, err := o.chooseTypes(cmd, recording)
+	write, err := prepare(cmd, files)
 	if err != nil {
 		return err
 	}
-	result, err := o.render(recording, types)
+	if o.output == "" || o.output == "-" {
+		return write(cmd.OutOrStdout())
+	}
+	file, err := os.Create(o.output)
 	if err != nil {
 		return err
 	}
-	return o.write(cmd, result)
-}
-
-func (o *reportOptions) write(cmd *cobra.Command, result []byte) error {
-	if o.output != "" {
-		return os.WriteFile(o.output, result, 0o666)
-	}
-	_, err := cmd.OutOrStdout().Write(result)
-	return err
-}
-
-func (o *reportOptions) trace(cmd *cobra.Command, files []string) error {
-	trace := report.NewTrace()
-	if err := scanFiles(cmd, files, trace); err != nil {
-		return err
-	}
-	if trace.IsEmpty() {
-		return errors.New("the recording has no call metrics, which a trace is made of: were calls counted, and sent to a metrics pipeline?")
-	}
-	var result bytes.Buffer
-	if err := trace.Write(&result); err != nil {
-		return err
-	}
-	return o.write(cmd, result.Bytes())
-}
-
-func scanFiles(cmd *cobra.Command, files []string, sink report.Sink) error {
-	for _, file := range files {
-		if err := scanFile(file, cmd.InOrStdin(), sink); errors.Is(err, report.ErrCut) {
-			diagnose(cmd, "warning: %v, and was left out", err)
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
+	return errors.Join(write(file), file.Close())
 }
 
 func (o *reportOptions) check(stdout io.Writer, files []string) error {
 	switch {
 	case len(files) == 0:
 		return errors.New("name a recording, as in: ebpfprof report recording.jsonl")
-	case !slices.Contains([]string{formatTop, formatPprof, formatTrace}, o.format):
-		return fmt.Errorf("--format must be %s, %s or %s, not %q", formatTop, formatPprof, formatTrace, o.format)
+	case !slices.Contains(formats(), o.format):
+		return fmt.Errorf("--format must be one of %s, not %q", strings.Join(formats(), ", "), o.format)
+	case !slices.Contains([]report.Grouping{report.ByDefault, report.ByStack, report.ByFunction}, report.Grouping(o.by)):
+		return fmt.Errorf("--by must be %s or %s, not %q", report.ByStack, report.ByFunction, o.by)
 	case o.top < 0:
 		return fmt.Errorf("--top must not be negative, and is %d", o.top)
+	case o.format == formatTrace && o.base+o.sampleType != "":
+		return errors.New("a trace is made of call metrics, and takes neither --type nor --base")
 	case o.format == formatPprof && o.output == "" && isTerminal(stdout):
 		return errors.New("the pprof format is binary: give -o FILE")
-	case slices.ContainsFunc(files, func(file string) bool { return sameFile(file, o.output) }):
+	case sameFile(o.base, o.output) || slices.ContainsFunc(files, func(file string) bool { return sameFile(file, o.output) }):
 		return fmt.Errorf("-o %s would overwrite the recording", o.output)
 	}
 	return nil
@@ -129,7 +121,18 @@ func isTerminal(w io.Writer) bool {
 func sameFile(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+	return errA == nil && errB == nil && infoA.Mode().IsRegular() && os.SameFile(infoA, infoB)
+}
+
+func scanFiles(cmd *cobra.Command, sink report.Sink, files ...string) error {
+	for _, file := range files {
+		if err := scanFile(file, cmd.InOrStdin(), sink); errors.Is(err, report.ErrCut) {
+			diagnose(cmd, "warning: %v, and was left out", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func scanFile(name string, stdin io.Reader, sink report.Sink) error {
@@ -146,42 +149,4 @@ func scanFile(name string, stdin io.Reader, sink report.Sink) error {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
-}
-
-// chooseTypes defaults to every type but the counts of blocks, which mostly
-// repeat the bytes. A pprof file takes only the first.
-func (o *reportOptions) chooseTypes(cmd *cobra.Command, recording *report.Recording) ([]string, error) {
-	if o.sampleType != "" {
-		return []string{o.sampleType}, nil
-	}
-	types := slices.DeleteFunc(recording.Types(), func(name string) bool { return strings.HasSuffix(name, "_objects") })
-	if len(types) == 0 {
-		return nil, errors.New("the recording has no profiles: is the file exporter in a profiles pipeline, and did a selected process run?")
-	}
-	if o.format == formatPprof && len(types) > 1 {
-		diagnose(cmd, "writing %s; --type chooses another of %s", types[0], strings.Join(recording.Types(), ", "))
-		return types[:1], nil
-	}
-	return types, nil
-}
-
-func (o *reportOptions) render(recording *report.Recording, types []string) ([]byte, error) {
-	var result bytes.Buffer
-	for i, name := range types {
-		p, err := recording.Profile(name)
-		if err != nil {
-			return nil, fmt.Errorf("--type: %w", err)
-		}
-		if o.format == formatPprof {
-			if err := p.Write(&result); err != nil {
-				return nil, fmt.Errorf("encode %s for pprof: %w", name, err)
-			}
-			continue
-		}
-		if i > 0 {
-			result.WriteByte('\n')
-		}
-		result.Write(report.Top(p, o.top))
-	}
-	return result.Bytes(), nil
 }

@@ -93,19 +93,19 @@ func haveUprobeMulti() bool {
 	return errors.Is(err, unix.EINVAL)
 }
 
-// checkHost finds what would otherwise show as a bare EPERM, or as wrong data.
-func checkHost() error {
+// CheckHost finds what would otherwise show as a bare EPERM, or as wrong data.
+func CheckHost() error {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var sets [2]unix.CapUserData
 	if err := unix.Capget(&header, &sets[0]); err != nil {
-		return fmt.Errorf("read the collector's capabilities: %w", err)
+		return fmt.Errorf("read this process's capabilities: %w", err)
 	}
 	if missing := missingCapabilities(uint64(sets[1].Effective)<<32 | uint64(sets[0].Effective)); missing != nil {
-		return fmt.Errorf("the collector lacks %s: run it as root, or grant it those capabilities: %w",
+		return fmt.Errorf("this process lacks %s: run it as root, or grant it those capabilities: %w",
 			strings.Join(missing, ", "), os.ErrPermission)
 	}
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
-		return errors.New("/proc does not show the collector's PID namespace: mount a proc filesystem of that namespace there")
+		return errors.New("/proc does not show this process's PID namespace: mount a proc filesystem of that namespace there")
 	}
 	return nil
 }

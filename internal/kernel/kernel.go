@@ -56,7 +56,7 @@ type Kernel struct {
 
 // Open creates the shared maps. Its errors say what the host lacks.
 func Open(o Options) (_ *Kernel, err error) {
-	if err := checkHost(); err != nil {
+	if err := CheckHost(); err != nil {
 		return nil, err
 	}
 	// Only kernels before 5.11 charge maps to this limit, and raising it needs

@@ -38,8 +38,11 @@ func (l *Ledger) Collect(f *probe.Figures, in Interval) (withheld int) {
 	inUse := newView(profile.InUse, !in.NoInUse)
 	leaked := newView(profile.Leaked, l.config.Leak != nil && !in.NoLeaks)
 	shortLived := newView(profile.ShortLived, l.config.ShortLived != nil && !in.NoAllocated)
+	if f.ListBlocks {
+		l.listBlocks(f, in)
+	}
 	for _, s := range l.sites {
-		leaking := l.config.Leak != nil && s.stack != stack.Overflow && (!l.config.Leak.RequireGrowth || s.trend.Leaking())
+		leaking := l.isLeaking(s)
 		for thread, c := range s.cells {
 			place := stack.Place{Stack: s.stack, Thread: thread}
 			allocated.add(place, c.allocated)
@@ -66,6 +69,22 @@ func (l *Ledger) Collect(f *probe.Figures, in Interval) (withheld int) {
 	metric(profile.HeapInUse, inUse, inUse.bytes)
 	metric(profile.HeapLeaked, leaked, leaked.bytes)
 	return withheld
+}
+
+func (l *Ledger) isLeaking(s *site) bool {
+	return l.config.Leak != nil && s.stack != stack.Overflow && (!l.config.Leak.RequireGrowth || s.trend.Leaking())
+}
+
+// listBlocks adds the blocks that are behind the in-use and leak profiles.
+func (l *Ledger) listBlocks(f *probe.Figures, in Interval) {
+	for id, b := range l.blocks {
+		leaked := !in.NoLeaks && !b.exempt && l.isLeaking(b.cell.site) && in.End.Sub(id.Born) >= l.config.Leak.MinAge
+		if b.amount.Blocks > 0 && (leaked || !in.NoInUse) {
+			f.Blocks = append(f.Blocks, probe.Block{
+				Heap: l.config.Kind, Address: id.Address, Size: SizeOf(b.amount), Time: id.Born, Leaked: leaked, Stack: b.cell.Stack(),
+			})
+		}
+	}
 }
 
 // Review takes the trends one step on, as Collect does, without ending the interval.

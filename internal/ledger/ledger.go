@@ -5,6 +5,7 @@ package ledger
 import (
 	"iter"
 	"maps"
+	"math"
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
@@ -85,6 +86,9 @@ func Weigh(size, sampleBytes uint64) leak.Amount {
 	return leak.Amount{Bytes: blocks * float64(size), Blocks: blocks}
 }
 
+// SizeOf returns the size of the block that stands for an amount.
+func SizeOf(a leak.Amount) uint64 { return uint64(math.Round(a.Bytes / max(a.Blocks, 1))) }
+
 // Cell returns the cell of a stack that the resolver returned.
 func (l *Ledger) Cell(resolved []byte, thread stack.Thread) *Cell {
 	s := l.sites[stack.Stack(resolved)]
@@ -160,9 +164,10 @@ func (l *Ledger) Retire(id BlockID, at kernel.Time) (*Cell, leak.Amount) {
 }
 
 // Free ends a block. freedBy is called if the block is to be charged to the stack
-// that freed it, and returns nil if that is not known.
-func (l *Ledger) Free(id BlockID, at kernel.Time, freedBy func() *Cell) {
+// that freed it, and returns nil if that is not known. ok is false if it was not live.
+func (l *Ledger) Free(id BlockID, at kernel.Time, freedBy func() *Cell) (size uint64, ok bool) {
 	cell, amount := l.Retire(id, at)
+	ok = cell != nil
 	if c := l.config.ShortLived; c != nil && cell != nil && at.Sub(id.Born) < c.MaxLifetime {
 		if c.ByFreeStack {
 			cell = freedBy()
@@ -171,6 +176,7 @@ func (l *Ledger) Free(id BlockID, at kernel.Time, freedBy func() *Cell) {
 			cell.shortLived.Add(amount)
 		}
 	}
+	return SizeOf(amount), ok
 }
 
 // Blocks yields the live blocks, which may be untracked meanwhile.

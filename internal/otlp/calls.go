@@ -14,6 +14,8 @@ import (
 // The names of the call metrics that recordings are read by, and of their attributes.
 const (
 	CallCount    = "ebpfprof.call.count"
+	CallErrors   = "ebpfprof.call.errors"
+	CallIO       = "ebpfprof.call.io"
 	CallTime     = "ebpfprof.call.time"
 	CallDuration = "ebpfprof.call.duration"
 	CallGroup    = "ebpfprof.call.group"

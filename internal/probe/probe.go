@@ -40,6 +40,8 @@ type Env struct {
 	Stacks *stack.Resolver
 	Budget *stack.Budget
 	Log    *zap.Logger
+	// Journal is nil unless single events are wanted.
+	Journal *Journal
 	// Do takes the event lock, handles the events sent so far, and calls f. It is
 	// how a probe's own goroutines reach processes and the probe's state.
 	Do func(f func())
@@ -71,6 +73,8 @@ type Report struct {
 	Start, End kernel.Time
 	Processes  map[*process.Process]*Figures
 	Health     *profile.Health
+	// ListBlocks asks for the live blocks one by one.
+	ListBlocks bool
 }
 
 // Figures is one process's part of a Report.
@@ -78,6 +82,9 @@ type Figures struct {
 	Profiles []*Profile
 	Metrics  []profile.Metric
 	Calls    []profile.Call
+	// Blocks is filled in only if ListBlocks is set.
+	Blocks, Events []Block
+	ListBlocks     bool
 }
 
 // Profile is a profile.Profile whose Samples are still Values.
@@ -95,7 +102,7 @@ type Value struct {
 // For returns the figures of p.
 func (r *Report) For(p *process.Process) *Figures {
 	if r.Processes[p] == nil {
-		r.Processes[p] = &Figures{}
+		r.Processes[p] = &Figures{ListBlocks: r.ListBlocks}
 	}
 	return r.Processes[p]
 }

@@ -44,3 +44,19 @@ func AddCounts(to, from map[string]int64) {
 		to[key] += count
 	}
 }
+
+// LossNested is a kernel heap event that came while its own program was running.
+const LossNested = "kernel_heap_nested"
+
+// Harmful returns the losses that have occurred, but for those that need no attention.
+// A call that throws never finishes, lost records of mappings are made up for from
+// /proc, and no limit keeps an interrupt from landing on a program.
+func (h *Health) Harmful() map[string]int64 {
+	lost := map[string]int64{}
+	for cause, count := range h.Lost {
+		if count > 0 && cause != "unfinished_call" && cause != "mapping_records" && cause != LossNested {
+			lost[cause] = count
+		}
+	}
+	return lost
+}

@@ -33,6 +33,9 @@ type Process struct {
 	Profiles []Profile
 	Metrics  []Metric
 	Calls    []Call
+	// Blocks is the live ones, and Events the allocations and frees of the interval.
+	// Both are in no order, and empty unless they were asked for. OTLP does not carry them.
+	Blocks, Events []Block
 }
 
 // Profile is the samples of one type.

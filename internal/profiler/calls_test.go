@@ -194,7 +194,9 @@ func TestARuleSelectsTheCallsOfOneThread(t *testing.T) {
 
 func TestCallsCountOnlyBetweenTheStartAndStopFunctions(t *testing.T) {
 	got := record(t, workload.Start(t, "calls", "phases"), groups(calls.GroupSyscalls), symbols("libjob", "^job_step$"),
-		callsOption(func(c *CallsConfig) { c.Between = &calls.Between{Library: "libjob", Start: "job_begin", Stop: "job_end"} }))
+		callsOption(func(c *CallsConfig) {
+			c.Between = &calls.Between{Library: "libjob", Start: "job_begin", Stop: "job_end"}
+		}))
 	assert.Equal(t, map[string]int{"getppid": 14}, got.calls(calls.GroupSyscalls).counts())
 	assert.Equal(t, map[string]int{"job_step": 14}, got.calls(calls.GroupFunctions).counts())
 }

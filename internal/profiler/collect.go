@@ -12,7 +12,6 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
-	"github.com/ebpfprof/ebpfprof/internal/probe/kernelheap"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
@@ -113,7 +112,7 @@ func (p *Profiler) gather(health *profile.Health) *interval {
 		report: probe.Report{Start: p.intervalStart, End: p.drained, Processes: map[*process.Process]*probe.Figures{}, Health: health},
 		batch:  stack.NewBatch(p.tracker),
 	}
-	p.intervalStart = in.report.End
+	p.intervalStart, in.report.ListBlocks = in.report.End, p.listBlocks
 
 	p.tracker.BeginInterval()
 	troubles := []error{p.unavailable, p.trouble}
@@ -121,21 +120,30 @@ func (p *Profiler) gather(health *profile.Health) *interval {
 	for _, started := range p.probes {
 		troubles = append(troubles, started.Collect(&in.report))
 	}
+	p.journal.Collect(&in.report)
 	in.processes = slices.SortedFunc(maps.Keys(in.report.Processes), func(a, b *process.Process) int {
 		return cmp.Or(cmp.Compare(a.PID(), b.PID()), cmp.Compare(a.Began, b.Began))
 	})
 	for _, target := range in.processes {
 		in.described = append(in.described, describe(target))
 		p.tracker.Keep(target)
-		for _, figures := range in.report.Processes[target].Profiles {
-			for _, v := range figures.Values {
-				in.batch.Add(target, v.Stack)
-			}
-		}
+		in.addStacks(target)
 	}
 	troubles = append(troubles, p.tracker.Refresh(), p.account(health, in.report.End))
 	health.Trouble = errors.Join(troubles...)
 	return in
+}
+
+func (in *interval) addStacks(target *process.Process) {
+	figures := in.report.Processes[target]
+	for _, unnamed := range figures.Profiles {
+		for _, v := range unnamed.Values {
+			in.batch.Add(target, v.Stack)
+		}
+	}
+	for _, b := range slices.Concat(figures.Blocks, figures.Events) {
+		in.batch.Add(target, b.Stack)
+	}
 }
 
 // account fills in health. It returns an error if events were lost in the interval.
@@ -150,8 +158,8 @@ func (p *Profiler) account(health *profile.Health, now kernel.Time) error {
 	p.resolver.EndInterval(now, health)
 
 	var causes []string
-	for cause, count := range health.Lost {
-		if count > p.lostBefore[cause] && !routine(cause) {
+	for cause, count := range health.Harmful() {
+		if count > p.lostBefore[cause] {
 			causes = append(causes, cause)
 		}
 	}
@@ -161,13 +169,6 @@ func (p *Profiler) account(health *profile.Health, now kernel.Time) error {
 	}
 	slices.Sort(causes)
 	return fmt.Errorf("events were lost (%s), so some figures are too low; raising the receiver's limits may help", strings.Join(causes, ", "))
-}
-
-// routine reports the losses that need no attention. A call that throws never
-// finishes, lost records of mappings are made up for from /proc, and no limit
-// keeps an interrupt from landing on a program.
-func routine(cause string) bool {
-	return cause == "unfinished_call" || cause == "mapping_records" || cause == kernelheap.LossNested
 }
 
 func describe(target *process.Process) profile.Process {
@@ -188,9 +189,11 @@ func describe(target *process.Process) profile.Process {
 }
 
 func (in *interval) snapshot() *profile.Snapshot {
+	end := in.report.End.Wall()
 	for i, target := range in.processes {
 		figures, out := in.report.Processes[target], &in.described[i]
 		out.Metrics, out.Calls = figures.Metrics, figures.Calls
+		out.Blocks, out.Events = in.nameBlocks(target, figures.Blocks, end), in.nameBlocks(target, figures.Events, end)
 		for _, unnamed := range figures.Profiles {
 			named := unnamed.Profile
 			for _, v := range unnamed.Values {
@@ -204,5 +207,16 @@ func (in *interval) snapshot() *profile.Snapshot {
 			out.Profiles = append(out.Profiles, named)
 		}
 	}
-	return &profile.Snapshot{Start: in.report.Start.Wall(), End: in.report.End.Wall(), Processes: in.described}
+	return &profile.Snapshot{Start: in.report.Start.Wall(), End: end, Processes: in.described}
+}
+
+// nameBlocks dates blocks by one reading of the wall clock, which keeps their order.
+func (in *interval) nameBlocks(target *process.Process, blocks []probe.Block, end time.Time) (named []profile.Block) {
+	for _, b := range blocks {
+		named = append(named, profile.Block{
+			Heap: b.Heap, Address: b.Address, Size: b.Size, Freed: b.Freed, Leaked: b.Leaked,
+			Time: end.Add(b.Time.Sub(in.report.End)), Stack: in.batch.Frames(target, b.Stack),
+		})
+	}
+	return named
 }

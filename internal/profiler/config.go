@@ -23,6 +23,8 @@ type Config struct {
 	Include, Exclude []process.Rule
 	// PerThread keeps the samples of different threads apart.
 	PerThread bool
+	// ListBlocks and ListEvents ask for the Blocks and Events of each process.
+	ListBlocks, ListEvents bool
 	// A probe's configuration is nil when it is off.
 	CPU              *CPUConfig
 	Heap             *HeapConfig

@@ -204,15 +204,7 @@ func (f figures) metric(name profile.MetricName) (sum float64, found bool) {
 }
 
 // lost returns the causes of loss that occurred.
-func (f figures) lost() map[string]int64 {
-	lost := map[string]int64{}
-	for cause, count := range f.health.Lost {
-		if count > 0 && !routine(cause) {
-			lost[cause] = count
-		}
-	}
-	return lost
-}
+func (f figures) lost() map[string]int64 { return f.health.Harmful() }
 
 // isolated runs the test again as the first process of PID and mount namespaces
 // of its own. It returns true in that run, where the test's body belongs.

@@ -18,7 +18,7 @@ import (
 )
 
 func (p *Profiler) startProbes(c *Config, limits Limits) error {
-	env := probe.Env{Kernel: p.kernel, Stacks: p.resolver, Budget: p.budget, Log: p.log, Do: p.do}
+	env := probe.Env{Kernel: p.kernel, Stacks: p.resolver, Budget: p.budget, Log: p.log, Journal: p.journal, Do: p.do}
 	p.routes = map[bpf.SharedEventKind]probe.Probe{}
 	// First, because it may refuse a pattern.
 	if c.Calls != nil {
@@ -27,6 +27,7 @@ func (p *Profiler) startProbes(c *Config, limits Limits) error {
 			return fmt.Errorf("start counting calls: %w", err)
 		}
 		p.add(started)
+		p.unavailable = started.Unavailable()
 	}
 	if c.CPU != nil {
 		started, err := cpu.Start(env, *c.CPU)
@@ -58,6 +59,9 @@ func (p *Profiler) startProbes(c *Config, limits Limits) error {
 	}
 	return nil
 }
+
+// Unavailable says what was asked for but cannot run on this host, and why.
+func (p *Profiler) Unavailable() error { return p.unavailable }
 
 func (p *Profiler) add(started probe.Probe) {
 	p.probes = append(p.probes, started)

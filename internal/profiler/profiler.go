@@ -39,6 +39,9 @@ type Profiler struct {
 	probes   probes
 	routes   map[bpf.SharedEventKind]probe.Probe
 	trouble  error
+	// journal is nil unless events are listed.
+	journal    *probe.Journal
+	listBlocks bool
 	// unavailable says which probes this host cannot run, and why.
 	unavailable error
 	// drained is the time up to which all events have been handled.
@@ -88,6 +91,9 @@ func (p *Profiler) open(c *Config) (err error) {
 	p.resolver = stack.NewResolver(p.kernel, stack.Options{Depth: limits.StackDepth, CacheBytes: cache / 6, PerThread: c.PerThread})
 	if len(c.Include) == 0 {
 		p.transients = &transients{totals: map[transientKey]*transientTotals{}}
+	}
+	if p.listBlocks = c.ListBlocks; c.ListEvents {
+		p.journal = &probe.Journal{}
 	}
 	if err := p.startProbes(c, limits); err != nil {
 		return err

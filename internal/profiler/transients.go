@@ -59,6 +59,7 @@ func (t *transients) open(key transientKey, first profile.Process, start time.Ti
 		t.totals[key] = &transientTotals{since: start}
 	}
 	first.PID, first.Since, first.Until, first.Profiles = 0, t.totals[key].since, time.Time{}, nil
+	first.Blocks, first.Events = nil, nil
 	first.Metrics, first.Calls = slices.Clone(t.totals[key].metrics), slices.Clone(t.totals[key].calls)
 	for i := range first.Metrics {
 		if m := &first.Metrics[i]; m.Name.IsGauge() {
@@ -84,6 +85,7 @@ func absorb(into *profile.Process, p profile.Process) {
 			into.Profiles[i].Samples = append(into.Profiles[i].Samples, s)
 		}
 	}
+	into.Blocks, into.Events = append(into.Blocks, p.Blocks...), append(into.Events, p.Events...)
 	for _, call := range p.Calls {
 		call.ThreadID = 0
 		into.Calls = append(into.Calls, call)

@@ -77,6 +77,8 @@ type callSeries struct {
 	since                             pcommon.Timestamp
 }
 
+func (p point) isCall() bool { return strings.HasPrefix(p.metric, "ebpfprof.call.") }
+
 func (p point) callSeries() callSeries {
 	a := p.Attributes()
 	return callSeries{
@@ -91,8 +93,8 @@ func compareSeries(a, b callSeries) int {
 }
 
 type callSums struct {
-	count   int64
-	seconds float64
+	count, errors, bytes int64
+	seconds              float64
 	// timed is false where only the beginnings of calls are seen.
 	timed bool
 }
@@ -101,6 +103,10 @@ func (s callSums) with(p point) callSums {
 	switch value := p.DoubleValue(); {
 	case p.metric == otlp.CallCount:
 		s.count = p.IntValue()
+	case p.metric == otlp.CallErrors:
+		s.errors = p.IntValue()
+	case p.metric == otlp.CallIO:
+		s.bytes = p.IntValue()
 	case p.metric == otlp.CallTime && value >= 0 && !math.IsInf(value, 1):
 		s.seconds, s.timed = value, true
 	}
@@ -110,7 +116,7 @@ func (s callSums) with(p point) callSums {
 // since returns what has been added. Sums start again when a thread id has a new owner.
 func (s callSums) since(before callSums) callSums {
 	if s.count >= before.count && s.seconds >= before.seconds {
-		s.count -= before.count
+		s.count, s.errors, s.bytes = s.count-before.count, s.errors-before.errors, s.bytes-before.bytes
 		s.seconds = math.Round((s.seconds-before.seconds)*1e9) / 1e9
 	}
 	return s

@@ -12,7 +12,7 @@ import (
 )
 
 // pool holds each distinct stack of a recording once, in pprof's types. Ids
-// count from 1 in order of first appearance.
+// count from 1 in order of first appearance. All its text is Printable.
 type pool struct {
 	functions map[pprof.Function]*pprof.Function
 	mappings  map[pprof.Mapping]*pprof.Mapping
@@ -83,7 +83,7 @@ func entry[T any](d *decoder, name string, table interface {
 }
 
 func (d *decoder) text(index int32) string {
-	return entry(d, "string", d.tables.StringTable(), index, func() string { return "" })
+	return Printable(entry(d, "string", d.tables.StringTable(), index, func() string { return "" }))
 }
 
 func (d *decoder) labels(indices pcommon.Int32Slice) *labels {
@@ -95,7 +95,7 @@ func (d *decoder) labels(indices pcommon.Int32Slice) *labels {
 		values := map[string][]string{}
 		for _, index := range indices.All() {
 			attribute := entry(d, "attribute", d.tables.AttributeTable(), index, pprofile.NewKeyValueAndUnit)
-			values[d.text(attribute.KeyStrindex())] = []string{attribute.Value().AsString()}
+			values[d.text(attribute.KeyStrindex())] = []string{Printable(attribute.Value().AsString())}
 		}
 		return intern(d.pool.labels, fmt.Sprintf("%q", values), func() *labels {
 			return &labels{id: len(d.pool.labels) + 1, values: values}

@@ -3,16 +3,15 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
-	pprof "github.com/google/pprof/profile"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/pprofile"
 
+	"github.com/ebpfprof/ebpfprof/internal/otlp"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
@@ -22,10 +21,15 @@ import (
 // as inuse_space, it keeps each process's last snapshot. Its memory follows the
 // number of distinct stacks and processes, not the number of requests.
 type Recording struct {
+	// Filter may be set before the first request.
+	Filter Filter
+
 	pool       pool
 	types      map[string]*sampleType
 	processes  map[string]*process
+	calls      map[callSeries]*callSpan
 	start, end pcommon.Timestamp
+	heap       HeapStatus
 }
 
 type sampleType struct {
@@ -42,17 +46,6 @@ type sampleKey struct {
 	labels *labels
 }
 
-// sorted returns the samples in order of first appearance. They point into the pool.
-func (s samples) sorted() []*pprof.Sample {
-	var result []*pprof.Sample
-	for _, key := range slices.SortedFunc(maps.Keys(s), func(a, b sampleKey) int {
-		return cmp.Or(cmp.Compare(a.stack.id, b.stack.id), cmp.Compare(a.labels.id, b.labels.id))
-	}) {
-		result = append(result, &pprof.Sample{Location: key.stack.locations, Label: key.labels.values, Value: []int64{s[key]}})
-	}
-	return result
-}
-
 // process holds the latest snapshot of a process. That is empty when only a
 // gauge or a profile of another type has its time.
 type process struct {
@@ -62,7 +55,7 @@ type process struct {
 
 // NewRecording returns an empty recording.
 func NewRecording() *Recording {
-	return &Recording{pool: newPool(), types: map[string]*sampleType{}, processes: map[string]*process{}}
+	return &Recording{pool: newPool(), types: map[string]*sampleType{}, processes: map[string]*process{}, calls: map[callSeries]*callSpan{}}
 }
 
 func isLeak(typeName string) bool { return strings.Contains(typeName, string(profile.Leaked)+"_") }
@@ -85,11 +78,18 @@ func (r *Recording) advance(key string, time pcommon.Timestamp) *process {
 	return p
 }
 
-// AddMetrics learns from the heap gauges when each process's last snapshot was.
+// AddMetrics takes the calls, and learns from the heap gauges when each process's last snapshot was.
 func (r *Recording) AddMetrics(data pmetric.Metrics) error {
 	for p := range points(data) {
-		if p.isGauge {
+		if !r.Filter.takesProcess(p.resource) {
+			continue
+		}
+		when := r.Filter.place(p.StartTimestamp(), p.Timestamp())
+		if p.isCall() {
+			r.addCall(p, when)
+		} else if p.isGauge && when == within {
 			r.advance(p.process, p.Timestamp())
+			r.heap.addGauge(p)
 		}
 	}
 	return nil
@@ -109,6 +109,10 @@ func (r *Recording) AddProfiles(data pprofile.Profiles) error {
 }
 
 func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile.Profile) {
+	end := p.Time() + pcommon.Timestamp(p.DurationNano())
+	if r.Filter.place(p.Time(), end) != within || !r.Filter.takesProcess(resource) {
+		return
+	}
 	name := d.text(p.SampleType().TypeStrindex())
 	t := intern(r.types, name, func() *sampleType {
 		return &sampleType{period: p.Period(), totals: samples{}, Type: profile.Type{
@@ -120,7 +124,6 @@ func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile
 		// Counts taken at different frequencies stand for no one amount of time.
 		t.period = 0
 	}
-	end := p.Time() + pcommon.Timestamp(p.DurationNano())
 	r.start, r.end = min(cmp.Or(r.start, p.Time()), p.Time()), max(r.end, end)
 
 	into := t.totals
@@ -132,6 +135,9 @@ func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile
 	}
 	for _, sample := range p.Samples().All() {
 		key := sampleKey{d.stack(sample.StackIndex()), d.labels(sample.AttributeIndices())}
+		if t.Type == profile.HeapUser.Space(profile.Allocated) || t.Type == profile.HeapUser.Space(profile.InUse) {
+			r.heap.addSources(key.labels.values[otlp.HeapSource]...)
+		}
 		for _, value := range sample.Values().All() {
 			into[key] += value
 		}
@@ -147,44 +153,37 @@ func (r *Recording) Types() []string {
 	return names
 }
 
-// Profile returns the figures of one sample type. A type that ebpfprof can
-// produce gives an empty profile if it was not recorded, since a program with
-// no leak has no leak samples. Any other name is an error.
-func (r *Recording) Profile(typeName string) (*pprof.Profile, error) {
-	t := r.types[typeName]
-	if t == nil {
-		known, ok := knownType(typeName)
-		if !ok {
-			return nil, fmt.Errorf("%q is not a sample type; the recording has %q", typeName, r.Types())
-		}
-		t = &sampleType{Type: known}
-	}
-	values := samples{}
-	maps.Copy(values, t.totals)
-	for _, p := range r.processes {
-		for key, value := range p.states[typeName] {
-			values[key] += value
-		}
-	}
+// HasSnapshots reports whether any process was heard of, even with empty heaps.
+func (r *Recording) HasSnapshots() bool { return len(r.processes) > 0 }
 
-	result := &pprof.Profile{Sample: values.sorted()}
-	result.SampleType = []*pprof.ValueType{{Type: t.Name, Unit: t.Unit}}
-	result.PeriodType = &pprof.ValueType{Type: t.PeriodType, Unit: t.PeriodUnit}
-	result.Period = t.period
-	result.TimeNanos, result.DurationNanos = int64(r.start), int64(r.end-r.start)
-	// Compact copies what the samples use, and drops the rest of the pool.
-	return result.Compact(), nil
+// Stacks returns how many distinct stacks there are.
+func (r *Recording) Stacks() int { return len(r.pool.stacks) }
+
+// HeapStatus says how the heaps of processes were measured.
+type HeapStatus struct {
+	// Sources is sorted.
+	Sources []string
+	// Overhead is the highest that any process had, or nil if no source tells.
+	Overhead *float64
 }
 
-func knownType(name string) (profile.Type, bool) {
-	types := []profile.Type{profile.CPU(), profile.OffCPU()}
-	for _, kind := range []profile.HeapKind{profile.HeapUser, profile.HeapMmap, profile.HeapKernel, profile.HeapCUDA, profile.HeapCUDAHost} {
-		for _, view := range []profile.HeapView{profile.Allocated, profile.ShortLived, profile.InUse, profile.Leaked} {
-			types = append(types, kind.Space(view), kind.Objects(view))
+// Heap returns the status of the heaps so far.
+func (r *Recording) Heap() HeapStatus { return r.heap }
+
+func (h *HeapStatus) addSources(sources ...string) {
+	for _, source := range sources {
+		if i, known := slices.BinarySearch(h.Sources, source); !known {
+			h.Sources = slices.Insert(h.Sources, i, source)
 		}
 	}
-	if i := slices.IndexFunc(types, func(t profile.Type) bool { return t.Name == name }); i >= 0 {
-		return types[i], true
+}
+
+func (h *HeapStatus) addGauge(p point) {
+	if p.metric != string(profile.HeapOverhead) {
+		return
 	}
-	return profile.Type{}, false
+	h.addSources(Printable(text(p.Attributes(), otlp.HeapSource)))
+	if h.Overhead == nil || p.DoubleValue() > *h.Overhead {
+		h.Overhead = new(p.DoubleValue())
+	}
 }

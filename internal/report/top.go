@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
 	pprof "github.com/google/pprof/profile"
@@ -18,64 +17,95 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// Top returns the largest entries of a Recording's profile as text: whole
-// stacks for leaks, and functions for every other type. A limit of 0 shows all.
-func Top(p *pprof.Profile, limit int) []byte {
-	t := &table{unit: p.SampleType[0].Unit, limit: limit}
-	for _, sample := range p.Sample {
-		t.total += sample.Value[0]
-	}
+// Grouping is what the entries of Top are.
+type Grouping string
+
+// The groupings. The default is both for CPU samples, and stacks for other types.
+const (
+	ByDefault  Grouping = ""
+	ByStack    Grouping = "stack"
+	ByFunction Grouping = "function"
+)
+
+// Top returns the largest entries of a Recording's profile as text. A second sample
+// type is the blocks of the first. A limit of 0 shows all.
+func Top(p *pprof.Profile, by Grouping, limit int) []byte {
 	name := p.SampleType[0].Type
-	t.printf("%s: %s", Printable(name), t.amount(t.total))
-	switch {
-	case isState(name):
-		t.printf(" in the last snapshot of each process")
-	case name == profile.CPU().Name && p.Period > 0:
+	t := &table{profile: p, limit: limit, isDifference: slices.Contains(p.Comments, differenceComment), isCPU: name == profile.CPU().Name}
+	var blocks int64
+	for _, sample := range p.Sample {
+		t.total, blocks = t.total+sample.Value[0], blocks+sample.Value[len(sample.Value)-1]
+	}
+	t.printf("%s: %s", name, t.amount(t.total))
+	if len(p.SampleType) > 1 {
+		t.printf(" (%s)", inBlocks(t.total, blocks))
+	} else if t.isCPU && p.Period > 0 {
 		t.printf(" (%v of CPU time)", time.Duration(t.total*p.Period).Round(time.Millisecond))
+	}
+	if isState(name) {
+		t.printf(" in the last snapshot of each process")
+	}
+	if t.isDifference {
+		t.printf(", compared with the base")
+	} else if p.PeriodType.Unit == "bytes" && p.Period > 1 {
+		t.printf(", estimated from samples")
 	}
 	t.printf("\n")
 
-	switch {
-	case t.total == 0:
-	case isLeak(name):
-		t.stacks(p)
-	default:
-		t.functions(p)
+	if len(p.Sample) > 0 && (by == ByFunction || by == ByDefault && t.isCPU) {
+		t.functions()
+	}
+	if by != ByFunction {
+		t.stacks()
 	}
 	return t.text.Bytes()
 }
 
-// Printable escapes whatever could move a terminal's cursor, start a new line
-// or reorder one, since targets choose their own names.
-func Printable(text string) string {
-	var result strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			result.WriteRune(r)
-		} else {
-			result.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return result.String()
-}
-
 type table struct {
-	text  bytes.Buffer
-	unit  string
-	total int64
-	limit int
+	text                bytes.Buffer
+	profile             *pprof.Profile
+	total               int64
+	limit               int
+	isDifference, isCPU bool
 }
 
 func (t *table) printf(format string, args ...any) { fmt.Fprintf(&t.text, format, args...) }
 
-func (t *table) amount(value int64) string {
-	if t.unit == "bytes" && value >= 0 {
-		return humanize.IBytes(uint64(value))
+func abs[T int64 | float64](n T) T { return max(n, -n) }
+
+// roundTime keeps three or four digits.
+func roundTime(d time.Duration) string {
+	unit := time.Duration(1)
+	for unit < time.Second && d.Abs()/unit >= 2000 {
+		unit *= 10
 	}
-	return strconv.FormatInt(value, 10)
+	return d.Round(unit).String()
+}
+
+func inBlocks(bytes, blocks int64) string {
+	return Plural(bytes, "byte") + " in " + Plural(blocks, "block")
+}
+
+func (t *table) amount(value int64) string {
+	sign := ""
+	if value < 0 {
+		sign = "-"
+	} else if t.isDifference {
+		sign = "+"
+	}
+	switch t.profile.SampleType[0].Unit {
+	case "bytes":
+		return sign + humanize.IBytes(uint64(abs(value)))
+	case "nanoseconds":
+		return sign + roundTime(time.Duration(abs(value)))
+	}
+	return sign + strconv.FormatInt(abs(value), 10)
 }
 
 func (t *table) share(value int64) string {
+	if t.isDifference || t.total == 0 {
+		return fmt.Sprintf("%16s", t.amount(value))
+	}
 	return fmt.Sprintf("%9s %5.1f%%", t.amount(value), 100*float64(value)/float64(t.total))
 }
 
@@ -90,20 +120,21 @@ func (t *table) rows(keys []string, row func(key string)) {
 	}
 }
 
-// largestFirst sorts the keys of values, using tieBreak's values and then the
+// largestFirst sorts the keys of values by size, using tieBreak's values and then the
 // keys themselves where those are equal.
 func largestFirst(values, tieBreak map[string]int64) []string {
 	return slices.SortedFunc(maps.Keys(values), func(a, b string) int {
-		return cmp.Or(cmp.Compare(values[b], values[a]), cmp.Compare(tieBreak[b], tieBreak[a]), cmp.Compare(a, b))
+		return cmp.Or(cmp.Compare(abs(values[b]), abs(values[a])), cmp.Compare(abs(tieBreak[b]), abs(tieBreak[a])), cmp.Compare(a, b))
 	})
 }
 
+func newSums() map[string]int64 { return map[string]int64{} }
+
 // functions shows each function at the line that accounts for most of it.
-func (t *table) functions(p *pprof.Profile) {
-	self, total := map[string]int64{}, map[string]int64{}
+func (t *table) functions() {
+	self, total := newSums(), newSums()
 	selfByLine, totalByLine := map[string]map[string]int64{}, map[string]map[string]int64{}
-	newLines := func() map[string]int64 { return map[string]int64{} }
-	for _, sample := range p.Sample {
+	for _, sample := range t.profile.Sample {
 		value, seen := sample.Value[0], map[string]bool{}
 		for i, line := range linesOf(sample) {
 			function := line.Function.Name + "\x00" + line.Function.Filename
@@ -118,8 +149,8 @@ func (t *table) functions(p *pprof.Profile) {
 			}
 			self[function] += own
 			total[function] += value
-			intern(selfByLine, function, newLines)[place] += own
-			intern(totalByLine, function, newLines)[place] += value
+			intern(selfByLine, function, newSums)[place] += own
+			intern(totalByLine, function, newSums)[place] += value
 		}
 	}
 	t.printf("%16s %16s  function\n", "self", "with callees")
@@ -129,36 +160,32 @@ func (t *table) functions(p *pprof.Profile) {
 	})
 }
 
-func (t *table) stacks(p *pprof.Profile) {
-	values := map[string]int64{}
-	for _, sample := range p.Sample {
-		var text strings.Builder
-		text.WriteString(owner(sample))
+// stacks tells stacks apart by their lines. Those of CPU samples, and of two builds,
+// differ too much for that, so they go by function and are shown at the heaviest lines.
+func (t *table) stacks() {
+	values, blocks, variants := newSums(), newSums(), map[string]map[string]int64{}
+	for _, sample := range t.profile.Sample {
+		text, names := []string{owner(sample)}, []string{owner(sample)}
 		for _, line := range linesOf(sample) {
-			fmt.Fprintf(&text, "\n%20s%s", "", describe(line))
+			text, names = append(text, describe(line)), append(names, line.Function.Name)
 		}
-		values[text.String()] += sample.Value[0]
-	}
-	t.rows(largestFirst(values, nil), func(stack string) { t.printf("%s  %s\n", t.share(values[stack]), stack) })
-}
-
-func linesOf(sample *pprof.Sample) []pprof.Line {
-	var lines []pprof.Line
-	for _, location := range sample.Location {
-		lines = append(lines, location.Line...)
-	}
-	return lines
-}
-
-func describe(line pprof.Line) string {
-	text := line.Function.Name
-	if line.Function.Filename != "" {
-		text += "  " + line.Function.Filename
-		if line.Line > 0 {
-			text += ":" + strconv.FormatInt(line.Line, 10)
+		shown := strings.Join(text, "\n"+strings.Repeat(" ", 20))
+		key := shown
+		if t.isCPU || t.isDifference {
+			key = strings.Join(names, "\n")
 		}
+		values[key] += sample.Value[0]
+		blocks[key] += sample.Value[len(sample.Value)-1]
+		intern(variants, key, newSums)[shown] += sample.Value[0]
 	}
-	return Printable(text)
+	maps.DeleteFunc(values, func(key string, value int64) bool { return value == 0 && blocks[key] == 0 })
+	t.rows(largestFirst(values, nil), func(key string) {
+		t.printf("%s  ", t.share(values[key]))
+		if len(t.profile.SampleType) > 1 {
+			t.printf("%s  ", inBlocks(values[key], blocks[key]))
+		}
+		t.printf("%s\n", largestFirst(variants[key], nil)[0])
+	})
 }
 
 func owner(sample *pprof.Sample) string {
@@ -166,5 +193,11 @@ func owner(sample *pprof.Sample) string {
 	for _, pid := range sample.Label[otlp.ProcessPID] {
 		text += " (pid " + pid + ")"
 	}
-	return Printable(strings.TrimSpace(text))
+	if thread := slices.Concat(sample.Label[otlp.ThreadName], sample.Label[otlp.ThreadID]); len(thread) > 0 {
+		text += ", thread " + strings.Join(thread, " ")
+	}
+	if slices.Contains(sample.Label[otlp.HeapSource], "windows") {
+		text += ", estimated from windows"
+	}
+	return strings.TrimSpace(text)
 }

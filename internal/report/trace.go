@@ -12,13 +12,14 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/pprofile"
-
-	"github.com/ebpfprof/ebpfprof/internal/otlp"
 )
 
 // Trace is a Sink that turns the call metrics into Chrome's trace events. Requests may
 // come in any order, so it keeps the sums of each data point until it is written.
 type Trace struct {
+	// Filter may be set before the first request.
+	Filter Filter
+
 	series map[callSeries]map[pcommon.Timestamp]callSums
 	// snapshots has the times at which each process was heard of.
 	snapshots map[string]map[pcommon.Timestamp]bool
@@ -35,8 +36,11 @@ func (*Trace) AddProfiles(pprofile.Profiles) error { return nil }
 // AddMetrics implements Sink.
 func (t *Trace) AddMetrics(data pmetric.Metrics) error {
 	for p := range points(data) {
+		if !t.Filter.takesProcess(p.resource) || t.Filter.place(p.StartTimestamp(), p.Timestamp()) == after {
+			continue
+		}
 		intern(t.snapshots, p.process, func() map[pcommon.Timestamp]bool { return map[pcommon.Timestamp]bool{} })[p.Timestamp()] = true
-		if p.metric == otlp.CallCount || p.metric == otlp.CallTime {
+		if p.isCall() {
 			history := intern(t.series, p.callSeries(), func() map[pcommon.Timestamp]callSums { return map[pcommon.Timestamp]callSums{} })
 			history[p.Timestamp()] = history[p.Timestamp()].with(p)
 		}
@@ -96,13 +100,17 @@ func (t *Trace) writeSeries(s callSeries, snapshots []pcommon.Timestamp, write f
 	}
 	times := slices.Sorted(maps.Keys(t.series[s]))
 	// A series appears with its first call, so that came after the snapshot before.
-	start, before := s.since, callSums{}
+	start, earlier := s.since, callSums{}
 	if i, _ := slices.BinarySearch(snapshots, times[0]); i > 0 {
 		start = snapshots[i-1]
 	}
 	for _, end := range times {
-		counter(start, t.series[s][end].since(before))
-		start, before = end, t.series[s][end]
+		if t.Filter.place(s.since, end) == within {
+			counter(start, t.series[s][end].since(earlier))
+		}
+		start, earlier = end, t.series[s][end]
 	}
-	counter(start, callSums{timed: before.timed})
+	if t.Filter.place(s.since, start) == within {
+		counter(start, callSums{timed: earlier.timed})
+	}
 }

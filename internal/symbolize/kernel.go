@@ -163,3 +163,6 @@ func programEnds(ids []ebpf.ProgramID) map[uint64]uint64 {
 	}
 	return ends
 }
+
+// CheckKernel returns why kernel frames would have no names, or nil.
+func CheckKernel() error { return New(Options{}).kernel.read(nil) }

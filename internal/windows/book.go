@@ -87,11 +87,11 @@ func (b *Book) Allocate(id ledger.BlockID, size uint64, cell *ledger.Cell) {
 	b.unscaled++
 }
 
-// Free takes in a free that began at the given time. freedBy is as in Ledger.Free.
-func (b *Book) Free(address uint64, at kernel.Time, freedBy func() *ledger.Cell) {
+// Free takes in a free that began at the given time. The rest is as in Ledger.Free.
+func (b *Book) Free(address uint64, at kernel.Time, freedBy func() *ledger.Cell) (size uint64, ok bool) {
 	freed := b.blocks[address]
 	if freed == nil || freed.id.Born > at {
-		return
+		return 0, false
 	}
 	b.drop(freed, at)
 	if c := b.shortLived; c != nil && !freed.checked && float64(at.Sub(freed.id.Born)) < b.slowdown*float64(c.MaxLifetime) {
@@ -103,6 +103,7 @@ func (b *Book) Free(address uint64, at kernel.Time, freedBy func() *ledger.Cell)
 			cell.Observed(profile.ShortLived, freed.amount(1))
 		}
 	}
+	return freed.size, true
 }
 
 func (b *Book) isLive(of *block) bool { return of != nil && b.blocks[of.id.Address] == of }

@@ -102,6 +102,7 @@ type OffCPUConfig struct {
 	MinDuration Duration `mapstructure:"min_duration"`
 	MaxDuration Duration `mapstructure:"max_duration"`
 	States      []string `mapstructure:"states"`
+	Stacks      string   `mapstructure:"stacks"`
 }
 
 // KernelHeapConfig configures profiling of the kernel's heap.
@@ -169,6 +170,7 @@ func defaultConfig() *Config {
 		OffCPU: OffCPUConfig{
 			MinDuration: Duration(100 * time.Microsecond),
 			States:      []string{stateInterruptible, stateUninterruptible},
+			Stacks:      stacksAll,
 		},
 		Heap:       HeapConfig{Enabled: true, Source: sourceAuto, SampleBytes: 512 << 10, MaxOverheadPercent: 2},
 		Leak:       LeakConfig{Enabled: true, MinAge: Duration(time.Minute), RequireGrowth: true},

@@ -17,8 +17,9 @@ import (
 )
 
 // prepareEngine takes a valid configuration, and does not touch the kernel.
-func prepareEngine(c *Config) (startFunc, error) {
+func prepareEngine(c *Config, o Observer) (startFunc, error) {
 	cfg := profilerConfig(c)
+	cfg.ListBlocks, cfg.ListEvents = o.Blocks, o.Events
 	return func(log *zap.Logger) (engine, error) {
 		p, err := profiler.Start(cfg, log)
 		if err != nil {
@@ -61,6 +62,8 @@ func profilerConfig(c *Config) profiler.Config {
 			Interruptible:     slices.Contains(o.States, stateInterruptible),
 			Uninterruptible:   slices.Contains(o.States, stateUninterruptible),
 			Runnable:          slices.Contains(o.States, stateRunnable),
+			OmitUserStacks:    o.Stacks == stacksKernel,
+			OmitKernelStacks:  o.Stacks == stacksUser,
 			AllowUnsafeKernel: c.CPU.AllowUnsafeKernel,
 		}
 	}

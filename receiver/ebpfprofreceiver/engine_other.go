@@ -7,6 +7,6 @@ import (
 	"runtime"
 )
 
-func prepareEngine(*Config) (startFunc, error) {
+func prepareEngine(*Config, Observer) (startFunc, error) {
 	return nil, fmt.Errorf("the ebpfprof receiver needs Linux, and this is %s: remove it from the pipelines", runtime.GOOS)
 }

@@ -18,10 +18,22 @@ import (
 
 // NewFactory returns the factory of the ebpfprof receiver. The profiles and
 // metrics pipelines that name one receiver share one set of probes.
-func NewFactory() receiver.Factory { return newFactory(prepareEngine) }
+func NewFactory(options ...FactoryOption) receiver.Factory {
+	return newFactory(prepareEngine, options...)
+}
 
-func newFactory(prepare func(*Config) (startFunc, error)) xreceiver.Factory {
+// FactoryOption is a setting that only a Go program can give.
+type FactoryOption func(*factory)
+
+// WithObserver has every receiver of the factory call o. Such receivers do not pace
+// their requests for a backend.
+func WithObserver(o Observer) FactoryOption { return func(f *factory) { f.observer = o } }
+
+func newFactory(prepare func(*Config, Observer) (startFunc, error), options ...FactoryOption) xreceiver.Factory {
 	f := &factory{prepare: prepare, instances: map[*Config]*instance{}}
+	for _, option := range options {
+		option(f)
+	}
 	return xreceiver.NewFactory(metadata.Type,
 		func() component.Config { return defaultConfig() },
 		xreceiver.WithProfiles(f.createProfiles, metadata.ProfilesStability),
@@ -29,7 +41,8 @@ func newFactory(prepare func(*Config) (startFunc, error)) xreceiver.Factory {
 }
 
 type factory struct {
-	prepare func(*Config) (startFunc, error)
+	prepare  func(*Config, Observer) (startFunc, error)
+	observer Observer
 
 	mu sync.Mutex
 	// instances is keyed by pointer, which the collector keeps the same for
@@ -69,7 +82,7 @@ func (f *factory) instance(set receiver.Settings, untyped component.Config) (*in
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	start, err := f.prepare(cfg)
+	start, err := f.prepare(cfg, f.observer)
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +93,9 @@ func (f *factory) instance(set receiver.Settings, untyped component.Config) (*in
 	})
 	if err != nil {
 		return nil, err
+	}
+	if r.observer = f.observer; r.observer.Interval != nil {
+		r.sender.stopPacing()
 	}
 	f.instances[cfg] = r
 	return r, nil

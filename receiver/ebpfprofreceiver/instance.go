@@ -33,9 +33,10 @@ type instance struct {
 	interval time.Duration
 	start    startFunc
 	// forget makes the factory build a new instance next time.
-	forget func()
-	sender *sender
-	status *status
+	forget   func()
+	sender   *sender
+	status   *status
+	observer Observer
 
 	// lifecycle guards the fields up to engineMu against Start and Shutdown.
 	lifecycle sync.Mutex
@@ -127,6 +128,7 @@ func (r *instance) export(ctx context.Context) {
 		r.telemetry.update(health)
 	}
 	err = errors.Join(err, health.Trouble, r.sender.send(ctx, snapshot))
+	r.observer.observe(snapshot, health, false)
 	// The collector refuses any status but "stopped" from a stopping component.
 	if !isClosed(r.stopping) {
 		r.status.set(err)
@@ -177,6 +179,7 @@ func (r *instance) finish(ctx context.Context) error {
 	if trouble := errors.Join(health.Trouble, r.sender.send(ctx, snapshot)); trouble != nil {
 		r.settings.Logger.Warn("The last interval had trouble", zap.Error(trouble))
 	}
+	r.observer.observe(snapshot, health, true)
 	return errors.Join(err, ctx.Err())
 }
 

@@ -66,7 +66,7 @@ type fixture struct {
 func withFixture(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{T: t, fakeEngine: fakeEngine{samples: 1}, settings: receivertest.NewNopSettings(metadata.Type), config: defaultConfig()}
-		f.factory = newFactory(func(*Config) (startFunc, error) {
+		f.factory = newFactory(func(*Config, Observer) (startFunc, error) {
 			return func(*zap.Logger) (engine, error) {
 				f.starts++
 				return &f.fakeEngine, f.startErr

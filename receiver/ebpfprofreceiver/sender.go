@@ -57,8 +57,12 @@ func (s *sender) send(ctx context.Context, snapshot *profile.Snapshot) error {
 	return errors.Join(s.sendProfiles(ctx, snapshot), s.sendMetrics(ctx, snapshot))
 }
 
-// stopPacing may be called once, from any goroutine.
-func (s *sender) stopPacing() { close(s.unpaced) }
+// stopPacing may be called while a snapshot is being sent.
+func (s *sender) stopPacing() {
+	if !isClosed(s.unpaced) {
+		close(s.unpaced)
+	}
+}
 
 func (s *sender) sendProfiles(ctx context.Context, snapshot *profile.Snapshot) error {
 	if s.profiles == nil {

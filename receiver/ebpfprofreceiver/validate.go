@@ -93,6 +93,7 @@ func (p *problems) offCPU(o OffCPUConfig) {
 	p.require(o.MaxDuration == 0 || o.MaxDuration >= max(0, o.MinDuration), "off_cpu.max_duration",
 		"must be 0, for no limit, or at least off_cpu.min_duration")
 	p.require(len(o.States) > 0, "off_cpu.states", "is empty, so no wait would count")
+	p.oneOf("off_cpu.stacks", o.Stacks, stacksAll, stacksUser, stacksKernel)
 	for i, state := range o.States {
 		p.oneOf(fmt.Sprintf("off_cpu.states[%d]", i), state, stateInterruptible, stateUninterruptible, stateRunnable)
 	}

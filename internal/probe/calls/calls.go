@@ -27,7 +27,6 @@ type Probe struct {
 	// inKernel and inUserSpace are nil if there is nothing to probe there.
 	inKernel    *kernelFunctions
 	inUserSpace *userFunctions
-	// unavailable says which groups this host cannot count, and why.
 	unavailable error
 
 	accounts accounts
@@ -64,6 +63,9 @@ func (p *Probe) turnOff(what string, cause error) {
 		p.unavailable = errors.Join(p.unavailable, fmt.Errorf("calls of %s are not counted: %w", what, cause))
 	}
 }
+
+// Unavailable says which groups this host cannot count, and why.
+func (p *Probe) Unavailable() error { return p.unavailable }
 
 // Update implements process.Listener.
 func (p *Probe) Update(target *process.Process) {
@@ -111,7 +113,7 @@ func (*Probe) Handle(*process.Process, kernel.Sample) {}
 
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
-	trouble := errors.Join(p.unavailable, p.accounts.collect(r))
+	trouble := p.accounts.collect(r)
 	if p.inKernel != nil {
 		r.Health.Lost["kernel_call"] += p.inKernel.missed()
 	}

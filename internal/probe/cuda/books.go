@@ -31,18 +31,20 @@ type books struct {
 
 type heap struct {
 	*ledger.Ledger
+	kind  profile.HeapKind
 	whole leak.Heap
 }
 
 type block struct {
 	heap *heap
 	born kernel.Time
+	size uint64
 }
 
 func newBooks(p *Probe, target *process.Process) *books {
 	newHeap := func(kind profile.HeapKind) heap {
 		return heap{
-			ledger.New(ledger.Config{Kind: kind, Leak: p.config.Leak}, p.env.Budget),
+			ledger.New(ledger.Config{Kind: kind, Leak: p.config.Leak}, p.env.Budget), kind,
 			leak.Heap{Late: true, Counted: true, Exact: true},
 		}
 	}
@@ -73,13 +75,14 @@ func (b *books) allocate(s kernel.Sample) {
 	p, h, amount := b.probe, b.heap(s.Detail), ledger.Weigh(s.Size, 1)
 	cell := h.Cell(p.env.Stacks.Resolve(b.process, s, "cuda", true), p.env.Stacks.Thread(s))
 	cell.Allocated(amount)
+	p.env.Journal.Allocated(b.process, h.kind, s, cell.Stack())
 	switch {
 	case s.Time() <= b.blindUntil:
 	// A process may hold up to three times what is still free, so others always find room.
 	case len(b.blocks) >= 3*(p.config.LiveBlocks-p.live):
 		p.untracked++
 	default:
-		b.blocks[s.Address] = block{h, s.Time()}
+		b.blocks[s.Address] = block{h, s.Time(), s.Size}
 		p.live++
 		h.Track(ledger.BlockID{Address: s.Address, Born: s.Time()}, cell, amount)
 	}
@@ -92,6 +95,7 @@ func (b *books) free(s kernel.Sample) {
 		b.heap(s.Size).whole.UnknownFrees++
 	case old.born <= kernel.Time(s.Detail):
 		b.retire(s.Address, s.Time())
+		b.probe.env.Journal.Freed(b.process, old.heap.kind, s.Address, old.size, s.Time())
 	}
 }
 

@@ -82,6 +82,21 @@ func (p *Probe) Update(target *process.Process) {
 	}
 }
 
+// Check returns why the heap of a Go program cannot be read, or nil.
+func Check(target *process.Process) error {
+	p := New(probe.Env{HeapSource: func(*process.Process) probe.HeapSource { return probe.HeapGo }}, Config{})
+	p.Update(target)
+	h := p.heaps[target]
+	if h == nil {
+		return errors.New("its executable is not mapped")
+	}
+	runtime, err := h.inspect()
+	if err == nil {
+		_, err = runtime.NewReader(h.bias).Read(goheap.Process(target.LiveThread()))
+	}
+	return err
+}
+
 // Forget implements probe.Probe.
 func (p *Probe) Forget(o *process.Object) { delete(p.runtimes, o) }
 

@@ -116,16 +116,24 @@ func (b *books) freedBy(s kernel.Sample) *ledger.Cell {
 }
 
 func (b *books) handle(s kernel.Sample) {
+	journal := b.probe.env.Journal
 	switch s.Event.Kind {
 	case bpf.SharedEventKindEVENT_ALLOC, bpf.SharedEventKindEVENT_ALLOC_UNTRACKED:
 		cell, amount := b.cell(b.blocks, s), ledger.Weigh(s.Size, b.probe.config.SampleBytes)
 		cell.Allocated(amount)
+		journal.Allocated(b.process, profile.HeapUser, s, cell.Stack())
 		if s.Event.Kind == bpf.SharedEventKindEVENT_ALLOC {
 			b.blocks.Track(ledger.BlockID{Address: s.Address, Born: s.Time()}, cell, amount)
 		}
 	case bpf.SharedEventKindEVENT_FREE:
-		b.blocks.Free(ledger.BlockID{Address: s.Address, Born: kernel.Time(s.Detail)}, s.Time(), func() *ledger.Cell { return b.freedBy(s) })
+		id := ledger.BlockID{Address: s.Address, Born: kernel.Time(s.Detail)}
+		if size, ok := b.blocks.Free(id, s.Time(), func() *ledger.Cell { return b.freedBy(s) }); ok {
+			journal.Freed(b.process, profile.HeapUser, s.Address, size, s.Time())
+		}
 	case bpf.SharedEventKindEVENT_UNMAP:
+		if b.ranges.Holds(s.Address) {
+			journal.Freed(b.process, profile.HeapMmap, s.Address, s.Size, s.Time())
+		}
 		b.ranges.Unmap(s.Address, s.Size, kernel.Time(s.Detail), s.Time())
 	default:
 		b.handleMapping(s)
@@ -140,7 +148,11 @@ func (b *books) handleMapping(s kernel.Sample) {
 	}
 	if !own {
 		b.ranges.Unmap(s.Address, s.Size, s.Time(), s.Time())
-	} else if !b.ranges.Map(s.Address, s.Size, s.Time(), b.cell(b.ranges.Ledger, s)) {
+		return
+	}
+	cell := b.cell(b.ranges.Ledger, s)
+	b.probe.env.Journal.Allocated(b.process, profile.HeapMmap, s, cell.Stack())
+	if !b.ranges.Map(s.Address, s.Size, s.Time(), cell) {
 		b.probe.lostBlocks++
 	}
 }

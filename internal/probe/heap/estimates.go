@@ -8,6 +8,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/windows"
 )
 
@@ -40,11 +41,15 @@ func (b *books) startWindows(s *slot, cpu time.Duration, hasHeaders bool) {
 }
 
 func (e *estimates) handle(s kernel.Sample) {
-	switch s.Event.Kind {
+	switch b := e.books; s.Event.Kind {
 	case bpf.SharedEventKindEVENT_ALLOC:
-		e.Allocate(ledger.BlockID{Address: s.Address, Born: s.Time()}, s.Size, e.books.cell(e.books.blocks, s))
+		cell := b.cell(b.blocks, s)
+		b.probe.env.Journal.Allocated(b.process, profile.HeapUser, s, cell.Stack())
+		e.Allocate(ledger.BlockID{Address: s.Address, Born: s.Time()}, s.Size, cell)
 	case bpf.SharedEventKindEVENT_FREE:
-		e.Free(s.Address, kernel.Time(s.Detail), func() *ledger.Cell { return e.books.freedBy(s) })
+		if size, ok := e.Free(s.Address, kernel.Time(s.Detail), func() *ledger.Cell { return b.freedBy(s) }); ok {
+			b.probe.env.Journal.Freed(b.process, profile.HeapUser, s.Address, size, s.Time())
+		}
 	}
 }
 

@@ -11,6 +11,8 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
@@ -93,6 +95,25 @@ func (p *Probe) prepare(pl *plan) {
 			pl.functions, pl.err = nil, fmt.Errorf("probe the allocator in %q: %w", pl.object.Path, err)
 		}
 	})
+}
+
+// Allocators returns the files of a process that would be probed with the default
+// settings, or why there are none.
+func Allocators(target *process.Process, features kernel.Features) (paths []string, _ error) {
+	p := &Probe{catalog: newCatalog(nil, false), env: probe.Env{Kernel: &kernel.Kernel{Features: features}}}
+	for object := range target.Objects() {
+		pl := &plan{object: object, isProgram: object.IsProgram()}
+		if p.prepare(pl); pl.err != nil {
+			return nil, pl.err
+		}
+		if len(pl.functions) > 0 && !slices.Contains(paths, object.Path) {
+			paths = append(paths, object.Path)
+		}
+	}
+	if paths == nil {
+		return nil, errNoAllocator
+	}
+	return paths, nil
 }
 
 func (pl *plan) choose(functions []function, mayHijack bool) error {

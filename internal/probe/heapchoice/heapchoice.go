@@ -63,7 +63,13 @@ type offer struct {
 // Start returns a Chooser that picks only the wanted source, unless that is
 // probe.HeapAuto. It calls announce for choices that it makes outside Update.
 func Start(env probe.Env, wanted probe.HeapSource, announce func(*process.Process)) *Chooser {
-	c := &Chooser{
+	c := newChooser(env, wanted, announce)
+	c.running.Go(c.run)
+	return c
+}
+
+func newChooser(env probe.Env, wanted probe.HeapSource, announce func(*process.Process)) *Chooser {
+	return &Chooser{
 		env:      env,
 		wanted:   wanted,
 		announce: announce,
@@ -76,8 +82,6 @@ func Start(env probe.Env, wanted probe.HeapSource, announce func(*process.Proces
 		wake:     make(chan struct{}, 1),
 		closing:  make(chan struct{}),
 	}
-	c.running.Go(c.run)
-	return c
 }
 
 // Source implements probe.Env.HeapSource.
@@ -151,6 +155,20 @@ func (c *Chooser) choose(p *process.Process) {
 			c.notices.About("refused", p).Warn("Cannot use the USDT heap probes of a file", zap.String("file", object.Path), zap.Error(o.refusal))
 		}
 	}
+}
+
+// Explain returns the source that auto picks for a process that a rule selects, and the
+// file that decided it. With HeapUprobe, that is one whose USDT probes were refused, if any.
+func Explain(p *process.Process) (source probe.HeapSource, file string, refusal error) {
+	c := newChooser(probe.Env{Log: zap.NewNop()}, probe.HeapAuto, nil)
+	c.choose(p)
+	source = c.Source(p)
+	for object, o := range c.offers {
+		if o.isGo || o.hasProbes && source == probe.HeapUSDT || o.refusal != nil && source == probe.HeapUprobe {
+			return source, object.Path, o.refusal
+		}
+	}
+	return source, "", nil
 }
 
 func (c *Chooser) run() {

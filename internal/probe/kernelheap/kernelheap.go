@@ -14,12 +14,11 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
 const (
-	// LossNested is the cause of the events that came while their program was running.
-	LossNested = "kernel_heap_nested"
 	// source labels the profiles.
 	source = "kmem"
 )
@@ -111,6 +110,7 @@ func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 	cell := b.ledger.Cell(p.env.Stacks.Resolve(from, s, "kernel_heap", detail.AtCall), p.env.Stacks.Thread(s))
 	amount := weigh(s.Size, detail.Points, p.config.SampleBytes)
 	cell.Allocated(amount)
+	p.env.Journal.Allocated(from, profile.HeapKernel, s, cell.Stack())
 	p.books.track(b, cell, amount)
 }
 
@@ -154,7 +154,7 @@ func (p *Probe) Collect(r *probe.Report) error {
 	p.books.closeEnded(p.nobody)
 	r.Health.LiveBlocks += int64(len(p.books.blocks))
 	r.Health.Lost["live_blocks_full"] += p.books.untracked
-	r.Health.Lost[LossNested] = p.nested
+	r.Health.Lost[profile.LossNested] = p.nested
 	return p.trouble
 }
 

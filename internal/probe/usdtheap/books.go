@@ -79,6 +79,7 @@ func (b *books) allocate(s kernel.Sample) {
 	}
 	p, cell, amount := b.probe, b.cell(s), weigh(s.Size, s.Detail)
 	cell.Allocated(amount)
+	p.env.Journal.Allocated(b.process, profile.HeapUser, s, cell.Stack())
 	b.heard = true
 	switch {
 	case s.Time() <= b.blindUntil:
@@ -94,12 +95,13 @@ func (b *books) allocate(s kernel.Sample) {
 
 func (b *books) free(s kernel.Sample) {
 	if id, ok := b.take(s.Address); ok {
-		b.ledger.Free(id, s.Time(), func() *ledger.Cell {
+		size, _ := b.ledger.Free(id, s.Time(), func() *ledger.Cell {
 			if s.Walk == bpf.SharedWalkWALK_NONE {
 				return nil
 			}
 			return b.cell(s)
 		})
+		b.probe.env.Journal.Freed(b.process, profile.HeapUser, s.Address, size, s.Time())
 	}
 }
 

@@ -1,0 +1,8 @@
+//go:build !linux
+
+package main
+
+import "github.com/spf13/cobra"
+
+// Elsewhere, recordings can only be read.
+func linuxCommands() []*cobra.Command { return nil }

@@ -1,0 +1,262 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"go.opentelemetry.io/collector/confmap"
+	"go.opentelemetry.io/collector/confmap/provider/envprovider"
+	"go.opentelemetry.io/collector/confmap/provider/fileprovider"
+
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
+)
+
+// setting is a flag that sets keys of the receiver's configuration.
+type setting struct {
+	flag string
+	// keys has spaces between them. At least one must be of a probe that is on.
+	keys string
+	// value gives the flag its type. Unless it is the zero value, it is the tool's default.
+	value any
+	usage string
+}
+
+func settings() []setting {
+	return []setting{
+		{"interval", "collection_interval", 3 * time.Second, "how often figures are collected and shown"},
+		{"frequency", "cpu::frequency", 99, "CPU samples per second"},
+		{"period", "cpu::frequency", time.Duration(0), "CPU time between samples, instead of --frequency"},
+		{"stacks", "cpu::stacks off_cpu::stacks", "", "`part` of CPU and off-CPU stacks to keep: all, user or kernel"},
+		{"min-duration", "off_cpu::min_duration", time.Duration(0), "shortest wait that counts (default 100µs)"},
+		{"max-duration", "off_cpu::max_duration", time.Duration(0), "longest wait that counts"},
+		{"states", "off_cpu::states", []string(nil), "waits that count: interruptible, uninterruptible, runnable (default the first two)"},
+		{"sample-bytes", "heap::sample_bytes kernel_heap::sample_bytes", "64KiB", "mean `size` allocated between samples; 1 records every allocation"},
+		{"min-size", "heap::min_size", "", "smallest block `size` that counts, as in 64 or 4KiB"},
+		{"max-size", "heap::max_size", "", "largest block `size` that counts"},
+		{"max-overhead", "heap::max_overhead_percent", "", "`percent` of a target's CPU time that heap probes may cost, or unlimited (default 2)"},
+		{"heap-source", "heap::source", "", "`source` of heap figures: auto, usdt, go or uprobe"},
+		{"library", "heap::libraries", []string(nil), "further library that holds an allocator, by name or path"},
+		{"symbol-prefix", "heap::symbol_prefixes", []string(nil), "further prefix of the allocator's functions, as my_ for my_malloc"},
+		{"mmap", "heap::mmap", false, "also track anonymous mappings"},
+		{"min-age", "leak::min_age", 2 * time.Second, "how old a block must be to count as leaked"},
+		{"every-old-block", "leak::require_growth", false, "count every block of that age as leaked, not only those of growing stacks"},
+		{"max-lifetime", "short_lived::max_lifetime", time.Duration(0), "longest life of a short-lived block (default 1ms)"},
+		{"short-lived-stack", "short_lived::stack", "", "`stack` that a short-lived block is charged to: allocation or free"},
+		{"per-thread", "calls::per_thread", false, "keep the calls of threads apart"},
+	}
+}
+
+// sections has the part of the configuration that each flag of a probe turns on.
+func sections() map[string]string {
+	return map[string]string{
+		"cpu": "cpu", "off-cpu": "off_cpu", "heap": "heap", "leaks": "leak", "short-lived": "short_lived",
+		"kernel-heap": "kernel_heap", "cuda": "cuda", "calls": "calls",
+	}
+}
+
+func callGroups() []string { return []string{"syscalls", "vfs", "ext4", "page_cache", "libc", "mpi"} }
+
+func addProbeFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.Bool("cpu", false, "record where CPU time goes")
+	flags.Bool("off-cpu", false, "record where threads wait")
+	flags.Bool("heap", false, "record what is allocated and in use")
+	flags.Bool("leaks", false, "record what is never freed")
+	flags.Bool("short-lived", false, "record blocks that are freed soon after they are allocated")
+	flags.Bool("kernel-heap", false, "record what the kernel allocates")
+	flags.Bool("cuda", false, "record CUDA memory and copies")
+	flags.StringSlice("calls", nil, "count and time these `groups` of calls: "+strings.Join(callGroups(), ", "))
+	flags.Bool("exact", false, "record every allocation, whatever it costs the target")
+	completes(cmd, "calls", callGroups()...)
+}
+
+func addSettingFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	for _, s := range settings() {
+		switch value := s.value.(type) {
+		case time.Duration:
+			flags.Duration(s.flag, value, s.usage)
+		case int:
+			flags.Int(s.flag, value, s.usage)
+		case bool:
+			flags.Bool(s.flag, value, s.usage)
+		case string:
+			flags.String(s.flag, value, s.usage)
+		case []string:
+			flags.StringSlice(s.flag, value, s.usage)
+		}
+	}
+	completes(cmd, "stacks", "all", "user", "kernel")
+	completes(cmd, "states", "interruptible", "uninterruptible", "runnable")
+	completes(cmd, "heap-source", "auto", "usdt", "go", "uprobe")
+	completes(cmd, "short-lived-stack", "allocation", "free")
+}
+
+func isOn(flags *pflag.FlagSet, name string) bool {
+	return flags.Changed(name) && flags.Lookup(name).Value.String() != "false"
+}
+
+// valueOf returns what a flag sets its keys to.
+func (s setting) valueOf(flags *pflag.FlagSet) (any, error) {
+	if s.flag == "every-old-block" {
+		return !isOn(flags, s.flag), nil
+	}
+	switch s.value.(type) {
+	case int:
+		return flags.GetInt(s.flag)
+	case bool:
+		return flags.GetBool(s.flag)
+	case []string:
+		return flags.GetStringSlice(s.flag)
+	}
+	if s.flag != "period" {
+		return flags.Lookup(s.flag).Value.String(), nil
+	}
+	period, _ := flags.GetDuration(s.flag)
+	if period < 100*time.Microsecond || period > time.Second {
+		return nil, fmt.Errorf("--period must be from 100µs to 1s, not %v", period)
+	}
+	return int(math.Round(1 / period.Seconds())), nil
+}
+
+// chooseProbes returns nothing unless a flag names one, and then turns all others off.
+func chooseProbes(flags *pflag.FlagSet) map[string]any {
+	keys := map[string]any{}
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(sections())), func(flag string) bool { return isOn(flags, flag) }) {
+		return keys
+	}
+	for flag, section := range sections() {
+		keys[section+"::enabled"] = isOn(flags, flag)
+	}
+	delete(keys, "calls::enabled")
+	keys["calls::groups"], _ = flags.GetStringSlice("calls")
+	otherHeap := isOn(flags, "kernel-heap") || isOn(flags, "cuda")
+	keys["heap::enabled"] = isOn(flags, "heap") || isOn(flags, "short-lived") || isOn(flags, "leaks") && !otherHeap
+	keys["leak::enabled"] = isOn(flags, "heap") || isOn(flags, "leaks") || otherHeap
+	return keys
+}
+
+// views says which parts of the heaps are shown. All are recorded.
+func views(flags *pflag.FlagSet) []profile.HeapView {
+	switch {
+	case isOn(flags, "heap"):
+	case isOn(flags, "leaks"):
+		return []profile.HeapView{profile.InUse, profile.Leaked, profile.ShortLived}
+	case isOn(flags, "short-lived") && !isOn(flags, "kernel-heap") && !isOn(flags, "cuda"):
+		return []profile.HeapView{profile.ShortLived}
+	}
+	return []profile.HeapView{profile.Allocated, profile.InUse, profile.Leaked, profile.ShortLived}
+}
+
+// configure lays the flags over the file, and that over the tool's defaults.
+func configure(ctx context.Context, flags *pflag.FlagSet, file string) (*ebpfprofreceiver.Config, error) {
+	defaults, given := map[string]any{}, chooseProbes(flags)
+	// flagOf has the flag that each key came from, for errors.
+	var flagOf []string
+	for _, s := range settings() {
+		into := given
+		if !flags.Changed(s.flag) {
+			if into = defaults; slices.Contains([]string{"", "0s", "[]", "false"}, flags.Lookup(s.flag).DefValue) {
+				continue
+			}
+		}
+		value, err := s.valueOf(flags)
+		if err != nil {
+			return nil, err
+		}
+		for key := range strings.FieldsSeq(s.keys) {
+			if into[key] = value; flags.Changed(s.flag) {
+				flagOf = append(flagOf, strings.ReplaceAll(key, "::", "."), "--"+s.flag)
+			}
+		}
+	}
+	if isOn(flags, "exact") {
+		maps.Copy(given, map[string]any{"heap::sample_bytes": 1, "kernel_heap::sample_bytes": 1, "heap::max_overhead_percent": "unlimited"})
+	}
+
+	c, _ := ebpfprofreceiver.NewFactory().CreateDefaultConfig().(*ebpfprofreceiver.Config)
+	if err := confmap.NewFromStringMap(defaults).Unmarshal(c); err != nil {
+		return nil, err
+	}
+	if file != "" {
+		if err := readConfig(ctx, file, c); err != nil {
+			return nil, fmt.Errorf("--config %s: %w", file, err)
+		}
+	}
+	err := confmap.NewFromStringMap(given).Unmarshal(c)
+	if err == nil {
+		err = errors.Join(checkSettingsApply(flags, c), c.Validate())
+	}
+	if err != nil {
+		flagOf = append(flagOf, "calls.groups", "--calls", "decoding failed due to the following error(s):", "", "'", "")
+		return nil, errors.New(strings.NewReplacer(flagOf...).Replace(err.Error()))
+	}
+	return c, nil
+}
+
+// checkSettingsApply refuses a flag that would do nothing.
+func checkSettingsApply(flags *pflag.FlagSet, c *ebpfprofreceiver.Config) (problems error) {
+	anyHeap := c.Heap.Enabled || c.KernelHeap.Enabled || c.CUDA.Enabled
+	off := map[string]bool{
+		"cpu": !c.CPU.Enabled, "off_cpu": !c.OffCPU.Enabled, "heap": !c.Heap.Enabled, "leak": !c.Leak.Enabled || !anyHeap,
+		"short_lived": !c.ShortLived.Enabled, "kernel_heap": !c.KernelHeap.Enabled, "calls": len(c.Calls.Groups)+len(c.Calls.Functions) == 0,
+	}
+	for _, s := range settings() {
+		var needed []string
+		for flag, section := range sections() {
+			if off[section] && strings.Contains(" "+s.keys, " "+section+"::") {
+				needed = append(needed, "--"+flag)
+			}
+		}
+		if slices.Sort(needed); flags.Changed(s.flag) && len(needed) == len(strings.Fields(s.keys)) {
+			problems = errors.Join(problems, fmt.Errorf("--%s needs %s", s.flag, strings.Join(needed, " or ")))
+		}
+	}
+	for _, flag := range []string{"show-blocks", "trace-allocations"} {
+		if isOn(flags, flag) && !anyHeap {
+			problems = errors.Join(problems, fmt.Errorf("--%s needs --heap, --leaks, --kernel-heap or --cuda", flag))
+		}
+	}
+	return problems
+}
+
+// readConfig takes a collector's configuration, or the receiver's part with or without its name.
+func readConfig(ctx context.Context, file string, into *ebpfprofreceiver.Config) error {
+	resolver, err := confmap.NewResolver(confmap.ResolverSettings{
+		URIs: []string{"file:" + file}, DefaultScheme: "env",
+		ProviderFactories: []confmap.ProviderFactory{fileprovider.NewFactory(), envprovider.NewFactory()},
+	})
+	if err != nil {
+		return err
+	}
+	conf, err := resolver.Resolve(ctx)
+	if err != nil {
+		return err
+	}
+	isCollectors := conf.IsSet("receivers")
+	if isCollectors {
+		if conf, err = conf.Sub("receivers"); err != nil {
+			return err
+		}
+	}
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(conf.ToStringMap())), func(name string) bool {
+		return name != "ebpfprof" && !strings.HasPrefix(name, "ebpfprof/")
+	})
+	if len(names) == 1 {
+		if conf, err = conf.Sub(names[0]); err != nil {
+			return err
+		}
+	} else if isCollectors || len(names) > 1 {
+		return fmt.Errorf("it must have one ebpfprof receiver, and has %d", len(names))
+	}
+	return conf.Unmarshal(into)
+}

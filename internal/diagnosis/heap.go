@@ -1,0 +1,74 @@
+package diagnosis
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/probe/goruntime"
+	"github.com/ebpfprof/ebpfprof/internal/probe/heap"
+	"github.com/ebpfprof/ebpfprof/internal/probe/heapchoice"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+)
+
+// found is a process.Listener for a rule that selects one process.
+type found struct {
+	probe.Passive
+	process *process.Process
+}
+
+func (f *found) Update(p *process.Process) { f.process = p }
+
+// Heap returns the source that a process would get if a rule selected it, and why. It
+// attaches nothing to the process.
+func Heap(pid int) (source, why string, err error) {
+	k, err := openKernel()
+	if err != nil {
+		return "", "", err
+	}
+	defer k.Close()
+	tracker, err := process.Open(k, process.Options{Include: []process.Rule{{PID: pid}}})
+	if err != nil {
+		return "", "", err
+	}
+	defer tracker.Close()
+	var f found
+	if err := tracker.Start(&f); err != nil {
+		return "", "", err
+	}
+	if f.process == nil {
+		return "", "", fmt.Errorf("process %d has ended", pid)
+	}
+	chosen, why := explain(f.process, k.Features)
+	return string(chosen), why, nil
+}
+
+func explain(p *process.Process, features kernel.Features) (source probe.HeapSource, why string) {
+	if p.IsKernelThread() {
+		return probe.HeapNone, "It is a kernel thread. --kernel-heap shows what it allocates."
+	}
+	source, file, refusal := heapchoice.Explain(p)
+	switch {
+	case source == probe.HeapGo:
+		if err := goruntime.Check(p); err != nil {
+			return probe.HeapNone, fmt.Sprintf("It is a Go program, but its heap profile cannot be read: %v.", err)
+		}
+		return source, "It is a Go program, and its runtime keeps a sampled table that is read from outside."
+	case source == probe.HeapUSDT:
+		return source, fmt.Sprintf("%s has USDT heap probes, which fire only for sampled blocks.", file)
+	case refusal != nil:
+		why = fmt.Sprintf("The USDT heap probes of %s cannot be used: %v. ", file, refusal)
+	default:
+		why = "It is no Go program, and has no USDT heap probes. "
+	}
+	allocators, err := heap.Allocators(p, features)
+	if err != nil {
+		return probe.HeapNone, fmt.Sprintf("%sUprobes would give nothing: %v.", why, err)
+	}
+	why += fmt.Sprintf("The allocator in %s would be probed. If that costs more than the budget, ", strings.Join(allocators, " and "))
+	if features.UprobeMulti {
+		return source, why + "it is sampled in windows."
+	}
+	return source, why + "this kernel can give no figures, unless it is started with LD_PRELOAD=libebpfprof.so."
+}

@@ -1,0 +1,113 @@
+package recorder
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/report"
+	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
+)
+
+// risesForVerdict is how many intervals of growth make a leak.
+const risesForVerdict = 4
+
+func (r *Recorder) endInterval(in ebpfprofreceiver.Interval) {
+	o, out := &r.options, bufio.NewWriterSize(r.options.Reports, 64<<10)
+	r.updateStatus(in)
+	writeEvents(out, in.Events)
+	switch {
+	case in.Last:
+		_, _ = fmt.Fprintf(out, "\nIn all: %s\n", r.Status())
+		r.writeTop(out, r.whole, report.ByDefault)
+		r.explainNoLeak(out)
+	case !o.Quiet:
+		_, _ = fmt.Fprintf(out, "\n[%s] %s\n", in.End.Format(time.TimeOnly), r.Status())
+		r.writeTop(out, r.interval, report.ByStack)
+	}
+	if in.Last || !o.Quiet {
+		writeBlocks(out, in.Blocks, in.End)
+	}
+	r.interval = report.NewRecording()
+	if out.Flush() != nil {
+		r.interrupt()
+	}
+}
+
+// Status returns one line about the recording so far. It is safe for concurrent use.
+func (r *Recorder) Status() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return fmt.Sprintf("%v, %s", time.Since(r.began).Round(time.Second), r.status)
+}
+
+func (r *Recorder) updateStatus(in ebpfprofreceiver.Interval) {
+	var parts []string
+	if r.options.Config.CPU.Enabled {
+		cpu, _ := r.interval.Profile(profile.CPU().Name)
+		for _, sample := range cpu.Sample {
+			r.samples += sample.Value[0]
+		}
+		parts = append(parts, report.Plural(r.samples, "sample"))
+	} else {
+		parts = append(parts, report.Plural(int64(r.whole.Stacks()), "stack"))
+	}
+	heap, overhead := r.interval.Heap(), "overhead"
+	if in.Last {
+		heap, overhead = r.whole.Heap(), "highest overhead"
+	}
+	if len(heap.Sources) > 0 {
+		parts = append(parts, "heap by "+strings.Join(heap.Sources, " and "))
+	} else if r.options.Config.Heap.Enabled {
+		parts = append(parts, "no heap data")
+	}
+	if heap.Overhead != nil {
+		parts = append(parts, fmt.Sprintf("%s %.1f%%", overhead, 100**heap.Overhead))
+	}
+	for _, cause := range slices.Sorted(maps.Keys(in.Lost)) {
+		parts = append(parts, fmt.Sprintf("%d lost as %s", in.Lost[cause], cause))
+	}
+	if len(in.Lost) == 0 {
+		parts = append(parts, "nothing lost")
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.status = strings.Join(parts, ", ")
+}
+
+func (r *Recorder) writeTop(out io.Writer, recording *report.Recording, by report.Grouping) {
+	for _, name := range recording.Types() {
+		isHeap := strings.HasSuffix(name, "_space") || strings.HasSuffix(name, "_objects")
+		if isHeap && !slices.ContainsFunc(r.options.Views, func(v profile.HeapView) bool { return strings.HasSuffix(name, string(v)+"_space") }) {
+			continue
+		}
+		if p, err := recording.Profile(report.WithBlocks(name)...); err == nil && len(p.Sample) > 0 {
+			_, _ = out.Write(report.Top(p, by, r.options.Top))
+		}
+	}
+	// Call metrics are cumulative, so these are always of the whole recording.
+	_, _ = out.Write(report.TopCalls(r.whole, nil, r.options.Top))
+}
+
+func (r *Recorder) explainNoLeak(out io.Writer) {
+	c := r.options.Config
+	if !c.Leak.Enabled || !c.Heap.Enabled && !c.KernelHeap.Enabled && !c.CUDA.Enabled || !slices.Contains(r.options.Views, profile.Leaked) {
+		return
+	}
+	for _, name := range r.whole.Types() {
+		if p, _ := r.whole.Profile(name); strings.HasSuffix(name, "leak_space") && len(p.Sample) > 0 {
+			return
+		}
+	}
+	if c.Leak.RequireGrowth {
+		_, _ = fmt.Fprintf(out, "No leak is reported. That takes about %v of steady growth; --every-old-block needs none.\n",
+			c.Leak.MinAge+risesForVerdict*c.CollectionInterval)
+	} else {
+		_, _ = fmt.Fprintf(out, "No leak is reported: no recorded block is outstanding after %v.\n", c.Leak.MinAge)
+	}
+}

@@ -1,0 +1,129 @@
+// Package recorder runs the receiver in this process, saves what it sends, and shows
+// it to a person at a shell.
+package recorder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/consumer"
+	"go.opentelemetry.io/collector/consumer/xconsumer"
+	"go.opentelemetry.io/collector/pdata/pmetric"
+	"go.opentelemetry.io/collector/pdata/pprofile"
+	"go.opentelemetry.io/collector/receiver"
+	"go.opentelemetry.io/collector/receiver/xreceiver"
+	metricnoop "go.opentelemetry.io/otel/metric/noop"
+	tracenoop "go.opentelemetry.io/otel/trace/noop"
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/report"
+	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
+)
+
+// Options says what is recorded, and what is shown.
+type Options struct {
+	Config  *ebpfprofreceiver.Config
+	Version string
+	// Recording gets OTLP as JSON lines, and Reports the top stacks.
+	Recording, Reports io.Writer
+	Log                *zap.Logger
+	// Views are those of the heaps that are shown.
+	Views []profile.HeapView
+	Top   int
+	// Quiet leaves out the report of each interval.
+	Quiet                        bool
+	ShowBlocks, TraceAllocations bool
+}
+
+// Recorder is a running receiver.
+type Recorder struct {
+	options  Options
+	receiver component.Component
+	began    time.Time
+	// Interrupted gets a value when the recording or the reports can no longer be written.
+	Interrupted chan struct{}
+
+	// These belong to the receiver's calls, which come one at a time.
+	whole, interval *report.Recording
+	samples         int64
+	failure         error
+
+	mu sync.Mutex
+	// status is as of the last interval.
+	status string
+}
+
+type host struct{}
+
+func (host) GetExtensions() map[component.ID]component.Component { return nil }
+
+// Start returns once the selected processes are being profiled.
+func Start(ctx context.Context, o Options) (*Recorder, error) {
+	r := &Recorder{
+		options: o, Interrupted: make(chan struct{}, 1), began: time.Now(),
+		whole: report.NewRecording(), interval: report.NewRecording(), status: "waiting for the first interval",
+	}
+	factory, _ := ebpfprofreceiver.NewFactory(ebpfprofreceiver.WithObserver(ebpfprofreceiver.Observer{
+		Blocks: o.ShowBlocks, Events: o.TraceAllocations, Interval: r.endInterval,
+	})).(xreceiver.Factory)
+	settings := receiver.Settings{
+		ID:                component.NewID(factory.Type()),
+		BuildInfo:         component.BuildInfo{Command: "ebpfprof", Version: o.Version},
+		TelemetrySettings: component.TelemetrySettings{Logger: o.Log, MeterProvider: metricnoop.NewMeterProvider(), TracerProvider: tracenoop.NewTracerProvider()},
+	}
+	// These fail only for a nil function.
+	profiles, _ := xconsumer.NewProfiles(r.consumeProfiles)
+	metrics, _ := consumer.NewMetrics(r.consumeMetrics)
+	// The two signals share one receiver.
+	_, err := factory.CreateProfiles(ctx, settings, o.Config, profiles)
+	if err == nil {
+		r.receiver, err = factory.CreateMetrics(ctx, settings, o.Config, metrics)
+	}
+	if err == nil {
+		err = r.receiver.Start(ctx, host{})
+	}
+	return r, err
+}
+
+// Stop ends the last interval, and shows the whole recording's top stacks.
+func (r *Recorder) Stop(ctx context.Context) error {
+	err := r.receiver.Shutdown(ctx)
+	return errors.Join(err, r.failure)
+}
+
+func (r *Recorder) consumeProfiles(_ context.Context, data pprofile.Profiles) error {
+	r.save((&pprofile.JSONMarshaler{}).MarshalProfiles(data))
+	return errors.Join(r.whole.AddProfiles(data), r.interval.AddProfiles(data))
+}
+
+func (r *Recorder) consumeMetrics(_ context.Context, data pmetric.Metrics) error {
+	r.save((&pmetric.JSONMarshaler{}).MarshalMetrics(data))
+	return errors.Join(r.whole.AddMetrics(data), r.interval.AddMetrics(data))
+}
+
+// save writes nothing after a failure, so that only the last line can be cut.
+func (r *Recorder) save(line []byte, err error) {
+	if r.failure != nil {
+		return
+	}
+	if err == nil {
+		_, err = r.options.Recording.Write(append(line, '\n'))
+	}
+	if err != nil {
+		r.failure = fmt.Errorf("save the recording: %w", err)
+		r.interrupt()
+	}
+}
+
+func (r *Recorder) interrupt() {
+	select {
+	case r.Interrupted <- struct{}{}:
+	default:
+	}
+}
