@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -55,6 +56,19 @@ func output(t *testing.T, name string, args ...string) string {
 	text, err := exec.CommandContext(t.Context(), name, args...).CombinedOutput()
 	require.NoError(t, err, "%s", text)
 	return string(text)
+}
+
+// get asks a server for a page of the given host.
+func get(t *testing.T, address, page, host string) (status int, text string) {
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+page, nil)
+	require.NoError(t, err)
+	request.Host = host
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	return response.StatusCode, string(body)
 }
 
 func freeAddress(t *testing.T) string {

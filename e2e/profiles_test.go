@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -75,12 +73,8 @@ func TestEveryByteIsAccountedFor(t *testing.T) {
 }
 
 func scrape(t *testing.T, address string) string {
-	response, err := http.Get("http://" + address + "/metrics")
-	require.NoError(t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	require.NoError(t, err)
-	return string(body)
+	_, text := get(t, address, "/metrics", address)
+	return text
 }
 
 func TestYoungBlocksOfAProcessThatExitsAreInUseButNotLeaked(t *testing.T) {

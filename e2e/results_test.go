@@ -37,10 +37,10 @@ func (r *results) AddMetrics(data pmetric.Metrics) error {
 	}
 	for _, resource := range data.ResourceMetrics().All() {
 		for _, metric := range resource.ScopeMetrics().At(0).Metrics().All() {
-			var point pmetric.NumberDataPoint
+			point := pmetric.NewNumberDataPoint()
 			if metric.Type() == pmetric.MetricTypeSum {
 				point = metric.Sum().DataPoints().At(0)
-			} else {
+			} else if metric.Type() == pmetric.MetricTypeGauge {
 				point = metric.Gauge().DataPoints().At(0)
 			}
 			r.metrics[metric.Name()] = float64(point.IntValue()) + point.DoubleValue()

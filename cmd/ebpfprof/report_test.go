@@ -26,9 +26,9 @@ func TestTopShowsEachTypeOfARealRecording(t *testing.T) {
 	status, stdout, stderr := ebpfprof("", "report", recording)
 	require.Zero(t, status, stderr)
 	assert.Empty(t, stderr)
-	assert.Contains(t, stdout, "alloc_space: 217 KiB\n")
-	assert.Contains(t, stdout, "inuse_space: 119 KiB in the last snapshot")
-	assert.Regexp(t, `leak_space: 119 KiB .*\n +68 KiB  57.2%  known \(pid \d+\)\n +grow  \S*known.c:\d+\n(.*\n)? +main  `, stdout)
+	assert.Contains(t, stdout, "alloc_space: 217 KiB (222660 bytes in 1059 blocks)\n")
+	assert.Contains(t, stdout, "inuse_space: 119 KiB (122360 bytes in 58 blocks) in the last snapshot")
+	assert.Regexp(t, `leak_space: 119 KiB .*\n +68 KiB  57.2%  70000 bytes in 1 block  known \(pid \d+\)\n +grow  \S*known.c:\d+\n(.*\n)? +main  `, stdout)
 	assert.NotContains(t, stdout, "_objects")
 }
 
@@ -61,17 +61,22 @@ func TestAMistakeGivesOneLineAndNoOutput(t *testing.T) {
 	empty := filepath.Join(t.TempDir(), "empty")
 	require.NoError(t, os.WriteFile(empty, nil, 0o600))
 	for want, args := range map[string][]string{
-		"name a recording":       {},
-		"no such file":           {"missing.jsonl"},
-		"is a directory":         {"testdata"},
-		"main.go: line 1:":       {recording, "main.go"},
-		"has no profiles":        {empty},
-		"has no call metrics":    {recording, "--format", "trace"},
-		"would overwrite":        {empty, "-o", empty},
-		"--format must be":       {recording, "--format", "svg"},
-		"--top must not":         {recording, "--top", "-1"},
-		"is not a sample type":   {recording, "--type", "heap"},
-		"unknown flag: --colour": {recording, "--colour"},
+		"name a recording":                 {},
+		"no such file":                     {"missing.jsonl"},
+		"is a directory":                   {"testdata"},
+		"main.go: line 1:":                 {recording, "main.go"},
+		"has no profiles":                  {empty},
+		"has no call metrics":              {recording, "--format", "trace"},
+		"nothing in the recording matches": {recording, "--pid", "1"},
+		"give the time since":              {recording, "--from", "noon"},
+		"--by must be":                     {recording, "--by", "line"},
+		"missing-base.jsonl":               {recording, "--base", "missing-base.jsonl"},
+		"--http: listen tcp":               {recording, "--http", "everywhere"},
+		"would overwrite":                  {empty, "-o", empty},
+		"--format must be":                 {recording, "--format", "svg"},
+		"--top must not":                   {recording, "--top", "-1"},
+		"is not a sample type":             {recording, "--type", "heap"},
+		"unknown flag: --colour":           {recording, "--colour"},
 	} {
 		status, stdout, stderr := ebpfprof("", append([]string{"report"}, args...)...)
 		assert.Equal(t, 1, status, want)

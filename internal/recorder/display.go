@@ -105,9 +105,9 @@ func (r *Recorder) explainNoLeak(out io.Writer) {
 		}
 	}
 	if c.Leak.RequireGrowth {
-		_, _ = fmt.Fprintf(out, "No leak is reported. That takes about %v of steady growth; --every-old-block needs none.\n",
+		_, _ = fmt.Fprintf(out, "No stack has a leak verdict, which takes %v or more of growth. --every-old-block needs none.\n",
 			c.Leak.MinAge+risesForVerdict*c.CollectionInterval)
 	} else {
-		_, _ = fmt.Fprintf(out, "No leak is reported: no recorded block is outstanding after %v.\n", c.Leak.MinAge)
+		_, _ = fmt.Fprintf(out, "No recorded block is outstanding and older than %v.\n", c.Leak.MinAge)
 	}
 }

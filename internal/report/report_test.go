@@ -175,7 +175,7 @@ func TestTop(t *testing.T) {
      1024  25.0%      1024  25.0%  e\x1b[2J\nvil  shop.c
         0   0.0%      4096 100.0%  main  shop.c:20
         0   0.0%      2048  50.0%  walk  shop.c:12
-`, string(report.Top(profileOf(t, recording, "samples"), 0)))
+`, string(report.Top(profileOf(t, recording, "samples"), report.ByFunction, 0)))
 	assert.Equal(t, `leak_space: 4.0 KiB in the last snapshot of each process
   2.0 KiB  50.0%  shop
                     hash  shop.c:5
@@ -183,7 +183,7 @@ func TestTop(t *testing.T) {
                     walk  shop.c:14
                     main  shop.c:20
                   (2 more)
-`, string(report.Top(profileOf(t, recording, "leak_space"), 1)))
+`, string(report.Top(profileOf(t, recording, "leak_space"), report.ByDefault, 1)))
 }
 
 func TestMemoryDoesNotFollowTheNumberOfIntervals(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"syscall"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -124,6 +125,10 @@ func (k *kernelFunctions) attachFunction(set kernelSet, name string) bool {
 		k.worked[way] = k.worked[way] || err == nil
 		if !k.worked[way] && (errors.Is(err, os.ErrPermission) || errors.Is(err, ebpf.ErrNotSupported) || way == Kprobe && !hasKprobes()) {
 			k.ways = slices.DeleteFunc(k.ways, func(other KernelProbe) bool { return other == way })
+			// The hints in the whole error are for a collector that lacks privileges.
+			if errno, ok := errors.AsType[syscall.Errno](err); ok {
+				err = errno
+			}
 			k.refusals = errors.Join(k.refusals, fmt.Errorf("%s: %w", way, err))
 		}
 	}
