@@ -33,7 +33,7 @@ func TestRecordCPUUntilTheProcessEnds(t *testing.T) {
 	assert.InEpsilon(t, 3, r.under(t, "samples", "heavy")/r.under(t, "samples", "light"), 0.1)
 	assert.Regexp(t, `\n\[[\d:]{8}\] \d+s, \d+ samples, nothing lost\nsamples: .*\n.* known \(pid \d+\)\n +spin .*\n +heavy  \S+known.c:\d+\n`, c.stdout.String())
 	assert.NotContains(t, c.stdout.String()+c.stderr.String(), "\x1b")
-	assert.Contains(t, summary(t, &c.stdout), "(1 more)")
+	assert.Equal(t, 1, strings.Count(summary(t, &c.stdout), "known (pid"))
 }
 
 func TestRecordListsBlocksAndEventsAndCtrlCKeepsAll(t *testing.T) {

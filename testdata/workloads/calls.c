@@ -119,6 +119,7 @@ static void crowd(long count)
 	pthread_t threads[count];
 	pthread_attr_t small;
 
+	CHECK(count > 0 && count <= BLOCK);
 	CHECK(!pipe(gate) && !pthread_barrier_init(&arrived, NULL, count + 1));
 	CHECK(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, 64 << 10));
 	for (long i = 0; i < count; i++)
