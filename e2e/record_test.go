@@ -96,7 +96,7 @@ func TestRecordOffCPUAndCalls(t *testing.T) {
 	r := c.results()
 	assert.InEpsilon(t, slept, r.under(t, "off_cpu", "nap"), 0.05)
 	assert.Zero(t, r.under(t, "off_cpu", "do_syscall_64"))
-	assert.Regexp(t, `(?s)^\S+ \d+ stacks.*off_cpu: .* nap .*calls: syscalls\n.* 5 +[\d.]+s  clock_nanosleep\n`, summary(t, &c.stdout))
+	assert.Regexp(t, `(?s)^\S+ \d+ stacks?,.*off_cpu: .* nap .*calls: syscalls\n.* 5 +[\d.]+s  clock_nanosleep\n`, summary(t, &c.stdout))
 	assert.Contains(t, output(t, toolBinary, "report", c.recording(), "--format", "trace"), `"ph":"C","name":"clock_nanosleep","cat":"syscalls"`)
 }
 

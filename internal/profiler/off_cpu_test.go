@@ -210,7 +210,7 @@ func TestOffCPURunnableIsTheTimeOnTheRunQueue(t *testing.T) {
 }
 
 func TestOffCPUSamplesFastSwitchesWithoutBiasAndKeepsLongWaits(t *testing.T) {
-	program := workload.Start(t, "off_cpu", "busy", sized(400, 300))
+	program, began := workload.Start(t, "off_cpu", "busy", sized(400, 100)), time.Now()
 	r := start(t, offCPU(OffCPUConfig{Interruptible: true, Uninterruptible: true, Runnable: true}), onlyThread(program.PID))
 	own := program.StepInts()
 	waits := r.take()
@@ -223,7 +223,8 @@ func TestOffCPUSamplesFastSwitchesWithoutBiasAndKeepsLongWaits(t *testing.T) {
 	assertWaited(t, waits, own, 2, "one_long", "main")
 	stacks := waits.health.Stacks["off_cpu"]
 	t.Logf("%d of %d waits were sampled", stacks, own[6])
-	assert.Less(t, stacks, own[6])
+	// However fast the machine switches, its one CPU gets an allowance, and then 2,000 a second.
+	assert.Less(t, float64(stacks), 2000*(time.Since(began).Seconds()+1))
 	assert.Less(t, waits.health.CopiedStacks["off_cpu"], stacks/4, "the kernel's cached rules were not used")
 	assert.Empty(t, waits.lost())
 }

@@ -26,12 +26,13 @@ func TestOffCPUStacksResumeOnACPUThatReturns(t *testing.T) {
 	own := early.StepInts()
 	waits := r.take().of(early.PID)
 	assertWaited(t, waits, own, 0, "hrtimer_nanosleep")
-	assert.Positive(t, waits.under("off_cpu", "[truncated: stack_not_copied]"))
+	cut, _ := waits.cut("off_cpu")
+	assert.NotEmpty(t, cut)
 
 	own = late.StepInts()
 	waits = r.take().of(late.PID)
 	assertWaited(t, waits, own, 1, "in_mutex", "main")
-	cut, _ := waits.cut("off_cpu")
+	cut, _ = waits.cut("off_cpu")
 	assert.Empty(t, cut)
 }
 

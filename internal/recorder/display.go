@@ -90,7 +90,10 @@ func (r *Recorder) writeTop(out io.Writer, recording *report.Recording, by repor
 			_, _ = out.Write(report.Top(p, by, r.options.Top))
 		}
 	}
-	// Call metrics are cumulative, so these are always of the whole recording.
+	// Call metrics are cumulative.
+	if recording != r.whole && r.whole.HasCalls() {
+		_, _ = fmt.Fprintln(out, "Since the start:")
+	}
 	_, _ = out.Write(report.TopCalls(r.whole, nil, r.options.Top))
 }
 

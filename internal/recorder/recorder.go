@@ -45,7 +45,6 @@ type Options struct {
 type Recorder struct {
 	options  Options
 	receiver component.Component
-	began    time.Time
 	// Interrupted gets a value when the recording or the reports can no longer be written.
 	Interrupted chan struct{}
 
@@ -55,6 +54,7 @@ type Recorder struct {
 	failure         error
 
 	mu sync.Mutex
+	began time.Time
 	// status is as of the last interval.
 	status string
 }
@@ -88,6 +88,9 @@ func Start(ctx context.Context, o Options) (*Recorder, error) {
 	if err == nil {
 		err = r.receiver.Start(ctx, host{})
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.began = time.Now()
 	return r, err
 }
 
