@@ -67,7 +67,8 @@ static __always_inline bool enter(struct registers *regs, const struct frame_key
 	struct frame *frame = bpf_map_lookup_elem(&frames, at);
 	__u32 pc = regs->pc;
 
-	barrier_var(pc); /* Or the compiler keeps a pointer into regs, which the verifier refuses. */
+	barrier_var(
+		pc); /* Or the compiler keeps a pointer into regs, which the verifier refuses. */
 	if (!frame) {
 		bpf_map_update_elem(&frames, at, &no_frame, BPF_ANY);
 		frame = bpf_map_lookup_elem(&frames, at);

@@ -53,7 +53,7 @@ type Recorder struct {
 	samples         int64
 	failure         error
 
-	mu sync.Mutex
+	mu    sync.Mutex
 	began time.Time
 	// status is as of the last interval.
 	status string
