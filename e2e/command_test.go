@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/creack/pty"
 	"github.com/stretchr/testify/assert"
@@ -59,6 +61,32 @@ func TestACommandGetsTheToolsSignals(t *testing.T) {
 	c.stdout.await(t, "usr1")
 	require.NoError(t, c.Process.Signal(syscall.SIGINT))
 	assert.Equal(t, 5, c.status())
+}
+
+func TestACommandThatDiesOfCtrlCTakesTheToolWithIt(t *testing.T) {
+	c := newRecord(t, "--off-cpu", "sh", "-c", "sleep 0.1; kill -INT $$")
+	c.status()
+	assert.Equal(t, syscall.SIGINT, c.ProcessState.Sys().(syscall.WaitStatus).Signal())
+	assert.Positive(t, c.results().under(t, "off_cpu", "hrtimer_nanosleep"))
+}
+
+func TestReportsThatNobodyReadsHoldNothingUp(t *testing.T) {
+	for _, reader := range []string{"gone", "stuck"} {
+		t.Run(reader, func(t *testing.T) {
+			c := newRecord(t, "--heap", "--exact", "--trace-allocations", "--interval", "100ms", "--duration", "2s", "sh", "-c",
+				`trap 'echo terminated; exit' TERM; i=0; while [ $((i += 1)) -lt 5000 ]; do :; done; while :; do sleep 0.1; done`)
+			from, to, err := os.Pipe()
+			require.NoError(t, err)
+			if c.Stderr = to; reader == "gone" {
+				require.NoError(t, from.Close())
+			}
+			require.NoError(t, errors.Join(c.Start(), to.Close()))
+			c.stdout.await(t, "terminated")
+			_ = from.Close()
+			c.status()
+			assert.Greater(t, c.results().profile(t, "alloc_space").DurationNanos, int64(time.Second))
+		})
+	}
 }
 
 func TestADurationEndsACommand(t *testing.T) {

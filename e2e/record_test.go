@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -114,13 +113,24 @@ func TestRecordTheKernelsHeapAndCUDA(t *testing.T) {
 	assert.Regexp(t, `(?m)^  0x\w+  1024 bytes  age \S+  pid \d+  cuda  by_runtime`, c.stdout.String())
 }
 
+func TestEachMPIRankRecordsAllItsCalls(t *testing.T) {
+	c := newTool(t, "record", "--calls", "mpi", "--", workload.Path(t, "ranks"))
+	c.under(workload.MPIRun(t)...)
+	c.Stdin = strings.NewReader("\n")
+	require.Zero(t, c.status())
+	recordings, err := filepath.Glob(filepath.Join(c.Dir, "*.jsonl"))
+	require.NoError(t, err)
+	require.Len(t, recordings, 2)
+	both := output(t, toolBinary, append([]string{"report"}, recordings...)...)
+	for function, count := range map[string]int{"Init": 2, "Comm_rank": 2, "Gather": 2, "Send": 101, "Recv": 100, "Allreduce": 50, "Finalize": 2} {
+		assert.Regexp(t, fmt.Sprintf(`(?m)^ +%d .*s  MPI_%s$`, count, function), both)
+	}
+}
+
 func TestRecordEverythingForADuration(t *testing.T) {
 	c := newRecord(t, "--all", "--cpu", "--duration", "1s")
 	// In a PID namespace of its own, everything is the tool and one shell.
-	c.Args = append([]string{"unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", `sh -c 'while :; do :; done' & exec "$@"`, "sh"}, c.Args...)
-	var err error
-	c.Path, err = exec.LookPath("unshare")
-	require.NoError(t, err)
+	c.under("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", `sh -c 'while :; do :; done' & exec "$@"`, "sh")
 	began := time.Now()
 	require.Zero(t, c.status())
 	assert.Greater(t, time.Since(began), time.Second)

@@ -73,6 +73,13 @@ func startRecord(t *testing.T, args ...string) *tool {
 	return c
 }
 
+// under has another program run the tool.
+func (c *tool) under(command ...string) {
+	path, err := exec.LookPath(command[0])
+	require.NoError(c.t, err)
+	c.Path, c.Args = path, append(command, c.Args...)
+}
+
 // status runs the tool to its end.
 func (c *tool) status() int {
 	if c.Process == nil {

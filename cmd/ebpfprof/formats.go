@@ -71,8 +71,13 @@ func (c comparison) profile(types ...string) (*pprof.Profile, error) {
 }
 
 // chooseTypes defaults to every type but the counts of blocks, which go with the bytes.
-func (o *reportOptions) chooseTypes(c comparison) ([]string, error) {
+func (o *reportOptions) chooseTypes(cmd *cobra.Command, c comparison) ([]string, error) {
 	if o.sampleType != "" {
+		// A heap that was measured may well have no leak, or nothing in use.
+		mayBeEmpty := strings.Contains(o.sampleType, "leak_") || strings.Contains(o.sampleType, "inuse_")
+		if !slices.Contains(c.types(), o.sampleType) && slices.Contains(report.KnownTypes(), o.sampleType) && (!mayBeEmpty || !c.recording.Heap().Measured) {
+			diagnose(cmd, "warning: the recording has no %s; it may not have been recorded", o.sampleType)
+		}
 		return []string{o.sampleType}, nil
 	}
 	types := slices.DeleteFunc(c.types(), func(name string) bool { return strings.HasSuffix(name, "_objects") })
@@ -91,7 +96,7 @@ func (o *reportOptions) render(cmd *cobra.Command, files []string) (write func(i
 	if err != nil {
 		return nil, err
 	}
-	types, err := o.chooseTypes(c)
+	types, err := o.chooseTypes(cmd, c)
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +168,7 @@ func (o *reportOptions) serve(cmd *cobra.Command, files []string) error {
 	if err != nil {
 		return err
 	}
-	types, err := o.chooseTypes(c)
+	types, err := o.chooseTypes(cmd, c)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -66,7 +67,7 @@ func version() string {
 
 func oneLine(err error) string {
 	lines := strings.FieldsFunc(err.Error(), func(r rune) bool { return r == '\n' })
-	return strings.ReplaceAll(strings.Join(lines, "; "), ":;", ":")
+	return strings.ReplaceAll(strings.Join(slices.Compact(lines), "; "), ":;", ":")
 }
 
 // diagnose prints one line on standard error. Errors can quote a recording, so

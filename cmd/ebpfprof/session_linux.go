@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/recorder"
 	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
 )
+
+const snapshotPatience = 2 * time.Second
 
 // session is one run of record, from when its options are known to be good.
 type session struct {
@@ -30,8 +33,9 @@ type session struct {
 	timeout <-chan time.Time
 }
 
-// catchSignals leaves those alone that are ignored, as under nohup, so that a command
-// inherits that. A closed pipe becomes an error of the write.
+// catchSignals leaves SIGHUP and SIGINT alone if they are ignored, as under nohup, so
+// that a command inherits that. Go's runtime has replaced the others already. A closed
+// pipe becomes an error of the write.
 func (s *session) catchSignals() {
 	s.signals = make(chan os.Signal, 8)
 	for _, caught := range []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM} {
@@ -75,6 +79,7 @@ func (s *session) recordProcesses() error {
 	if ids := slices.Concat(s.options.pids, s.options.threads); len(ids) > 0 {
 		ended = whenEnded(ids)
 	}
+	s.options.EndWithReports = true
 	if err := s.start(); err != nil {
 		return err
 	}
@@ -105,36 +110,54 @@ func (s *session) recordCommand(path string, args []string, user *launch.User) e
 	if err := command.Release(); err != nil {
 		return errors.Join(err, s.stop())
 	}
-	exited := make(chan int)
-	go func() { exited <- command.Wait() }()
+	return s.follow(command)
+}
 
-	// The command outlives a recording that cannot be written.
-	var failure error
-	stop, interrupted, timedOut := s.stop, s.recorder.Interrupted, false
-	stopEarly := func() {
-		failure, stop, interrupted = errors.Join(failure, stop()), func() error { return nil }, nil
-	}
-	for {
+// follow records until the command ends. Signals do not wait for reports, which a pager may hold up.
+func (s *session) follow(command *launch.Command) error {
+	var status int
+	var bySignal, timedOut bool
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		status, bySignal = command.Wait()
+	}()
+	go func() {
+		defer signal.Stop(s.signals)
+		for {
+			select {
+			case received := <-s.signals:
+				command.Forward(received)
+			case <-exited:
+				return
+			}
+		}
+	}()
+
+	stop, terminate := sync.OnceValue(s.stop), sync.OnceFunc(func() { _ = command.Signal(unix.SIGTERM) })
+	for running := true; running; {
 		select {
-		case received := <-s.signals:
-			command.Forward(received)
-		case <-interrupted:
-			if stopEarly(); failure != nil {
-				diagnose(s.cmd, "The recording has stopped, and the command goes on")
-			}
+		case <-s.recorder.Interrupted:
+			diagnose(s.cmd, "The recording has stopped, and the command goes on: %s", oneLine(stop()))
 		case <-s.timeout:
-			stopEarly()
-			timedOut = command.Signal(unix.SIGTERM) == nil
-		case status := <-exited:
-			signal.Stop(s.signals)
-			stopEarly()
-			if timedOut && status == 128+int(unix.SIGTERM) {
-				status = 0
-			}
-			if status == 0 {
-				return failure
-			}
-			return exitError{status, failure}
+			timedOut = true
+			// The last snapshot is the first thing that stop takes.
+			time.AfterFunc(snapshotPatience, terminate)
+			_ = stop()
+			terminate()
+		case <-exited:
+			running = false
 		}
 	}
+	failure := stop()
+	switch {
+	case status == 0 || timedOut && bySignal && status == 128+int(unix.SIGTERM):
+		return failure
+	case bySignal && status == 128+int(unix.SIGINT) && failure == nil:
+		// A shell ends a loop only if its child died of the signal.
+		signal.Reset(unix.SIGINT)
+		_ = unix.Kill(os.Getpid(), unix.SIGINT)
+		time.Sleep(time.Second)
+	}
+	return exitError{status, failure}
 }

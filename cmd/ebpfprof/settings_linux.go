@@ -34,7 +34,7 @@ func settings() []setting {
 	return []setting{
 		{"interval", "collection_interval", 3 * time.Second, "how often figures are collected and shown"},
 		{"frequency", "cpu::frequency", 99, "CPU samples per second"},
-		{"period", "cpu::frequency", time.Duration(0), "CPU time between samples, instead of --frequency"},
+		{"period", "cpu::frequency", time.Duration(0), "CPU time between samples, instead of --frequency; rounded to whole hertz"},
 		{"stacks", "cpu::stacks off_cpu::stacks", "", "`part` of CPU and off-CPU stacks to keep: all, user or kernel"},
 		{"min-duration", "off_cpu::min_duration", time.Duration(0), "shortest wait that counts (default 100µs)"},
 		{"max-duration", "off_cpu::max_duration", time.Duration(0), "longest wait that counts"},
@@ -128,7 +128,8 @@ func (s setting) valueOf(flags *pflag.FlagSet) (any, error) {
 	return int(math.Round(1 / period.Seconds())), nil
 }
 
-// chooseProbes returns nothing unless a flag names one, and then turns all others off.
+// chooseProbes returns nothing unless a flag names one, and then turns the others off.
+// Calls stay, since only a file can name functions.
 func chooseProbes(flags *pflag.FlagSet) map[string]any {
 	keys := map[string]any{}
 	if !slices.ContainsFunc(slices.Collect(maps.Keys(sections())), func(flag string) bool { return isOn(flags, flag) }) {
@@ -138,7 +139,9 @@ func chooseProbes(flags *pflag.FlagSet) map[string]any {
 		keys[section+"::enabled"] = isOn(flags, flag)
 	}
 	delete(keys, "calls::enabled")
-	keys["calls::groups"], _ = flags.GetStringSlice("calls")
+	if isOn(flags, "calls") {
+		keys["calls::groups"], _ = flags.GetStringSlice("calls")
+	}
 	otherHeap := isOn(flags, "kernel-heap") || isOn(flags, "cuda")
 	keys["heap::enabled"] = isOn(flags, "heap") || isOn(flags, "short-lived") || isOn(flags, "leaks") && !otherHeap
 	keys["leak::enabled"] = isOn(flags, "heap") || isOn(flags, "leaks") || otherHeap

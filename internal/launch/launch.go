@@ -77,13 +77,13 @@ func (c *Command) Abandon() {
 }
 
 // Wait returns the exit status as a shell would: 128 plus the signal, if one ended it.
-func (c *Command) Wait() int {
+func (c *Command) Wait() (status int, bySignal bool) {
 	state, err := c.Process.Wait()
 	if err != nil {
-		return 1
+		return 1, false
 	}
-	status, _ := state.Sys().(syscall.WaitStatus)
-	return shellStatus(unix.WaitStatus(status))
+	end, _ := state.Sys().(syscall.WaitStatus)
+	return shellStatus(unix.WaitStatus(end)), end.Signaled()
 }
 
 func shellStatus(status unix.WaitStatus) int {

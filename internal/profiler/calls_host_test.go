@@ -8,14 +8,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -74,24 +72,8 @@ func TestSyscallsOfFioEqualStracesAndItsOwnBytes(t *testing.T) {
 	assert.Equal(t, result.Jobs[0].Write.Bytes, got.bytes()["pwritev"])
 }
 
-// onlyLoopback gives the programs that the test starts a network of their own. The
-// thread stays locked, so it ends with the test.
-func onlyLoopback(t *testing.T) {
-	runtime.LockOSThread()
-	require.NoError(t, unix.Unshare(unix.CLONE_NEWNET))
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	require.NoError(t, err)
-	loopback, err := unix.NewIfreq("lo")
-	require.NoError(t, err)
-	loopback.SetUint16(unix.IFF_UP)
-	require.NoError(t, unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback))
-	require.NoError(t, unix.Close(socket))
-}
-
 func TestEachMPIRankHasExactCounts(t *testing.T) {
-	onlyLoopback(t) // mpirun listens on every address.
-	program := held(t, t.TempDir(), "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", "--mca", "plm", "isolated",
-		"--mca", "pml", "ob1", "--mca", "btl", "self,vader", workload.Path(t, "ranks"))
+	program := held(t, t.TempDir(), append(workload.MPIRun(t), workload.Path(t, "ranks"))...)
 	ranks := program.StepInts()
 	r := start(t, pids(program), groups(calls.GroupMPI))
 	program.Resume()

@@ -249,11 +249,11 @@ func TestAPatternThatMatchesNothingNamesItself(t *testing.T) {
 	program := workload.Start(t, "calls", "naps", 1)
 	r := start(t, pids(program), groups(calls.GroupMPI), kernelSymbols("^no_such_thing$"),
 		symbols("libjob", "^job_rest$"), symbols("libabsent", "."), symbols("", "^nap$"))
+	program.Finish()
+	assert.Equal(t, map[string]int{"nap": 5}, r.take().calls(calls.GroupFunctions).counts())
 	assert.ElementsMatch(t, []any{
 		"the group mpi", "{kernel: ^no_such_thing$}", "{library: libjob, symbol: ^job_rest$}", "{library: libabsent, symbol: .}",
 	}, r.logged("matches no function", "pattern"))
-	program.Finish()
-	assert.Equal(t, map[string]int{"nap": 5}, r.take().calls(calls.GroupFunctions).counts())
 }
 
 func TestAPatternThatMatchesTooMuchIsRefused(t *testing.T) {

@@ -34,7 +34,7 @@ func (r *Recorder) endInterval(in ebpfprofreceiver.Interval) {
 		writeBlocks(out, in.Blocks, in.End)
 	}
 	r.interval = report.NewRecording()
-	if out.Flush() != nil {
+	if out.Flush() != nil && o.EndWithReports {
 		r.interrupt()
 	}
 }
@@ -63,6 +63,8 @@ func (r *Recorder) updateStatus(in ebpfprofreceiver.Interval) {
 	}
 	if len(heap.Sources) > 0 {
 		parts = append(parts, "heap by "+strings.Join(heap.Sources, " and "))
+	} else if heap.Measured {
+		parts = append(parts, "no allocation sampled (--exact records all)")
 	} else if r.options.Config.Heap.Enabled {
 		parts = append(parts, "no heap data")
 	}

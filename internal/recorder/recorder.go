@@ -39,13 +39,15 @@ type Options struct {
 	// Quiet leaves out the report of each interval.
 	Quiet                        bool
 	ShowBlocks, TraceAllocations bool
+	// EndWithReports interrupts the recording when nobody reads Reports any more.
+	EndWithReports bool
 }
 
 // Recorder is a running receiver.
 type Recorder struct {
 	options  Options
 	receiver component.Component
-	// Interrupted gets a value when the recording or the reports can no longer be written.
+	// Interrupted gets a value when the recording can no longer be written, or is not wanted.
 	Interrupted chan struct{}
 
 	// These belong to the receiver's calls, which come one at a time.

@@ -161,6 +161,8 @@ func (r *Recording) Stacks() int { return len(r.pool.stacks) }
 
 // HeapStatus says how the heaps of processes were measured.
 type HeapStatus struct {
+	// Measured is set even if the heaps gave no sample.
+	Measured bool
 	// Sources is sorted.
 	Sources []string
 	// Overhead is the highest that any process had, or nil if no source tells.
@@ -179,6 +181,7 @@ func (h *HeapStatus) addSources(sources ...string) {
 }
 
 func (h *HeapStatus) addGauge(p point) {
+	h.Measured = h.Measured || text(p.Attributes(), "ebpfprof.heap.kind") == string(profile.HeapUser)
 	if p.metric != string(profile.HeapOverhead) {
 		return
 	}

@@ -23,6 +23,7 @@ type Trace struct {
 	series map[callSeries]map[pcommon.Timestamp]callSums
 	// snapshots has the times at which each process was heard of.
 	snapshots map[string]map[pcommon.Timestamp]bool
+	hasCalls  bool
 }
 
 // NewTrace returns an empty trace.
@@ -36,11 +37,13 @@ func (*Trace) AddProfiles(pprofile.Profiles) error { return nil }
 // AddMetrics implements Sink.
 func (t *Trace) AddMetrics(data pmetric.Metrics) error {
 	for p := range points(data) {
-		if !t.Filter.takesProcess(p.resource) || t.Filter.place(p.StartTimestamp(), p.Timestamp()) == after {
+		when := t.Filter.place(p.StartTimestamp(), p.Timestamp())
+		if when == after || !t.Filter.takesProcess(p.resource) {
 			continue
 		}
 		intern(t.snapshots, p.process, func() map[pcommon.Timestamp]bool { return map[pcommon.Timestamp]bool{} })[p.Timestamp()] = true
 		if p.isCall() {
+			t.hasCalls = t.hasCalls || when == within
 			history := intern(t.series, p.callSeries(), func() map[pcommon.Timestamp]callSums { return map[pcommon.Timestamp]callSums{} })
 			history[p.Timestamp()] = history[p.Timestamp()].with(p)
 		}
@@ -48,8 +51,8 @@ func (t *Trace) AddMetrics(data pmetric.Metrics) error {
 	return nil
 }
 
-// IsEmpty reports whether there are no calls.
-func (t *Trace) IsEmpty() bool { return len(t.series) == 0 }
+// IsEmpty reports whether there are no calls that the filter takes.
+func (t *Trace) IsEmpty() bool { return !t.hasCalls }
 
 type traceEvent struct {
 	Phase    string `json:"ph"`

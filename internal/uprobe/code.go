@@ -160,6 +160,18 @@ func (c *Code) Entry(function uint64, wanted uint8, maxStack uint64) Point {
 	return entry
 }
 
+// First returns a function's first instruction, without reading the rest of it.
+func (c *Code) First(function uint64) Point {
+	_, size := c.file.Extent(function)
+	code := make([]byte, min(16, size))
+	if c.file.ReadAddress(code, function) == nil {
+		if in, err := c.decode(code, function); err == nil {
+			return Point{Address: function, Stepped: !in.emulated}
+		}
+	}
+	return Point{Address: function, Stepped: true}
+}
+
 // jumpsInto reports whether the code up to last may run other than from the entry.
 func (c *Code) jumpsInto(function, last uint64) bool {
 	reached, err := c.reach(function)

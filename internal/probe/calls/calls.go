@@ -101,7 +101,6 @@ func (p *Probe) Forget(o *process.Object) {
 func (p *Probe) Settle() {
 	if p.inUserSpace != nil {
 		p.inUserSpace.Settle()
-		p.env.Do(p.inUserSpace.warnOfUnmatched)
 	}
 }
 

@@ -22,7 +22,10 @@ type search struct {
 	match func(symbol string) (libcFunction, bool)
 	// exported leaves out local symbols.
 	exported bool
-	point    bpf.UserCallsCallPoint
+	// hurried has the entries probed before the exits are looked for. Decoding MPI's
+	// hundreds of functions can take longer than a rank does to start.
+	hurried bool
+	point   bpf.UserCallsCallPoint
 }
 
 // match is a function that a search found.
@@ -54,7 +57,7 @@ func searches(c *Config) (all []search) {
 	if c.has(GroupMPI) {
 		functionOf := mpiFunctions()
 		all = append(all, search{
-			label: "the group mpi", in: func(o *process.Object) bool { return isMPI(o.ELF) }, exported: true,
+			label: "the group mpi", in: func(o *process.Object) bool { return isMPI(o.ELF) }, exported: true, hurried: true,
 			match: func(symbol string) (libcFunction, bool) {
 				f, ok := functionOf(symbol)
 				return libcFunction{function: f}, ok

@@ -28,7 +28,8 @@ type sites struct {
 	// seen has the places that have a probe. One return serves every function that ends in it.
 	seen map[place]bool
 	// tailCalls has the functions of other files that end these, and whose cost each is.
-	tailCalls map[string]uint16
+	tailCalls  map[string]uint16
+	lacksExits bool
 }
 
 type place struct {
@@ -104,6 +105,23 @@ func (s *sites) addFunction(m match, point bpf.UserCallsCallPoint, number uint16
 	return err
 }
 
+// addEntries probes a match where that needs no decoding. addLateExits does the rest.
+func (s *sites) addEntries(m match, number uint16) error {
+	bodies, err := s.bodies(m.symbol)
+	for _, body := range bodies {
+		err = errors.Join(err, s.add(&s.entries, s.code.First(body), bpf.UserCallsCallPointPOINT_ENTRY, number, m.result))
+	}
+	s.lacksExits = true
+	return err
+}
+
+func (s *sites) addLateExits(m match, number uint16) {
+	bodies, _ := s.bodies(m.symbol)
+	for _, body := range bodies {
+		s.addExits(body, number)
+	}
+}
+
 // addExits leaves a function without times if its code cannot be decoded.
 func (s *sites) addExits(body uint64, number uint16) {
 	exits, _ := s.code.Exits(body)
@@ -117,18 +135,24 @@ func (s *sites) addExits(body uint64, number uint16) {
 	}
 }
 
+// lateExits begins a request that also asks for the exits of hurried searches.
+const lateExits = "late exits\n"
+
 // request asks other files for the exits of the functions that end these.
 func (s *sites) request() string {
 	var text strings.Builder
+	if s.lacksExits {
+		text.WriteString(lateExits)
+	}
 	for _, symbol := range slices.Sorted(maps.Keys(s.tailCalls)) {
 		fmt.Fprintf(&text, "%d %q\n", s.tailCalls[symbol], symbol)
 	}
 	return text.String()
 }
 
-// answer returns the exits that a request asks of a file, or nil. Those of an IFUNC
-// are left out: they are string functions, which run far too often.
-func answer(file *elffile.File, request string) *sites {
+// answer adds the exits that a request asks of a file to s, which may be nil. Those of an
+// IFUNC are left out: they are string functions, which run far too often.
+func answer(s *sites, file *elffile.File, request string) *sites {
 	wanted := map[string]uint16{}
 	for line := range strings.Lines(request) {
 		var number uint16
@@ -141,10 +165,9 @@ func answer(file *elffile.File, request string) *sites {
 		_, ok := wanted[string(name)]
 		return ok
 	})
-	if symbols = slices.DeleteFunc(symbols, func(s elffile.Symbol) bool { return !s.Dynamic || s.IFunc }); len(symbols) == 0 {
-		return nil
+	if symbols = slices.DeleteFunc(symbols, func(s elffile.Symbol) bool { return !s.Dynamic || s.IFunc }); len(symbols) > 0 && s == nil {
+		s = newSites(file)
 	}
-	s := newSites(file)
 	for _, symbol := range symbols {
 		if !s.isGo(symbol.Address) {
 			s.addExits(symbol.Address, wanted[symbol.Name])

@@ -3,12 +3,15 @@ package calls
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/placement"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
@@ -62,7 +65,10 @@ func (u *userFunctions) Plan(o *process.Object, request string) (placement.Plan,
 	if request == "" {
 		s = u.search(o)
 	} else {
-		s = answer(o.ELF, request)
+		if strings.HasPrefix(request, lateExits) {
+			s = u.findLateExits(o)
+		}
+		s = answer(s, o.ELF, request)
 	}
 	if s == nil {
 		return placement.Plan{}, nil
@@ -92,7 +98,9 @@ func (u *userFunctions) search(o *process.Object) (s *sites) {
 		var cause error
 		for _, m := range matches {
 			number, err := u.probe.numbers.number(m.function)
-			if err == nil {
+			if err == nil && search.hurried {
+				err = s.addEntries(m, number)
+			} else if err == nil {
 				err = s.addFunction(m, search.point, number, env.Kernel.Features.ReturnProbes)
 			}
 			if err != nil {
@@ -114,12 +122,33 @@ func (u *userFunctions) search(o *process.Object) (s *sites) {
 	return s
 }
 
+func (u *userFunctions) findLateExits(o *process.Object) (s *sites) {
+	for _, search := range u.searches {
+		if !search.hurried {
+			continue
+		}
+		matches, _ := search.run(o)
+		for _, m := range matches {
+			if s == nil {
+				s = newSites(o.ELF)
+			}
+			if number, err := u.probe.numbers.number(m.function); err == nil {
+				s.addLateExits(m, number)
+			}
+		}
+	}
+	return s
+}
+
 // Placed implements placement.Client.
 func (u *userFunctions) Placed(target *process.Process, _ *process.Object, err error) {
 	if err != nil {
 		u.failures++
 		u.failed = true
 		u.notices.About("attach", target).Warn("Cannot count the calls of a file's functions", zap.Error(err))
+	} else if target.Origin != process.Found {
+		u.notices.About("late", target).Info("A process's calls in user space are counted only from when its probes were in place",
+			zap.Duration("after", kernel.Now().Sub(target.Began).Round(100*time.Microsecond)))
 	}
 }
 
@@ -129,6 +158,7 @@ func (u *userFunctions) Interrupted(target *process.Process) {
 		"so its probes are attached again, and calls meanwhile are not counted")
 }
 
+// warnOfUnmatched waits for the first interval, in which a launcher starts its programs.
 func (u *userFunctions) warnOfUnmatched() {
 	for i, search := range u.searches {
 		if !u.explained[i] {
@@ -139,6 +169,7 @@ func (u *userFunctions) warnOfUnmatched() {
 }
 
 func (u *userFunctions) collect(health *profile.Health) error {
+	u.warnOfUnmatched()
 	trouble := errors.Join(u.refused...)
 	if u.failures > 0 {
 		profile.AddCounts(health.FailedAttachments, map[string]int64{"attach_error": u.failures})

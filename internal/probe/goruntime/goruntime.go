@@ -136,6 +136,9 @@ func (p *Probe) fail(h *heap, err error) {
 	} else if errors.Is(err, goheap.ErrUnknownLayout) {
 		reason, level = "go_unknown_layout", zap.InfoLevel
 	}
+	if h.process.Included() {
+		level = zap.WarnLevel
+	}
 	p.failures[reason]++
 	p.notices.About(reason, h.process).Log(level, "No heap profile for a Go program", zap.Error(err))
 }
