@@ -84,7 +84,9 @@ func (f figures) with(sampleType, part string) (sum int) {
 }
 
 func TestKernelHeapAtTheDefaultSampling(t *testing.T) {
-	const pipes = 128
+	// Making pipes also grows the process's descriptor and page tables, by some KiB that
+	// stay. Now and then one is sampled.
+	const pipes, tables = 128, 2 * 512 << 10
 	s := startKernelScenarios(t, map[string]int{"pipes": pipes, "handed_over": pipes, "leak": sized(16, 4)}, kernelHeap(512<<10))
 
 	t.Run("pipe buffers are in use until they are closed", func(t *testing.T) {
@@ -96,11 +98,11 @@ func TestKernelHeapAtTheDefaultSampling(t *testing.T) {
 			assert.Contains(t, held.processes[0].Metrics, profile.Metric{Name: name, HeapKind: profile.HeapKernel, Int: int64(held.under(sampleType))})
 		}
 		assert.Empty(t, held.lost())
-		s.drains(t, "pipes", 0, "fill_pipe")
+		s.drains(t, "pipes", tables, "fill_pipe")
 	})
 	t.Run("a free counts from a process that is not selected", func(t *testing.T) {
 		assert.InEpsilon(t, pipes*pipeBytes, s.step("handed_over").under(kernelInUse, "fill_pipe"), 0.05)
-		s.drains(t, "handed_over", 0, "fill_pipe")
+		s.drains(t, "handed_over", tables, "fill_pipe")
 	})
 	t.Run("a leak is told from a table", func(t *testing.T) {
 		var f figures
