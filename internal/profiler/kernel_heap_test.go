@@ -53,13 +53,13 @@ func (s kernelScenarios) step(name string) figures {
 	return s.take().of(s.programs[name].PID)
 }
 
-// drains waits until what a program holds under a function is at most limit. The
-// kernel puts off some frees.
-func (s kernelScenarios) drains(t *testing.T, name string, limit int, function ...string) {
+// drains waits until what a program holds with part of a function's name is at most
+// limit. The kernel puts off some frees.
+func (s kernelScenarios) drains(t *testing.T, name string, limit int, part string) {
 	t.Helper()
-	held := s.step(name).under(kernelInUse, function...)
+	held := s.step(name).with(kernelInUse, part)
 	for deadline := time.Now().Add(patience); held > limit && time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		held = s.take().of(s.programs[name].PID).under(kernelInUse, function...)
+		held = s.take().of(s.programs[name].PID).with(kernelInUse, part)
 	}
 	assert.LessOrEqual(t, held, limit)
 }
@@ -84,9 +84,7 @@ func (f figures) with(sampleType, part string) (sum int) {
 }
 
 func TestKernelHeapAtTheDefaultSampling(t *testing.T) {
-	// Making pipes also grows the process's descriptor and page tables, by some KiB that
-	// stay. Now and then one is sampled.
-	const pipes, tables = 128, 2 * 512 << 10
+	const pipes = 128
 	s := startKernelScenarios(t, map[string]int{"pipes": pipes, "handed_over": pipes, "leak": sized(16, 4)}, kernelHeap(512<<10))
 
 	t.Run("pipe buffers are in use until they are closed", func(t *testing.T) {
@@ -98,11 +96,11 @@ func TestKernelHeapAtTheDefaultSampling(t *testing.T) {
 			assert.Contains(t, held.processes[0].Metrics, profile.Metric{Name: name, HeapKind: profile.HeapKernel, Int: int64(held.under(sampleType))})
 		}
 		assert.Empty(t, held.lost())
-		s.drains(t, "pipes", tables, "fill_pipe")
+		s.drains(t, "pipes", 0, "pipe_write")
 	})
 	t.Run("a free counts from a process that is not selected", func(t *testing.T) {
 		assert.InEpsilon(t, pipes*pipeBytes, s.step("handed_over").under(kernelInUse, "fill_pipe"), 0.05)
-		s.drains(t, "handed_over", tables, "fill_pipe")
+		s.drains(t, "handed_over", 0, "pipe_write")
 	})
 	t.Run("a leak is told from a table", func(t *testing.T) {
 		var f figures
@@ -126,7 +124,10 @@ func TestKernelHeapWithEveryBlock(t *testing.T) {
 
 	t.Run("kmalloc counts the bytes granted, and not its slabs too", func(t *testing.T) {
 		held := s.step("messages")
-		assert.InEpsilon(t, messages*2048, held.under(kernelAllocated, "load_msg", "messages", "main"), 0.03)
+		// Until the collector has learnt a stack, each block copies it, and a burst may find no room for that.
+		whole, cut := held.under(kernelAllocated, "load_msg", "messages", "main"), held.under(kernelAllocated, "load_msg", "[truncated: ring_full]")
+		assert.InEpsilon(t, messages*2048, whole+cut, 0.03)
+		assert.Greater(t, whole, cut)
 		assert.InEpsilon(t, messages*2048, held.under(kernelInUse, "load_msg"), 0.03)
 		for leaf := range held.byLeaf(kernelAllocated) {
 			assert.Contains(t, leaf, "alloc", "the leaf is the allocator, not the tracing code")

@@ -138,8 +138,12 @@ func TestBriefProgramsAreNamedAndMergedByService(t *testing.T) {
 	brief := f.of(0)
 	require.Len(t, brief.processes, 1)
 	assert.Greater(t, brief.under("samples", "in_child", "main"), sized(1500, 100))
-	stacks, _ := brief.cut("samples")
-	assert.Empty(t, stacks)
+	// A new child's stack is unmapped for a moment, while its first write copies the page.
+	stacks, share := brief.cut("samples")
+	for stack := range stacks {
+		assert.Regexp(t, `(?i)fork.*stack_not_copied`, stack)
+	}
+	assert.Less(t, share, 0.02)
 	assert.Zero(t, brief.under("samples", "[unreachable file]"))
 }
 
