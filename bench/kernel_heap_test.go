@@ -47,11 +47,11 @@ func kernelMetric(s *profile.Snapshot, name profile.MetricName) (sum float64) {
 	return sum
 }
 
-// attachEmpty puts programs that only return on the probe's tracepoints. No design
+// attachEmpty puts programs that only return on tracepoints. No design
 // that uses those can cost less.
-func attachEmpty(b *testing.B) (detach func()) {
+func attachEmpty(b *testing.B, tracepoints ...string) (detach func()) {
 	var links []link.Link
-	for _, name := range []string{"kmalloc", "kfree", "kmem_cache_alloc", "kmem_cache_free", "mm_page_alloc", "mm_page_free"} {
+	for _, name := range tracepoints {
 		program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
 			Type:         ebpf.RawTracepoint,
 			Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()},
@@ -84,7 +84,9 @@ func alternate(b *testing.B, pid int, work func() int64) {
 	}
 	arms := map[string]func() (detach func()){
 		"control": func() func() { return func() {} },
-		"empty":   func() func() { return attachEmpty(b) },
+		"empty": func() func() {
+			return attachEmpty(b, "kmalloc", "kfree", "kmem_cache_alloc", "kmem_cache_free", "mm_page_alloc", "mm_page_free")
+		},
 		"ratio": func() func() {
 			p := startKernelHeap(b, pid, profiler.KernelHeapConfig{SampleBytes: 512 << 10})
 			return func() {

@@ -60,6 +60,7 @@ func roundTrip(program *workload.Program, cpus int) (nanoseconds, cost float64) 
 func BenchmarkOffCPU(b *testing.B) {
 	watchers := map[string]watcher{
 		"control":           func(*testing.B, int) func() { return func() {} },
+		"empty":             func(b *testing.B, _ int) func() { return attachEmpty(b, "sched_switch") },
 		"defaults":          watchOffCPU(""),
 		"every-wait":        watchOffCPU("min_duration: 0s, states: [interruptible, uninterruptible, runnable]"),
 		"libbpf-offcputime": watchWithOffcputime("offcputime"),
