@@ -60,7 +60,8 @@ typedef struct {
 struct signal_struct {
 	atomic_t live;
 	unsigned int flags;
-	int notify_count;
+	struct task_struct *group_exec_task;
+	struct task_struct *group_exit_task; /* Its name before Linux 5.17. */
 };
 
 struct xol_area {

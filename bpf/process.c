@@ -61,6 +61,13 @@ int on_exec(__u64 *args)
 	return describe(&change, (void *)args[0], EVENT_EXEC) ? report(&change, false) : 0;
 }
 
+static __always_inline bool is_execing(struct signal_struct *signal)
+{
+	if (bpf_core_field_exists(signal->group_exec_task))
+		return BPF_CORE_READ(signal, group_exec_task);
+	return BPF_CORE_READ(signal, group_exit_task);
+}
+
 SEC("tp_btf/sched_process_exit")
 int on_exit(__u64 *args)
 {
@@ -69,7 +76,7 @@ int on_exit(__u64 *args)
 	bool last = !signal->live.counter;
 	/* A main thread also goes first when its process exits, or another thread execs. */
 	bool leaderless = task->group_leader->flags & PF_EXITING &&
-			  !(signal->flags & SIGNAL_GROUP_EXIT) && !signal->notify_count;
+			  !(signal->flags & SIGNAL_GROUP_EXIT) && !is_execing(signal);
 	struct lifecycle change;
 
 	if (!last && !leaderless)

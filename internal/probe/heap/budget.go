@@ -22,7 +22,7 @@ const (
 	// What the collector may spend, as shares of one core, on the windows of all
 	// processes and on attaching to new ones. The kernel locks the address space of
 	// every process that maps a file while it attaches, so this protects bystanders too.
-	hostWindowShare = 0.01
+	hostWindowShare = 0.008
 	hostAttachShare = 0.005
 	hostAttachBurst = 2 * time.Second
 	hostWindowBurst = 50 * time.Millisecond
