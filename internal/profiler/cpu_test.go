@@ -15,7 +15,8 @@ import (
 
 func TestCPUTimeFollowsTheProgramsOwnClock(t *testing.T) {
 	program := workload.Start(t, "spin", "split", sized(3000, 8000))
-	r := start(t, withCPU, pids(program))
+	// An emulator that is kept waiting charges the program for that, but merges the ticks that it missed.
+	r := start(t, withCPU, pids(program), func(c *Config) { c.CPU.Frequency = sized(997, 29) })
 	milliseconds := program.StepInts()[0]
 	cpu := r.take()
 	assert.InEpsilon(t, 3, float64(cpu.under("samples", "heavy", "main"))/float64(cpu.under("samples", "light", "main")), 0.1)
