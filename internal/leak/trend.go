@@ -14,9 +14,9 @@ type Config struct {
 }
 
 const (
-	// risesForVerdict new highs take a steady leak at most that many intervals
+	// RisesForVerdict new highs take a steady leak at most that many intervals
 	// beyond its minimum age. A table that is filled once makes up to three.
-	risesForVerdict = 4
+	RisesForVerdict = 4
 	// A verdict outlasts this many intervals without a rise, or pauseFactor times
 	// the longest pause that was followed by one.
 	minPatience = 8
@@ -99,7 +99,7 @@ func (t *Trend) Observe(o Observation, heap Heap) {
 
 	patience := max(minPatience, pauseFactor*t.longestPause)
 	fell := o.Old.Bytes < (t.run.base+t.peak)/2
-	if fell || t.run.rises >= risesForVerdict && t.quiet > patience {
+	if fell || t.run.rises >= RisesForVerdict && t.quiet > patience {
 		t.run, t.leaking = run{}, false
 	}
 	if t.quiet > max(memory, patience) {
@@ -108,7 +108,7 @@ func (t *Trend) Observe(o Observation, heap Heap) {
 }
 
 // grows reports whether the stack's own figures make it a leak.
-func (t *Trend) grows() bool { return t.run.rises >= risesForVerdict }
+func (t *Trend) grows() bool { return t.run.rises >= RisesForVerdict }
 
 // growth is what the run has added since its first rise.
 func (t *Trend) growth() Amount { return t.settled.minus(t.run.settled) }

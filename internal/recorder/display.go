@@ -9,13 +9,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/report"
 	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
 )
-
-// risesForVerdict is how many intervals of growth make a leak.
-const risesForVerdict = 4
 
 func (r *Recorder) endInterval(in ebpfprofreceiver.Interval) {
 	o, out := &r.options, bufio.NewWriterSize(r.options.Reports, 64<<10)
@@ -105,13 +103,16 @@ func (r *Recorder) explainNoLeak(out io.Writer) {
 		return
 	}
 	for _, name := range r.whole.Types() {
-		if p, _ := r.whole.Profile(name); strings.HasSuffix(name, "leak_space") && len(p.Sample) > 0 {
+		if !strings.HasSuffix(name, "leak_space") {
+			continue
+		}
+		if p, _ := r.whole.Profile(name); len(p.Sample) > 0 {
 			return
 		}
 	}
 	if c.Leak.RequireGrowth {
 		_, _ = fmt.Fprintf(out, "No stack has a leak verdict, which takes %v or more of growth. --every-old-block needs none.\n",
-			c.Leak.MinAge+risesForVerdict*c.CollectionInterval)
+			c.Leak.MinAge+leak.RisesForVerdict*c.CollectionInterval)
 	} else {
 		_, _ = fmt.Fprintf(out, "No recorded block is outstanding and older than %v.\n", c.Leak.MinAge)
 	}

@@ -126,6 +126,7 @@ func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile
 	}
 	r.start, r.end = min(cmp.Or(r.start, p.Time()), p.Time()), max(r.end, end)
 
+	tellsSource := t.Type == profile.HeapUser.Space(profile.Allocated) || t.Type == profile.HeapUser.Space(profile.InUse)
 	into := t.totals
 	if latest := r.advance(processKey(resource), end); isState(name) {
 		if latest == nil {
@@ -135,7 +136,7 @@ func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile
 	}
 	for _, sample := range p.Samples().All() {
 		key := sampleKey{d.stack(sample.StackIndex()), d.labels(sample.AttributeIndices())}
-		if t.Type == profile.HeapUser.Space(profile.Allocated) || t.Type == profile.HeapUser.Space(profile.InUse) {
+		if tellsSource {
 			r.heap.addSources(key.labels.values[otlp.HeapSource]...)
 		}
 		for _, value := range sample.Values().All() {
