@@ -44,6 +44,10 @@ type Book struct {
 	// unscaled allocations, from so many windows, stand for the CPU time since scaledAt.
 	unscaled, unscaledWindows int
 	scaledAt                  time.Duration
+	// unread is those of them whose windows were not whole, and so left no survivors.
+	// unclaimed is the estimated allocations that no whole window stands for yet.
+	unread    int
+	unclaimed float64
 }
 
 type block struct {
@@ -128,8 +132,12 @@ func (b *Book) Survivors(p Period) (readings []Reading) {
 	return readings
 }
 
-// Close ends the window. If its events were not all seen, nothing survives it.
+// Close ends the window. If its events were not all seen, nothing survives it, and
+// the survivors of other windows stand for its part too.
 func (b *Book) Close(p Period, survivors []Reading, whole bool) {
+	if !whole {
+		b.unread = min(b.unread+b.total, b.unscaled)
+	}
 	for i := range survivors {
 		if r := &survivors[i]; r.OK && whole {
 			taken := r.fingerprint()
@@ -214,6 +222,10 @@ func (b *Book) Scale(cpu time.Duration) (ok, hopeless bool) {
 		weight = max(1, b.perSecond*(cpu-b.scaledAt).Seconds()/float64(b.unscaled))
 	}
 	b.ledger.Scale(weight)
+	b.unclaimed += weight * float64(b.unscaled)
+	if read := b.unscaled - b.unread; read > 0 && weight > 0 {
+		weight, b.unclaimed = b.unclaimed/float64(read), 0
+	}
 	for _, kept := range b.blocks {
 		if kept.weight != 0 {
 			continue
@@ -222,7 +234,7 @@ func (b *Book) Scale(cpu time.Duration) (ok, hopeless bool) {
 			b.drop(kept, kept.id.Born)
 		}
 	}
-	b.unscaled, b.unscaledWindows, b.scaledAt = 0, 0, cpu
+	b.unscaled, b.unread, b.unscaledWindows, b.scaledAt = 0, 0, 0, cpu
 	return b.perSecond > 0, hopeless
 }
 

@@ -118,6 +118,23 @@ func TestWindowsStandForTheCPUTimeBetweenThem(t *testing.T) {
 	assert.Equal(t, map[string]int64{"rare": 500, "most": 1500}, p.report(5*time.Second, "alloc_objects"))
 }
 
+func TestSurvivorsStandForTheWindowsThatLeftNone(t *testing.T) {
+	p, address := newProcess(), uint64(0x1000)
+	window := func(whole bool) {
+		for range 40 {
+			address += 16
+			p.allocate("leak", address, address+1)
+		}
+		p.endWindow(whole)
+	}
+	// Everything leaks, at 400 blocks a second.
+	window(false)
+	assert.Empty(t, p.report(5*time.Second, "leak_objects"))
+	window(true)
+	window(false)
+	assert.Equal(t, map[string]int64{"leak": 4000}, p.report(10*time.Second, "leak_objects"))
+}
+
 func TestThinningKeepsAStacksBytes(t *testing.T) {
 	p := newProcess()
 	const rounds, perRound = 12, 1500
