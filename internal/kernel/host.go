@@ -7,7 +7,6 @@ import (
 	"os"
 	"runtime"
 	"strconv"
-	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -95,31 +94,13 @@ func haveUprobeMulti() bool {
 
 // CheckHost finds what would otherwise show as a bare EPERM, or as wrong data.
 func CheckHost() error {
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var sets [2]unix.CapUserData
-	if err := unix.Capget(&header, &sets[0]); err != nil {
-		return fmt.Errorf("read this process's capabilities: %w", err)
-	}
-	if missing := missingCapabilities(uint64(sets[1].Effective)<<32 | uint64(sets[0].Effective)); missing != nil {
-		return fmt.Errorf("this process lacks %s: run it as root, or grant it those capabilities: %w",
-			strings.Join(missing, ", "), os.ErrPermission)
+	if err := checkCapabilities(); err != nil {
+		return err
 	}
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return errors.New("/proc does not show this process's PID namespace: mount a proc filesystem of that namespace there")
 	}
 	return nil
-}
-
-func missingCapabilities(effective uint64) (missing []string) {
-	need := func(name string, anyOf uint64) {
-		if effective&anyOf == 0 {
-			missing = append(missing, name)
-		}
-	}
-	need("CAP_BPF", 1<<unix.CAP_BPF|1<<unix.CAP_SYS_ADMIN)
-	need("CAP_PERFMON", 1<<unix.CAP_PERFMON|1<<unix.CAP_SYS_ADMIN)
-	need("CAP_SYS_PTRACE", 1<<unix.CAP_SYS_PTRACE)
-	return missing
 }
 
 // Explain wraps the error of a kernel operation with what to do about it. It
@@ -133,7 +114,7 @@ func Explain(action string, err error) error {
 	case errors.As(err, &rejected) && len(rejected.Log) > 0, errors.Is(err, ebpf.ErrNotSupported):
 		hint = " (needs Linux 5.15 or later with BTF, perf events and uprobes)"
 	case errors.Is(err, os.ErrPermission):
-		hint = " (run as root outside any user namespace; seccomp, kernel lockdown or kernel.perf_event_paranoid can also forbid this)"
+		hint = " (" + whyForbidden() + ")"
 	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.E2BIG):
 		hint = " (lower limits.ring_bytes or limits.live_blocks, or allow the collector more memory)"
 	case errors.Is(err, unix.EMFILE):

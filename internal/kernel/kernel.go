@@ -110,7 +110,7 @@ func (k *Kernel) createShared(o Options) error {
 	}
 	k.AllocateOnDemand(spec.Maps[bpf.SharedMapCalls])
 	k.AllocateOnDemand(spec.Maps[bpf.SharedMapSelected])
-	if err := spec.LoadAndAssign(&k.shared, &ebpf.CollectionOptions{Cache: k.types.Load()}); err != nil {
+	if err := loadAndAssign(spec, &k.shared, &ebpf.CollectionOptions{Cache: k.types.Load()}); err != nil {
 		return Explain("create the BPF maps", err)
 	}
 
@@ -160,7 +160,7 @@ func (k *Kernel) LoadWith(spec *ebpf.CollectionSpec, constants map[string]any, o
 		err = errors.Join(err, spec.Variables[name].Set(value))
 	}
 	if err == nil {
-		err = spec.LoadAndAssign(objects, &ebpf.CollectionOptions{MapReplacements: replacements, Cache: k.types.Load()})
+		err = loadAndAssign(spec, objects, &ebpf.CollectionOptions{MapReplacements: replacements, Cache: k.types.Load()})
 	}
 	return Explain("load the BPF programs", err)
 }

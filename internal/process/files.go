@@ -118,6 +118,7 @@ func (fs *files) root(p *Process) *rootfs.Root {
 	if fs.roots[key] == nil {
 		root, err := rootfs.Open(p.procPath("root"))
 		if err != nil {
+			p.noteFailure(err)
 			return nil
 		}
 		fs.roots[key] = root
@@ -177,6 +178,7 @@ func openMapped(p *Process, m *Mapping) (*os.File, elffile.ID) {
 	} {
 		f, err := open()
 		if err != nil {
+			p.noteFailure(err)
 			continue
 		}
 		if id, err := elffile.Identify(f); err == nil && id.Inode == s.inode && (id.Device == s.device || hasOwnDevices(f)) {

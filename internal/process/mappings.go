@@ -150,6 +150,7 @@ func (p *Process) readMappings() {
 	p.reread = kernel.Now()
 	f, err := os.Open(p.procPath("maps"))
 	if err != nil {
+		p.noteFailure(err)
 		return
 	}
 	defer f.Close()

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/descriptors"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/rootfs"
 )
@@ -54,6 +55,8 @@ type Process struct {
 	exitedThread int
 	choice       choice
 	observed     bool
+	// starved is set when something could not be read for want of descriptors.
+	starved bool
 	// space is 0 until the mappings are known.
 	space    uint32
 	mappings mappings
@@ -93,6 +96,9 @@ func (p *Process) Started() kernel.Time {
 	return kernel.Time(p.ID.StartTime)
 }
 
+// StartedAt is Started by the wall clock of Began, which may have been set since.
+func (p *Process) StartedAt() time.Time { return p.BeganAt.Add(p.Started().Sub(p.Began)) }
+
 // Included reports whether an include rule selects the process.
 func (p *Process) Included() bool { return p.choice.rule != nil }
 
@@ -129,11 +135,20 @@ func (p *Process) procPath(name string) string {
 func (p *Process) read(name string) ([]byte, bool) {
 	f, err := os.Open(p.procPath(name))
 	if err != nil {
+		p.noteFailure(err)
 		return nil, false
 	}
 	defer f.Close()
 	content, err := io.ReadAll(io.LimitReader(f, maxProcFile))
 	return content, err == nil && len(content) > 0
+}
+
+// noteFailure counts a shortage of descriptors, which the next Refresh makes up for.
+func (p *Process) noteFailure(err error) {
+	if descriptors.RanOut(err) && !p.starved {
+		p.starved = true
+		p.tracker.lost["out_of_descriptors"]++
+	}
 }
 
 // HasThread reports whether a thread of the process is still there.

@@ -201,17 +201,23 @@ func (t *Tracker) Settle(drained kernel.Time) error {
 		}
 	}
 	if lost := t.kernel.Lost(bpf.SharedLossLOSS_LIFECYCLE); lost != t.mendedEvents {
+		if err := t.scan(); err != nil {
+			return err
+		}
 		t.mendedEvents = lost
-		return t.scan()
 	}
 	return nil
 }
 
 // Refresh looks, once an interval, for the changes that no event reports.
 func (t *Tracker) Refresh() error {
-	if t.selector.anyRule(func(r Rule) bool { return r.CommandLine != nil || r.TID != 0 }) {
-		now := kernel.Now()
-		for _, p := range t.all {
+	now, changeable := kernel.Now(), t.selector.anyRule(func(r Rule) bool { return r.CommandLine != nil || r.TID != 0 })
+	for _, p := range t.all {
+		starved := p.starved
+		if starved {
+			t.feed(p)
+		}
+		if starved || changeable {
 			t.reconsider(p, now)
 		}
 	}
@@ -220,6 +226,21 @@ func (t *Tracker) Refresh() error {
 		t.sideband.gaps++
 	}
 	return err
+}
+
+// feed tries again what could not be read of a process for want of descriptors.
+func (t *Tracker) feed(p *Process) {
+	p.starved = false
+	for _, m := range p.mappings {
+		if m.source != nil {
+			m.source.failedIn = 0
+		}
+	}
+	if p.observed {
+		p.describe()
+		p.readMappings()
+	}
+	t.notify(p)
 }
 
 // Object returns the open file with the given ID, and keeps it open through the

@@ -207,7 +207,7 @@ func (in *interval) snapshot() *profile.Snapshot {
 			out.Profiles = append(out.Profiles, named)
 		}
 	}
-	return &profile.Snapshot{Start: in.report.Start.Wall(), End: end, Processes: in.described}
+	return &profile.Snapshot{Start: end.Add(in.report.Start.Sub(in.report.End)), End: end, Processes: in.described}
 }
 
 // nameBlocks dates blocks by one reading of the wall clock, which keeps their order.

@@ -82,6 +82,9 @@ func (p *Profiler) open(c *Config) (err error) {
 		return err
 	}
 	defer p.kernel.DoneLoading()
+	for _, gap := range kernel.CapabilityGaps() {
+		p.log.Warn("Profiles may be incomplete without a capability", zap.String("capability", gap.Name), zap.String("needed_for", gap.Use))
+	}
 	if p.tracker, err = process.Open(p.kernel, process.Options{Include: c.Include, Exclude: c.Exclude, Prompt: c.attachesPromptly() || c.Calls != nil}); err != nil {
 		return err
 	}

@@ -10,6 +10,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ebpfprof/ebpfprof/internal/descriptors"
 )
 
 // ErrNotRegular reports a path that names something other than a regular file.
@@ -31,6 +33,10 @@ func Open(dir string) (*Root, error) {
 	f, err := os.OpenFile(dir, unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
+	}
+	if err := descriptors.Check(int(f.Fd())); err != nil {
+		_ = f.Close()
+		return nil, &fs.PathError{Op: "open", Path: dir, Err: err}
 	}
 	return &Root{dir: f}, nil
 }
@@ -91,6 +97,11 @@ func reopen(handle int, path string) (*os.File, error) {
 	}
 	// Without O_NONBLOCK, a lease on the file would hold the open for 45 s.
 	fd, err := unix.Open("/proc/self/fd/"+strconv.Itoa(handle), unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err == nil {
+		if err = descriptors.Check(fd); err != nil {
+			_ = unix.Close(fd)
+		}
+	}
 	if err != nil {
 		return nil, &fs.PathError{Op: "reopen", Path: path, Err: err}
 	}

@@ -82,7 +82,7 @@ func (g *group) name(s *symbolize.Symbolizer, key groupKey, addresses []uint64) 
 	case key.origin == inKernel:
 		return s.Kernel(addresses)
 	case key.origin == inAnonymous:
-		started := key.process.Started().Wall()
+		started := key.process.StartedAt()
 		return s.PerfMap(symbolize.JIT{Root: d.Root, PID: d.OwnPID, UID: d.UID, Started: started, Executable: d.ExecutablePath}, addresses)
 	case g.object != nil && g.object.ELF != nil:
 		return s.Object(symbolize.Object{File: g.object.ELF, Path: g.object.Path, Root: d.Root}, addresses)

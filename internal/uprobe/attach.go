@@ -11,6 +11,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 
+	"github.com/ebpfprof/ebpfprof/internal/descriptors"
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
@@ -122,7 +123,14 @@ func attachMulti(file *link.Executable, t Target, p Program, sites []Site) ([]li
 	if err != nil {
 		return nil, err
 	}
-	return []link.Link{l}, nil
+	return []link.Link{l}, checkDescriptor(l)
+}
+
+func checkDescriptor(l link.Link) error {
+	if raw, ok := l.(interface{ FD() int }); ok {
+		return descriptors.Check(raw.FD())
+	}
+	return nil
 }
 
 func attachEach(file *link.Executable, t Target, p Program, sites []Site) (links []link.Link, _ error) {
@@ -136,6 +144,9 @@ func attachEach(file *link.Executable, t Target, p Program, sites []Site) (links
 			return links, err
 		}
 		links = append(links, l)
+		if err := checkDescriptor(l); err != nil {
+			return links, err
+		}
 	}
 	return links, nil
 }

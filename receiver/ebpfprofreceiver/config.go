@@ -86,7 +86,7 @@ type SymbolsConfig struct {
 }
 
 // LimitsConfig bounds memory and work. The profiler chooses LiveBlocks,
-// CacheBytes, RingBytes and CallSeries when they are 0.
+// CacheBytes, RingBytes, CallSeries and BacklogBytes when they are 0.
 type LimitsConfig struct {
 	StackDepth int      `mapstructure:"stack_depth"`
 	StackBytes ByteSize `mapstructure:"stack_bytes"`
@@ -94,6 +94,8 @@ type LimitsConfig struct {
 	CacheBytes ByteSize `mapstructure:"cache_bytes"`
 	RingBytes  ByteSize `mapstructure:"ring_bytes"`
 	CallSeries int      `mapstructure:"call_series"`
+	// BacklogBytes is for the intervals that the pipelines could not take yet.
+	BacklogBytes ByteSize `mapstructure:"backlog_bytes"`
 }
 
 // OffCPUConfig says which waits count as off-CPU time. MaxDuration is 0 for no limit.

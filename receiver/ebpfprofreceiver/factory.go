@@ -55,7 +55,7 @@ func (f *factory) createProfiles(_ context.Context, set receiver.Settings, cfg c
 	if err != nil {
 		return nil, err
 	}
-	r.sender.profiles = next
+	r.sender.sendProfilesTo(next)
 	return r, nil
 }
 
@@ -64,7 +64,7 @@ func (f *factory) createMetrics(_ context.Context, set receiver.Settings, cfg co
 	if err != nil {
 		return nil, err
 	}
-	r.sender.metrics = next
+	r.sender.sendMetricsTo(next)
 	return r, nil
 }
 

@@ -23,6 +23,10 @@ type engine interface {
 	Stop(context.Context) (*profile.Snapshot, profile.Health, error)
 }
 
+// patience is how long a pipeline may hold up the next interval, or a Shutdown that
+// has no deadline. What ended processes leave behind piles up meanwhile.
+const patience = time.Minute
+
 // startFunc attaches the probes. It leaves nothing behind when it fails.
 type startFunc func(*zap.Logger) (engine, error)
 
@@ -82,7 +86,7 @@ func (r *instance) Start(_ context.Context, host component.Host) error {
 		return nil
 	}
 
-	telemetry, err := newTelemetry(r.settings.ID, r.settings.TelemetrySettings)
+	telemetry, err := newTelemetry(r.settings.ID, r.settings.TelemetrySettings, r.sender.account)
 	if err != nil {
 		return err
 	}
@@ -98,7 +102,7 @@ func (r *instance) Start(_ context.Context, host component.Host) error {
 }
 
 // loop exports one interval at a time. While a consumer is slow, the interval
-// grows longer and nothing queues up.
+// grows longer, and past patience they queue up.
 func (r *instance) loop(ctx context.Context) {
 	defer close(r.loopDone)
 	ticker := time.NewTicker(r.interval)
@@ -127,12 +131,20 @@ func (r *instance) export(ctx context.Context) {
 	} else {
 		r.telemetry.update(health)
 	}
-	err = errors.Join(err, health.Trouble, r.sender.send(ctx, snapshot))
+	err = errors.Join(err, health.Trouble, r.sender.send(ctx, snapshot, r.losePatience()))
 	r.observer.observe(snapshot, health, false)
 	// The collector refuses any status but "stopped" from a stopping component.
 	if !isClosed(r.stopping) {
 		r.status.set(err)
 	}
+}
+
+// losePatience never fires if an observer is to hear of intervals after the consumers.
+func (r *instance) losePatience() <-chan time.Time {
+	if r.observer.Interval != nil {
+		return nil
+	}
+	return time.After(patience)
 }
 
 // Shutdown detaches the probes and sends the last, partial interval. It returns
@@ -152,14 +164,22 @@ func (r *instance) Shutdown(ctx context.Context) error {
 	defer r.cancel()
 
 	close(r.stopping)
+	var giveUp <-chan time.Time
 	if _, ok := ctx.Deadline(); ok {
 		r.sender.stopPacing()
+	} else {
+		giveUp = r.losePatience()
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	done := make(chan error, 1)
 	go func() { done <- r.finish(ctx) }()
 	select {
 	case err := <-done:
 		return err
+	case <-giveUp:
+		r.settings.Logger.Warn("Gave up waiting for the last interval to be sent", zap.Duration("after", patience))
+		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("send the last interval: %w", ctx.Err())
 	}
@@ -176,7 +196,7 @@ func (r *instance) finish(ctx context.Context) error {
 	// Intervals go out in order.
 	<-r.loopDone
 	// A backend that is down is no reason for the collector to exit with an error.
-	if trouble := errors.Join(health.Trouble, r.sender.send(ctx, snapshot)); trouble != nil {
+	if trouble := errors.Join(health.Trouble, r.sender.send(ctx, snapshot, nil)); trouble != nil {
 		r.settings.Logger.Warn("The last interval had trouble", zap.Error(trouble))
 	}
 	r.observer.observe(snapshot, health, true)

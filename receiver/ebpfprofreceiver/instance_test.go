@@ -1,9 +1,11 @@
 package ebpfprofreceiver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -102,6 +104,10 @@ func (f *fixture) consumer(consume xconsumer.ConsumeProfilesFunc) xconsumer.Prof
 	return next
 }
 
+func samplesOf(request pprofile.Profiles) pprofile.SampleSlice {
+	return request.ResourceProfiles().At(0).ScopeProfiles().At(0).Profiles().At(0).Samples()
+}
+
 type statusHost struct {
 	component.Host
 	events []string
@@ -124,7 +130,7 @@ func TestPipelinesShareOneProfilerAndGetTheLastInterval(t *testing.T) {
 
 		var intervals []int64
 		for _, request := range profiles.AllProfiles() {
-			intervals = append(intervals, request.ResourceProfiles().At(0).ScopeProfiles().At(0).Profiles().At(0).Samples().At(0).Values().At(0))
+			intervals = append(intervals, samplesOf(request).At(0).Values().At(0))
 		}
 		assert.Equal(f, []int64{1, 2, 3}, intervals)
 		assert.Equal(f, 3, metrics.DataPointCount())
@@ -154,8 +160,8 @@ func TestAStuckConsumerBlocksNeitherShutdownNorDetaching(t *testing.T) {
 			<-release
 			return nil
 		}), componenttest.NewNopHost())
-		f.pass(5)
-		assert.Equal(f, 1, f.intervals, "snapshots must not queue up")
+		f.pass(4)
+		assert.Equal(f, 1, f.intervals, "snapshots must not queue up yet")
 
 		ctx, cancel := context.WithTimeout(f.Context(), time.Second)
 		defer cancel()
@@ -223,6 +229,7 @@ func TestHealthReachesInternalTelemetry(t *testing.T) {
 		r := f.start(consumertest.NewNop(), componenttest.NewNopHost())
 		f.pass(11)
 
+		byValue := func(a, b metricdata.DataPoint[int64]) int { return cmp.Compare(a.Value, b.Value) }
 		for name, want := range map[string]string{
 			"ebpfprof_lost_events": "cause=x 1", "ebpfprof_stacks": "probe=x 2", "ebpfprof_copied_stacks": "probe=x 3",
 			"ebpfprof_incomplete_stacks": "reason=x 4", "ebpfprof_failed_attachments": "reason=x 5", "ebpfprof_refused_files": "reason=x 6",
@@ -234,9 +241,9 @@ func TestHealthReachesInternalTelemetry(t *testing.T) {
 			var point metricdata.DataPoint[int64]
 			switch data := metric.Data.(type) {
 			case metricdata.Sum[int64]:
-				point = data.DataPoints[0]
+				point = slices.MaxFunc(data.DataPoints, byValue)
 			case metricdata.Gauge[int64]:
-				point = data.DataPoints[0]
+				point = slices.MaxFunc(data.DataPoints, byValue)
 			}
 			assert.True(f, point.Attributes.HasValue("receiver"), name)
 			labels, _ := point.Attributes.Filter(attribute.NewDenyKeysFilter("receiver", "transport"))

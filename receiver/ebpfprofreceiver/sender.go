@@ -5,10 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/collector/consumer"
+	"go.opentelemetry.io/collector/consumer/consumererror"
+	"go.opentelemetry.io/collector/consumer/consumererror/xconsumererror"
 	"go.opentelemetry.io/collector/consumer/xconsumer"
+	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/pprofile"
 	"go.opentelemetry.io/collector/receiver"
 	"go.opentelemetry.io/collector/receiver/receiverhelper"
@@ -21,14 +27,19 @@ import (
 // bytesPerSecond keeps below Pyroscope's default rate limit of 4 MB/s.
 const bytesPerSecond = 3_000_000
 
-// sender hands snapshots to the pipelines, one at a time.
+// sender hands snapshots to the pipelines, one request at a time, and keeps what they
+// cannot take yet.
 type sender struct {
-	// Either consumer may be nil.
-	profiles xconsumer.Profiles
-	metrics  consumer.Metrics
+	// Either may be nil.
+	profiles *signal[pprofile.Profiles]
+	metrics  *signal[pmetric.Metrics]
 
 	encoder otlp.Encoder
 	report  *receiverhelper.ObsReport
+	backlog backlog
+	givenUp atomic.Int64
+	// flushed gets the outcome of the flush that is running, and is nil if none is.
+	flushed chan error
 	// nextRequest is the earliest time for the next request of profiles.
 	nextRequest time.Time
 	unpaced     chan struct{}
@@ -42,19 +53,102 @@ func newSender(set receiver.Settings, cfg *Config) (*sender, error) {
 	return &sender{
 		encoder: otlp.Encoder{SampleAttributes: cfg.SampleAttributes, Version: set.BuildInfo.Version},
 		report:  report,
+		backlog: backlog{limit: cmp.Or(int64(cfg.Limits.BacklogBytes), defaultBacklogBytes)},
 		unpaced: make(chan struct{}),
 	}, nil
 }
 
-// send accepts a nil snapshot. A request that is refused is not retried, which
-// is the exporters' job, and does not hold back the others.
-func (s *sender) send(ctx context.Context, snapshot *profile.Snapshot) error {
-	if snapshot == nil {
-		return nil
+func (s *sender) sendProfilesTo(next xconsumer.Profiles) {
+	s.profiles = &signal[pprofile.Profiles]{
+		label: "profiles", empty: pprofile.NewProfiles, remainder: remainderIn[xconsumererror.Profiles], givenUp: &s.givenUp,
+		consume: func(ctx context.Context, request pprofile.Profiles) error {
+			if err := s.pace(ctx, (&pprofile.ProtoMarshaler{}).ProfilesSize(request)); err != nil {
+				return err
+			}
+			// The consumer owns the request once it has it, so count first.
+			samples := request.SampleCount()
+			ctx = s.report.StartProfilesOp(ctx)
+			err := next.ConsumeProfiles(ctx, request)
+			s.report.EndProfilesOp(ctx, metadata.Type.String(), samples, err)
+			return err
+		},
 	}
+}
+
+func (s *sender) sendMetricsTo(next consumer.Metrics) {
+	s.metrics = &signal[pmetric.Metrics]{
+		label: "metrics", empty: pmetric.NewMetrics, remainder: remainderIn[consumererror.Metrics], givenUp: &s.givenUp,
+		consume: func(ctx context.Context, request pmetric.Metrics) error {
+			points := request.DataPointCount()
+			ctx = s.report.StartMetricsOp(ctx)
+			err := next.ConsumeMetrics(ctx, request)
+			s.report.EndMetricsOp(ctx, metadata.Type.String(), points, err)
+			return err
+		},
+	}
+}
+
+var errStuck = errors.New("the pipeline is stuck or too slow, so intervals are being kept for later")
+
+// send returns when the snapshot, which may be nil, and those that were kept have been
+// offered to the pipelines. If giveUp fires first, the sending goes on until ctx ends.
+func (s *sender) send(ctx context.Context, snapshot *profile.Snapshot, giveUp <-chan time.Time) error {
+	if snapshot != nil {
+		s.backlog.add(s.wrap(snapshot))
+	}
+	for {
+		// A flush that began earlier does not know of this snapshot.
+		own := s.flushed == nil
+		if own {
+			flushed := make(chan error, 1)
+			s.flushed = flushed
+			go func() { flushed <- s.flush(ctx) }()
+		}
+		select {
+		case err := <-s.flushed:
+			if s.flushed = nil; own {
+				return err
+			}
+		case <-giveUp:
+			return errStuck
+		}
+	}
+}
+
+func (s *sender) wrap(snapshot *profile.Snapshot) *parcel {
+	p := &parcel{made: time.Now(), bytes: sync.OnceValue(snapshot.Bytes)}
 	// Profiles go first: in a recording that was cut short, gauges without their
 	// profiles would read as an empty heap.
-	return errors.Join(s.sendProfiles(ctx, snapshot), s.sendMetrics(ctx, snapshot))
+	if s.profiles != nil {
+		p.parts = append(p.parts, &pending[pprofile.Profiles]{signal: s.profiles, requests: s.encoder.Profiles(snapshot)})
+	}
+	if s.metrics != nil {
+		p.parts = append(p.parts, &pending[pmetric.Metrics]{signal: s.metrics, requests: s.encoder.Metrics(snapshot)})
+	}
+	return p
+}
+
+// flush spares a pipeline that has refused an old interval the other old ones. The
+// newest is always offered, in case the fault lay with that one.
+func (s *sender) flush(ctx context.Context) error {
+	refusing, first := map[string]bool{}, map[string]error{}
+	s.backlog.each(func(p *parcel, newest bool) {
+		p.parts = slices.DeleteFunc(p.parts, func(part part) bool {
+			if refusing[part.name()] && !newest {
+				return false
+			}
+			done, err := part.send(ctx)
+			refusing[part.name()], first[part.name()] = !done, cmp.Or(first[part.name()], err)
+			return done
+		})
+	})
+	return errors.Join(first["profiles"], first["metrics"])
+}
+
+// account adds what sending has lost and holds. It may be called at any time.
+func (s *sender) account(health *profile.Health) {
+	health.CacheBytes["backlog"], health.Lost["unsent_interval"] = s.backlog.stats()
+	health.Lost["refused_request"] = s.givenUp.Load()
 }
 
 // stopPacing may be called while a snapshot is being sent.
@@ -62,49 +156,6 @@ func (s *sender) stopPacing() {
 	if !isClosed(s.unpaced) {
 		close(s.unpaced)
 	}
-}
-
-func (s *sender) sendProfiles(ctx context.Context, snapshot *profile.Snapshot) error {
-	if s.profiles == nil {
-		return nil
-	}
-	var first error
-	for request := range s.encoder.Profiles(snapshot) {
-		if err := s.pace(ctx, (&pprofile.ProtoMarshaler{}).ProfilesSize(request)); err != nil {
-			return err
-		}
-		// The consumer owns the request once it has it, so count first.
-		samples := request.SampleCount()
-		opCtx := s.report.StartProfilesOp(ctx)
-		err := s.profiles.ConsumeProfiles(opCtx, request)
-		s.report.EndProfilesOp(opCtx, metadata.Type.String(), samples, err)
-		first = cmp.Or(first, err)
-	}
-	if first != nil {
-		return fmt.Errorf("send profiles: %w", first)
-	}
-	return nil
-}
-
-func (s *sender) sendMetrics(ctx context.Context, snapshot *profile.Snapshot) error {
-	if s.metrics == nil {
-		return nil
-	}
-	var first error
-	for request := range s.encoder.Metrics(snapshot) {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		points := request.DataPointCount()
-		opCtx := s.report.StartMetricsOp(ctx)
-		err := s.metrics.ConsumeMetrics(opCtx, request)
-		s.report.EndMetricsOp(opCtx, metadata.Type.String(), points, err)
-		first = cmp.Or(first, err)
-	}
-	if first != nil {
-		return fmt.Errorf("send metrics: %w", first)
-	}
-	return nil
 }
 
 // pace waits until a request of the given size may go.

@@ -19,15 +19,17 @@ type telemetry struct {
 	builder *metadata.TelemetryBuilder
 	// receiver keeps the series of two receivers in one collector apart.
 	receiver attribute.KeyValue
-	health   atomic.Pointer[profile.Health]
+	latest   atomic.Pointer[profile.Health]
+	// account adds the figures that change between intervals.
+	account func(*profile.Health)
 }
 
-func newTelemetry(id component.ID, settings component.TelemetrySettings) (*telemetry, error) {
+func newTelemetry(id component.ID, settings component.TelemetrySettings, account func(*profile.Health)) (*telemetry, error) {
 	b, err := metadata.NewTelemetryBuilder(settings)
 	if err != nil {
 		return nil, fmt.Errorf("create the profiler's own metrics: %w", err)
 	}
-	t := &telemetry{builder: b, receiver: attribute.String("receiver", id.String())}
+	t := &telemetry{builder: b, receiver: attribute.String("receiver", id.String()), account: account}
 	t.update(profile.Health{})
 	type health = *profile.Health
 	err = errors.Join(
@@ -50,13 +52,22 @@ func newTelemetry(id component.ID, settings component.TelemetrySettings) (*telem
 }
 
 // update keeps health's maps, which must not change afterwards.
-func (t *telemetry) update(health profile.Health) { t.health.Store(&health) }
+func (t *telemetry) update(health profile.Health) { t.latest.Store(&health) }
+
+func (t *telemetry) health() *profile.Health {
+	latest, own := *t.latest.Load(), profile.NewHealth()
+	t.account(&own)
+	profile.AddCounts(own.Lost, latest.Lost)
+	profile.AddCounts(own.CacheBytes, latest.CacheBytes)
+	latest.Lost, latest.CacheBytes = own.Lost, own.CacheBytes
+	return &latest
+}
 
 func (t *telemetry) close() { t.builder.Shutdown() }
 
 func (t *telemetry) by(key string, field func(*profile.Health) map[string]int64) metric.Int64Callback {
 	return func(_ context.Context, observer metric.Int64Observer) error {
-		for label, value := range field(t.health.Load()) {
+		for label, value := range field(t.health()) {
 			observer.Observe(value, metric.WithAttributes(t.receiver, attribute.String(key, label)))
 		}
 		return nil
@@ -65,7 +76,7 @@ func (t *telemetry) by(key string, field func(*profile.Health) map[string]int64)
 
 func (t *telemetry) single(field func(*profile.Health) int64) metric.Int64Callback {
 	return func(_ context.Context, observer metric.Int64Observer) error {
-		observer.Observe(field(t.health.Load()), metric.WithAttributes(t.receiver))
+		observer.Observe(field(t.health()), metric.WithAttributes(t.receiver))
 		return nil
 	}
 }

@@ -64,7 +64,7 @@ func Start(env probe.Env, c Config) (*Probe, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Probe{
+	p := &Probe{
 		env:          env,
 		config:       c,
 		catalog:      newCatalog(c.SymbolPrefixes, c.Mmap),
@@ -77,7 +77,11 @@ func Start(env probe.Env, c Config) (*Probe, error) {
 		attachBudget: newHostBudget(hostAttachShare, hostAttachBurst),
 		attaching:    make(chan struct{}, 4),
 		closing:      make(chan struct{}),
-	}, nil
+	}
+	if c.MaxOverhead > 0 {
+		p.running.Go(p.guard)
+	}
+	return p, nil
 }
 
 // Update implements process.Listener.

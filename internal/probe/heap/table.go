@@ -23,6 +23,8 @@ type table struct {
 	mu         sync.Mutex
 	free       []uint16
 	lastSerial uint64
+	// alarms has an entry for each slot that is traced in full, within a budget.
+	alarms map[*slot]chan struct{}
 }
 
 // slot is one heap's entry.
@@ -37,7 +39,7 @@ func newTable(maps *bpf.HeapMaps, trap time.Duration) (*table, error) {
 		return nil, err
 	}
 	heaps.Items[0].TrapNs = uint64(trap)
-	t := &table{blocks: maps.LiveBlocks, heaps: heaps}
+	t := &table{blocks: maps.LiveBlocks, heaps: heaps, alarms: map[*slot]chan struct{}{}}
 	for index := len(heaps.Items) - 1; index > 0; index-- {
 		t.free = append(t.free, uint16(index))
 	}
@@ -93,6 +95,25 @@ func (t *table) release(s *slot, known []uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.free = append(t.free, s.index)
+	delete(t.alarms, s)
+}
+
+// watch has raiseAlarms signal a channel for the slot, until it is released.
+func (t *table) watch(s *slot, alarm chan struct{}) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.alarms[s] = alarm
+}
+
+// raiseAlarms signals for the slots that have used up their allowance.
+func (t *table) raiseAlarms() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for s, alarm := range t.alarms {
+		if atomic.LoadUint64(&s.SpentNs) >= atomic.LoadUint64(&s.AllowanceNs) {
+			signal(alarm)
+		}
+	}
 }
 
 // blocksOf returns the blocks that the kernel holds to be live in a heap.

@@ -19,6 +19,8 @@ const (
 	relapseWithin = time.Minute
 	// Where calm cannot be seen, full tracing is tried after this many times as long.
 	blindFactor = 15
+	// guardEvery is the longest that a process can be over its budget unnoticed.
+	guardEvery = 500 * time.Millisecond
 )
 
 var errNoWindows = errors.New("tracing it costs more than heap.max_overhead_percent, and windows need Linux 6.6 " +
@@ -37,6 +39,21 @@ type throttle struct {
 	due <-chan time.Time
 }
 
+// guard keeps the budget when the kernel's alarms do not get through, because the
+// ring is full or its reader is stuck on a target's file.
+func (p *Probe) guard() {
+	ticker := time.NewTicker(guardEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			p.programs.table.raiseAlarms()
+		case <-p.closing:
+			return
+		}
+	}
+}
+
 func (s *session) usage() usage {
 	return usage{kernel.Now(), process.CPUTime(s.target.PID), time.Duration(atomic.LoadUint64(&s.slot.SpentNs))}
 }
@@ -52,6 +69,7 @@ func (s *session) openAccount() {
 		s.account = account{last: s.usage(), credit: burst}
 		s.fullSince = s.account.last.at
 		s.allow(s.account.last, burst)
+		s.probe.programs.table.watch(s.slot, s.alarm)
 	}
 }
 

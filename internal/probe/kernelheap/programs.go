@@ -19,7 +19,10 @@ import (
 
 // programs is the BPF object and its attachments.
 type programs struct {
-	objects bpf.KernelHeapObjects
+	objects struct {
+		bpf.KernelHeapObjects
+		Globals *ebpf.Map `ebpf:".bss"`
+	}
 	mapped  *kernel.Array[bpf.KernelHeapBucket]
 	table   table
 	links   []link.Link
@@ -61,7 +64,7 @@ func startPrograms(k *kernel.Kernel, c Config, host layout) (_ *programs, err er
 		return nil, err
 	}
 	p.table = p.mapped.Items
-	if err := p.findDirectMap(); err != nil {
+	if err := p.findDirectMap(spec.Variables[bpf.KernelHeapVarDirectMap]); err != nil {
 		return nil, err
 	}
 
@@ -98,7 +101,7 @@ func (p *programs) detach() {
 
 // findDirectMap causes large kmallocs, each of which the programs see as a page and
 // as an address, until two at different addresses agree on how those are related.
-func (p *programs) findDirectMap() error {
+func (p *programs) findDirectMap(found *ebpf.VariableSpec) error {
 	defer p.detach()
 	if err := p.attach(hook{"mm_page_alloc", p.objects.LearnPage}, hook{"kmalloc", p.objects.LearnAddress}); err != nil {
 		return err
@@ -113,8 +116,8 @@ func (p *programs) findDirectMap() error {
 	for try := range 100 {
 		// Different sizes are unlikely to get the same address.
 		_, _ = unix.Pread(fd, make([]byte, (3+try%2*4)*os.Getpagesize()), 0)
-		var found bpf.KernelHeapAnchor
-		if err := p.objects.DirectMap.Get(&found); err != nil || found.Confirmed != 0 {
+		globals, err := p.objects.Globals.LookupBytes(uint32(0))
+		if err != nil || kernel.As[bpf.KernelHeapAnchor](globals[found.Offset:]).Confirmed != 0 {
 			return err
 		}
 	}
@@ -147,5 +150,5 @@ func (p *programs) nested() (count int64) {
 func (p *programs) close() {
 	p.detach()
 	p.mapped.Close()
-	_ = p.objects.Close()
+	_ = errors.Join(p.objects.Close(), p.objects.Globals.Close())
 }

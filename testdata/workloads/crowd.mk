@@ -1,0 +1,2 @@
+PROGRAMS += crowd
+PROGRAMS += goheap-plain
