@@ -1,35 +1,72 @@
 package bench
 
 import (
+	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
-// BenchmarkCollectorLoad gives the collector's own CPU time with the defaults, over
-// two intervals, after a first in which it reads symbols.
-func BenchmarkCollectorLoad(b *testing.B) {
-	for _, c := range []struct {
-		name                string
-		targets, bystanders int
-	}{{"1-busy", 1, 0}, {"20-busy", 20, 0}, {"1000-bystanders", 1, 1000}} {
-		b.Run(c.name, func(b *testing.B) {
-			for range c.bystanders {
-				start(b, exec.Command("sleep", "600"))
-			}
-			var pids []int
-			for range c.targets {
-				target := hold(b, nil, hotJob("600", "2000").command(b))
-				target.release()
-				pids = append(pids, target.Process.Pid)
-			}
-			running := startCollector(b, pids)
-			time.Sleep(17 * time.Second)
-			running.resetLoad()
-			time.Sleep(30 * time.Second)
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(running.load(), "%core")
-			running.finish(b, "windows")
-		})
+type collector struct {
+	*exec.Cmd
+	recording string
+	since     time.Time
+	cpuBefore time.Duration
+}
+
+// startCollector profiles the given processes with the defaults, but for settings,
+// which are lines of the receiver's YAML.
+func startCollector(b *testing.B, pids []int, settings ...string) *collector {
+	c := newCollector(filepath.Join(b.TempDir(), "recording.jsonl"), pids, settings...)
+	c.start(b)
+	return c
+}
+
+func newCollector(recording string, pids []int, settings ...string) *collector {
+	var rules []string
+	for _, pid := range pids {
+		rules = append(rules, fmt.Sprintf("{pid: %d}", pid))
 	}
+	return &collector{recording: recording, Cmd: onCPU(otherCPU, "../dist/otelcol-ebpfprof", "--feature-gates=service.profilesSupport", "--config", fmt.Sprintf(`yaml:
+receivers:
+  ebpfprof:
+    include: [%s]
+    %s
+exporters:
+  file: {path: %q}
+service:
+  telemetry: {metrics: {level: none}}
+  pipelines:
+    profiles: {receivers: [ebpfprof], exporters: [file]}
+    metrics: {receivers: [ebpfprof], exporters: [file]}
+`, strings.Join(rules, ", "), strings.Join(settings, "\n    "), recording))}
+}
+
+func (c *collector) start(b *testing.B) {
+	startUntil(b, c.Cmd, "Everything is ready")
+	c.resetLoad()
+}
+
+func (c *collector) resetLoad() { c.since, c.cpuBefore = time.Now(), process.CPUTime(c.Process.Pid) }
+
+// used returns the collector's CPU time since resetLoad.
+func (c *collector) used() time.Duration { return process.CPUTime(c.Process.Pid) - c.cpuBefore }
+
+// load returns that in percent of one core.
+func (c *collector) load() float64 { return 100 * float64(c.used()) / float64(time.Since(c.since)) }
+
+// finish stops the collector, and checks that it recorded a text, such as a heap source.
+func (c *collector) finish(b *testing.B, text string) {
+	stop(c.Cmd, syscall.SIGTERM)
+	recording, err := os.ReadFile(c.recording)
+	require.NoError(b, err)
+	require.True(b, strings.Contains(string(recording), `"`+text+`"`), "the recording lacks %s", text)
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -16,8 +15,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
 // Targets run on one CPU, and whatever watches or drives them on the other.
@@ -80,54 +77,6 @@ func awaitSleep(b *testing.B, cmd *exec.Cmd) {
 		call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", cmd.Process.Pid))
 		return strings.HasPrefix(string(call), fmt.Sprint(syscall.SYS_CLOCK_NANOSLEEP, " "))
 	}, time.Minute, 10*time.Millisecond, "%v did not attach", cmd)
-}
-
-type collector struct {
-	*exec.Cmd
-	recording string
-	since     time.Time
-	cpuBefore time.Duration
-}
-
-// startCollector profiles the given processes with the defaults, but for settings,
-// which are lines of the receiver's YAML.
-func startCollector(b *testing.B, pids []int, settings ...string) *collector {
-	var rules []string
-	for _, pid := range pids {
-		rules = append(rules, fmt.Sprintf("{pid: %d}", pid))
-	}
-	c := &collector{recording: filepath.Join(b.TempDir(), "recording.jsonl")}
-	c.Cmd = onCPU(otherCPU, "../dist/otelcol-ebpfprof", "--feature-gates=service.profilesSupport", "--config", fmt.Sprintf(`yaml:
-receivers:
-  ebpfprof:
-    include: [%s]
-    %s
-exporters:
-  file: {path: %q}
-service:
-  telemetry: {metrics: {level: none}}
-  pipelines:
-    profiles: {receivers: [ebpfprof], exporters: [file]}
-    metrics: {receivers: [ebpfprof], exporters: [file]}
-`, strings.Join(rules, ", "), strings.Join(settings, "\n    "), c.recording))
-	startUntil(b, c.Cmd, "Everything is ready")
-	c.resetLoad()
-	return c
-}
-
-func (c *collector) resetLoad() { c.since, c.cpuBefore = time.Now(), process.CPUTime(c.Process.Pid) }
-
-// load returns the collector's CPU time since resetLoad, in percent of one core.
-func (c *collector) load() float64 {
-	return 100 * float64(process.CPUTime(c.Process.Pid)-c.cpuBefore) / float64(time.Since(c.since))
-}
-
-// finish stops the collector, and checks that it measured the heap as expected.
-func (c *collector) finish(b *testing.B, source string) {
-	stop(c.Cmd, syscall.SIGTERM)
-	recording, err := os.ReadFile(c.recording)
-	require.NoError(b, err)
-	require.True(b, strings.Contains(string(recording), `"stringValue":"`+source+`"`), "the heap source was not %s", source)
 }
 
 func median(values []float64) float64 {

@@ -10,8 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -22,8 +20,6 @@ import (
 	"go.opentelemetry.io/collector/receiver/otlpreceiver"
 	"go.opentelemetry.io/collector/receiver/receivertest"
 	"go.opentelemetry.io/collector/receiver/xreceiver"
-
-	"github.com/ebpfprof/ebpfprof/internal/report"
 )
 
 const (
@@ -119,8 +115,10 @@ type backend struct {
 	metrics  consumertest.MetricsSink
 }
 
-func startBackend(t *testing.T) *backend {
-	b := &backend{address: freeAddress(t)}
+func startBackend(t *testing.T) *backend { return startBackendAt(t, freeAddress(t)) }
+
+func startBackendAt(t *testing.T, address string) *backend {
+	b := &backend{address: address}
 	factory := otlpreceiver.NewFactory().(xreceiver.Factory)
 	cfg, settings := factory.CreateDefaultConfig(), receivertest.NewNopSettings(factory.Type())
 	require.NoError(t, confmap.NewFromStringMap(map[string]any{"protocols::grpc::endpoint": b.address}).Unmarshal(cfg))
@@ -143,81 +141,4 @@ func (b *backend) results(t *testing.T) *results {
 		require.NoError(t, r.AddMetrics(request))
 	}
 	return r
-}
-
-// collector profiles one program, and exports to a file, a backend and Prometheus.
-type collector struct {
-	cmd                        *exec.Cmd
-	backend                    *backend
-	recording, log, prometheus string
-}
-
-// startCollector returns when the collector is ready. Each setting is a line of
-// the receiver's YAML.
-func startCollector(t *testing.T, target *program, settings ...string) *collector {
-	dir := t.TempDir()
-	c := &collector{
-		backend: startBackend(t), prometheus: freeAddress(t),
-		recording: filepath.Join(dir, "recording.jsonl"), log: filepath.Join(dir, "log"),
-	}
-	config := fmt.Sprintf(`yaml:
-receivers:
-  ebpfprof:
-    collection_interval: 300ms
-    include: [{pid: %d, service_name: shop}]
-    %s
-exporters:
-  file: {path: %q}
-  otlp_grpc: {endpoint: %q, tls: {insecure: true}, sending_queue: {enabled: false}}
-  prometheus: {endpoint: %q}
-service:
-  telemetry: {metrics: {level: none}}
-  pipelines:
-    profiles: {receivers: [ebpfprof], exporters: [file, otlp_grpc]}
-    metrics: {receivers: [ebpfprof], exporters: [file, otlp_grpc, prometheus]}
-`, target.Process.Pid, strings.Join(settings, "\n    "), c.recording, c.backend.address, c.prometheus)
-
-	log, err := os.Create(c.log)
-	require.NoError(t, err)
-	defer log.Close()
-	c.cmd = exec.CommandContext(t.Context(), collectorBinary, profilesGate, "--config", config)
-	c.cmd.Stdout, c.cmd.Stderr = log, log
-	require.NoError(t, c.cmd.Start())
-	t.Cleanup(func() {
-		_ = c.cmd.Wait()
-		t.Log(c.logged(t))
-	})
-	waitFor(t, "the collector to be ready", func() bool {
-		text := c.logged(t)
-		require.False(t, strings.Contains(text, "Error: "), "the collector did not start")
-		return strings.Contains(text, "Everything is ready")
-	})
-	return c
-}
-
-func (c *collector) logged(t *testing.T) string {
-	text, err := os.ReadFile(c.log)
-	require.NoError(t, err)
-	return string(text)
-}
-
-// stop shuts the collector down, and runs check on what the file exporter wrote
-// and on what the backend received. Every request has passed the validator.
-func (c *collector) stop(t *testing.T, check func(*testing.T, *results)) {
-	require.NoError(t, c.cmd.Process.Signal(syscall.SIGTERM))
-	require.NoError(t, c.cmd.Wait())
-
-	file, err := os.Open(c.recording)
-	require.NoError(t, err)
-	defer file.Close()
-	recorded, received := newResults(), c.backend.results(t)
-	require.NoError(t, report.Scan(file, recorded))
-
-	t.Run("file", func(t *testing.T) { check(t, recorded) })
-	t.Run("otlp_grpc", func(t *testing.T) { check(t, received) })
-	require.Equal(t, recorded.metrics, received.metrics)
-	require.Equal(t, recorded.Types(), received.Types())
-	for _, name := range recorded.Types() {
-		require.Equal(t, recorded.byLeaf(t, name), received.byLeaf(t, name), name)
-	}
 }

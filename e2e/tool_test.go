@@ -10,8 +10,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/ebpfprof/ebpfprof/internal/report"
 )
 
 // stream can be read while a process writes to it.
@@ -96,15 +94,7 @@ func (c *tool) interrupt() {
 
 func (c *tool) recording() string { return filepath.Join(c.Dir, "out.jsonl") }
 
-// results checks that the recording is valid OTLP.
-func (c *tool) results() *results {
-	file, err := os.Open(c.recording())
-	require.NoError(c.t, err)
-	defer file.Close()
-	r := newResults()
-	require.NoError(c.t, report.Scan(file, r))
-	return r
-}
+func (c *tool) results() *results { return readRecording(c.t, c.recording()) }
 
 // summary returns the report of the whole recording.
 func summary(t *testing.T, s *stream) string {

@@ -155,7 +155,7 @@ func TestUprobesGoOnEveryProcessOnlyWhenForced(t *testing.T) {
 				c.Heap.Source = "uprobe"
 			}
 		})
-		assert.Equal(t, force, breakpoints(t, program.PID) > 0)
+		assert.Equal(t, force, workload.Breakpoints(t, program.PID) > 0)
 		program.Finish()
 		_, traced := r.take().of(program.PID).metric(profile.HeapInUse)
 		assert.Equal(t, force, traced)

@@ -19,10 +19,10 @@ import (
 func TestABusyTargetIsRidOfItsProbesWhileNoEventIsRead(t *testing.T) {
 	program := workload.Start(t, "heap-glibc", "busy", 1000)
 	r := start(t, budgeted, pids(program))
-	require.Positive(t, breakpoints(t, program.PID))
+	require.Positive(t, workload.Breakpoints(t, program.PID))
 	r.stalled(func() {
 		program.Step()
-		assert.Eventually(t, func() bool { return breakpoints(t, program.PID) == 0 }, patience, 100*time.Millisecond)
+		assert.Eventually(t, func() bool { return workload.Breakpoints(t, program.PID) == 0 }, patience, 100*time.Millisecond)
 	})
 }
 

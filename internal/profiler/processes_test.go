@@ -3,7 +3,6 @@ package profiler
 import (
 	"fmt"
 	"os"
-	"slices"
 	"testing"
 	"time"
 
@@ -30,30 +29,14 @@ func TestAForkedChildIsFollowedWithAHeapOfItsOwn(t *testing.T) {
 	assert.Positive(t, f.of(child).under("samples", "in_child", "main"))
 }
 
-// breakpoints counts the bytes of a process's code that differ from its files.
-func breakpoints(t *testing.T, pid int) (count int) {
-	for _, m := range codeMappings(t, pid) {
-		file, err := os.ReadFile(m.Pathname)
-		require.NoError(t, err)
-		memory := make([]byte, m.EndAddr-m.StartAddr)
-		require.NoError(t, process.ReadMemory(pid, uint64(m.StartAddr), memory))
-		for i, b := range file[m.Offset:min(len(file), int(m.Offset)+len(memory))] {
-			if b != memory[i] {
-				count++
-			}
-		}
-	}
-	return count
-}
-
 func TestAChildThatIsNotSelectedIsRidOfItsParentsProbes(t *testing.T) {
 	program := workload.Start(t, "processes", "forks", 100)
 	r := start(t, exactHeap, withCPU, including(process.Rule{PID: program.PID}))
 	child := int(program.StepInts()[0])
-	require.Positive(t, breakpoints(t, program.PID))
+	require.Positive(t, workload.Breakpoints(t, program.PID))
 	if r.kernel.Features.UprobeMulti {
 		// Without uprobe_multi, the kernel removes each at its first hit.
-		require.Eventually(t, func() bool { return breakpoints(t, child) == 0 }, patience, 20*time.Millisecond)
+		require.Eventually(t, func() bool { return workload.Breakpoints(t, child) == 0 }, patience, 20*time.Millisecond)
 	}
 	program.Step()
 	assert.Empty(t, r.take().of(child).processes)
@@ -202,13 +185,13 @@ func TestStoppingLeavesNothingAttached(t *testing.T) {
 	program := workload.Start(t, "heap-glibc", "hoard", 10)
 	descriptors := openDescriptors(t)
 	r := start(t, exactHeap, withCPU, pids(program))
-	require.Positive(t, breakpoints(t, program.PID))
+	require.Positive(t, workload.Breakpoints(t, program.PID))
 	program.Finish()
 
 	last, _, err := r.Stop(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, 240, figures{processes: last.Processes}.under("alloc_space"))
-	assert.Zero(t, breakpoints(t, program.PID))
+	assert.Zero(t, workload.Breakpoints(t, program.PID))
 	assert.Equal(t, descriptors, openDescriptors(t))
 	_, _, err = r.Stop(t.Context())
 	assert.ErrorIs(t, err, errStopped)
@@ -221,21 +204,13 @@ func TestAFailedStartLeavesNothingAttached(t *testing.T) {
 	_, err := Start(configure(exactHeap, withCPU, pids(program), func(c *Config) { c.Limits.LiveBlocks = 1 << 31 }), zap.NewNop())
 	require.ErrorContains(t, err, "limits.live_blocks")
 	assert.Equal(t, descriptors, openDescriptors(t))
-	assert.Zero(t, breakpoints(t, program.PID))
+	assert.Zero(t, workload.Breakpoints(t, program.PID))
 }
 
 func openDescriptors(t *testing.T) int {
 	entries, err := os.ReadDir("/proc/self/fd")
 	require.NoError(t, err)
 	return len(entries)
-}
-
-func codeMappings(t *testing.T, pid int) []*procfs.ProcMap {
-	p, err := procfs.NewProc(pid)
-	require.NoError(t, err)
-	all, err := p.ProcMaps()
-	require.NoError(t, err)
-	return slices.DeleteFunc(all, func(m *procfs.ProcMap) bool { return !m.Perms.Execute || m.Inode == 0 })
 }
 
 func isZombie(t *testing.T, pid int) bool {

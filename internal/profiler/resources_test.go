@@ -91,7 +91,7 @@ func TestNoDescriptorLinkProgramOrMapOutlivesStop(t *testing.T) {
 	require.NoError(t, err)
 	assert.NotContains(t, string(mapped), "anon_inode")
 	for _, program := range programs {
-		assert.Zero(t, breakpoints(t, program.PID))
+		assert.Zero(t, workload.Breakpoints(t, program.PID))
 	}
 	// The kernel frees them after a grace period.
 	assert.EventuallyWithT(t, func(t *assert.CollectT) {

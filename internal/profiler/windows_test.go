@@ -64,7 +64,7 @@ func TestABusyProcessIsBackedOffAndReturnsWhenCalm(t *testing.T) {
 	assert.Empty(t, busy.samples("inuse_space"))
 	if !r.kernel.Features.UprobeMulti {
 		r.until(100*time.Millisecond, func(f figures) bool { return f.health.FailedAttachments["over_budget"] == 1 })
-		assert.Zero(t, breakpoints(t, program.PID))
+		assert.Zero(t, workload.Breakpoints(t, program.PID))
 		assert.Contains(t, r.logs.FilterMessage("Cannot trace a heap").All()[0].ContextMap()["error"], "libebpfprof.so")
 		return
 	}

@@ -1,0 +1,127 @@
+//go:build soak
+
+package bench
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/internal/workload"
+)
+
+// resident is a program that goes on to its next checkpoint when it is told to.
+type resident struct {
+	*exec.Cmd
+	input io.Writer
+}
+
+func settle(b *testing.B, kind *exec.Cmd, path string) resident {
+	r := resident{Cmd: &exec.Cmd{Path: path, Args: kind.Args, Env: kind.Env}}
+	var err error
+	r.input, err = r.StdinPipe()
+	require.NoError(b, err)
+	require.NoError(b, r.Start())
+	return r
+}
+
+func (r resident) step() { _, _ = io.WriteString(r.input, "\n") }
+
+// churner replaces one of a dozen programs at each turn. Each is a file of its own.
+type churner struct {
+	kinds   []*exec.Cmd
+	running [12]resident
+	dir     string
+	turns   int
+}
+
+func newChurner(b *testing.B) *churner {
+	with := func(variable string, cmd *exec.Cmd) *exec.Cmd {
+		cmd.Env = []string{variable}
+		return cmd
+	}
+	libraries := "LD_LIBRARY_PATH=" + filepath.Dir(workload.Path(b, "calls"))
+	c := &churner{dir: b.TempDir(), kinds: []*exec.Cmd{
+		workload.Command(b, "heap-jemalloc", "hoard", 100),
+		workload.Command(b, "processes", "churn", 5),
+		workload.Command(b, "goheap-stripped", os.DevNull),
+		with("LD_PRELOAD="+workload.Path(b, "libebpfprof.so"), workload.Command(b, "heap-glibc", "mixed", 5000)),
+		with(libraries, workload.Command(b, "cuda-shared", "everything")),
+		with(libraries, workload.Command(b, "calls", "two_threads")),
+	}}
+	b.Cleanup(func() {
+		for _, r := range c.running {
+			stop(r.Cmd, syscall.SIGKILL)
+		}
+	})
+	return c
+}
+
+func (c *churner) turn(b *testing.B) {
+	slot, kind := &c.running[c.turns%len(c.running)], c.kinds[c.turns%len(c.kinds)]
+	if slot.Cmd != nil {
+		stop(slot.Cmd, syscall.SIGKILL)
+		require.NoError(b, os.Remove(slot.Path))
+	}
+	content, err := os.ReadFile(kind.Path)
+	require.NoError(b, err)
+	path := filepath.Join(c.dir, fmt.Sprint("program", c.turns))
+	require.NoError(b, os.WriteFile(path, content, 0o700))
+	*slot = settle(b, kind, path)
+	if c.turns++; c.turns > 4 {
+		c.running[(c.turns-4)%len(c.running)].step()
+	}
+}
+
+// BenchmarkSoak runs every probe for 30 minutes while programs come and go. It fails
+// if the collector then holds 5% more or less than from minute five to ten.
+func BenchmarkSoak(b *testing.B) {
+	const turnsPerReading, readingsPerMinute, minutes = 10, 15, 30
+	busy := workload.Command(b, "heap-glibc", "busy", 40)
+	lasting, programs := settle(b, busy, busy.Path), newChurner(b)
+	defer stop(lasting.Cmd, syscall.SIGKILL)
+	workload.Start(b, "crowd", "ticking", 50).Step()
+	running := newCollector(os.DevNull, []int{os.Getpid()},
+		fmt.Sprintf("exclude: [{comm: ^otelcol}, {pid: %d, children: false}]", os.Getpid()),
+		"heap: {mmap: true}", "short_lived: {enabled: true}", "off_cpu: {enabled: true}", "kernel_heap: {enabled: true}",
+		"cuda: {enabled: true}", "calls: {groups: [syscalls, page_cache, libc]}")
+	running.start(b)
+
+	ticks := time.Tick(time.Minute / readingsPerMinute / turnsPerReading)
+	var early, late footprint
+	for reading := range minutes * readingsPerMinute {
+		for range turnsPerReading {
+			<-ticks
+			programs.turn(b)
+			lasting.step()
+		}
+		held, minute := footprintOf(b, running.Process.Pid), reading/readingsPerMinute
+		if reading%readingsPerMinute == 0 {
+			fmt.Printf("minute %d: %+.1f\n", minute, held)
+		}
+		if sum := map[int]*footprint{1: &early, minutes/5 - 1: &late}[minute/5]; sum != nil {
+			const readings = 5 * readingsPerMinute
+			sum.resident += held.resident / readings
+			sum.bpf += held.bpf / readings
+			sum.descriptors += held.descriptors / readings
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(running.load(), "%core")
+	for name, pair := range map[string][2]float64{
+		"rss": {early.resident, late.resident}, "maps": {early.bpf, late.bpf}, "descriptors": {early.descriptors, late.descriptors},
+	} {
+		b.Logf("%s: %.1f, then %.1f", name, pair[0], pair[1])
+		assert.InEpsilon(b, pair[0], pair[1], 0.05, name)
+	}
+	stop(running.Cmd, syscall.SIGTERM)
+	assert.True(b, running.ProcessState.Success())
+}
