@@ -5,7 +5,7 @@ TOOLS := $(CURDIR)/.cache/bin
 VM_KERNELS := 6.1 6.12
 C_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.cc')
 
-.PHONY: bench build demo generate lint test test-host test-vm
+.PHONY: bench build demo dist fuzz generate lint soak test test-host test-race test-vm
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -21,6 +21,12 @@ build: dist/components.go
 dist/components.go: builder-config.yaml go.mod $(TOOLS)/builder
 	$(TOOLS)/builder --config builder-config.yaml --skip-compilation
 
+dist: dist-amd64 dist-arm64
+
+dist-%: dist/components.go
+	scripts/install-packages dist-$*
+	packaging/build $*
+
 demo: build
 	scripts/install-packages demo
 	examples/demo/run
@@ -32,19 +38,25 @@ generate: $(TOOLS)/mdatagen
 
 lint: $(TOOLS)/golangci-lint
 	scripts/install-packages lint
-	go vet -tags vm ./...
+	go vet -tags vm,soak ./...
 	GOOS=darwin go build ./receiver/... ./cmd/...
 	GOOS=windows go build ./receiver/...
 	$(TOOLS)/golangci-lint run
 	clang-format-19 --dry-run --Werror $(C_SOURCES)
 
-test: test-host test-vm
+test: test-host test-race test-vm
 
 # One package at a time: tests that measure CPU shares should not compete.
-test-host: build
+test-host: build dist
 	scripts/install-packages test
 	scripts/install-cuda
 	go test -p 1 -count 1 -timeout 20m -exec $(CURDIR)/scripts/as-root ./...
+
+# The race detector is too slow for the tests that compare figures with a clock.
+RACE_TESTS := AnyMoment|OutlivesStop|Descriptors|BackedOff|RidOf|ComeAndGo|LostProcess|Fork|Exec|MainThread|GoLeak
+test-race:
+	CGO_ENABLED=1 go test -race -count 1 -exec $(CURDIR)/scripts/as-root ./receiver/...
+	CGO_ENABLED=1 go test -race -count 1 -exec $(CURDIR)/scripts/as-root -run '$(RACE_TESTS)' ./internal/profiler
 
 # Both at once: on older kernels much of the time goes to waiting for probes to detach.
 test-vm:
@@ -58,6 +70,13 @@ bench: build
 	scripts/install-packages test bench
 	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -count $(COUNT) -timeout 0 -exec $(CURDIR)/scripts/as-root \
 		./bench ./internal/profiler
+
+soak: build
+	scripts/install-packages test
+	go test -v -tags soak -run '^$$' -bench Soak -benchtime 1x -timeout 0 -exec $(CURDIR)/scripts/as-root ./bench
+
+fuzz:
+	scripts/fuzz
 
 $(TOOLS)/builder $(TOOLS)/mdatagen: tools/go.mod
 	go build -C tools -o $@ go.opentelemetry.io/collector/cmd/$(@F)

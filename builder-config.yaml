@@ -8,6 +8,8 @@ dist:
 receivers:
   - gomod: github.com/ebpfprof/ebpfprof v0.0.0
     import: github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver
+  # For a gateway.
+  - gomod: go.opentelemetry.io/collector/receiver/otlpreceiver v0.165.0
 
 processors:
   - gomod: go.opentelemetry.io/collector/processor/memorylimiterprocessor v0.165.0

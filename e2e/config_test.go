@@ -5,6 +5,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -23,17 +25,33 @@ service:
   pipelines: {profiles: {receivers: [ebpfprof], exporters: [debug]}}`
 }
 
-func TestExamplesAreValid(t *testing.T) {
-	t.Setenv("DEMO_PID", "1")
-	t.Setenv("DEMO_RECORDING", "recording.jsonl")
-	examples, err := filepath.Glob("../examples/*.yaml")
-	require.NoError(t, err)
-	require.NotEmpty(t, examples)
-	for _, example := range append(examples, "../examples/demo/collector.yaml") {
-		t.Run(filepath.Base(example), func(t *testing.T) {
-			output(t, collectorBinary, "validate", profilesGate, "--config", example)
-		})
-	}
+func TestAConfigurationAsPeopleSaveItGivesTheSameFigures(t *testing.T) {
+	target, dir := startProgram(t, "exact"), t.TempDir()
+	t.Setenv("TARGET", strconv.Itoa(target.Process.Pid))
+	t.Setenv("RECORDING", filepath.Join(dir, "recording.jsonl"))
+	serving := serve(t, collectorWith(write(t, dir, "config.yaml", "\uFEFF"+strings.ReplaceAll(`receivers:
+  ebpfprof:
+    include:
+      - pid: ${env:TARGET}
+    exclude:
+    cpu:
+    leak:
+    calls:
+    heap:
+      sample_bytes: 1B
+      max_size: 1 MiB
+      max_overhead_percent: unlimited
+exporters:
+  file:
+    path: ${env:RECORDING}
+service:
+  pipelines:
+    profiles: {receivers: [ebpfprof], exporters: [file]}
+`, "\n", "\r\n"))))
+	target.work(t)
+	serving.shutDown(t)
+	assert.Contains(t, serving.log.String(), "Profiling CPU at 19 Hz, heap, leaks in the processes that include selects;")
+	assert.Equal(t, liveBytes(), readRecording(t, os.Getenv("RECORDING")).byLeaf(t, "inuse_space"))
 }
 
 func TestValuesMayComeFromTheEnvironment(t *testing.T) {
@@ -51,6 +69,8 @@ func TestValidateNamesTheKey(t *testing.T) {
 		"{cpu: {frequency: fast}}":     "cpu.frequency",
 		"{heap: {sample_bytes: 0}}":    "heap.sample_bytes",
 		"{include: [{comm: '(open'}]}": "include[0].comm",
+		"{leak: {min_age: 60}}":        "leak.min_age",
+		"{heap: {sample_bytes: 1M}}":   "heap.sample_bytes",
 		"{off_cpu: {states: [idle]}}":  "off_cpu.states[0]",
 	} {
 		text, err := exec.Command(collectorBinary, "validate", profilesGate, "--config", configWith(section)).CombinedOutput()

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"time"
 
@@ -31,7 +32,7 @@ const (
 func TestMain(m *testing.M) {
 	// `make test` has built the binaries already, and not as root.
 	if os.Getenv("MAKELEVEL") == "" {
-		if output, err := exec.Command("make", "-C", "..", "build").CombinedOutput(); err != nil {
+		if output, err := exec.Command("make", "-C", "..", "build", "dist-"+runtime.GOARCH).CombinedOutput(); err != nil {
 			fmt.Fprintf(os.Stderr, "make build: %v\n%s", err, output)
 			os.Exit(1)
 		}

@@ -3,6 +3,7 @@ package kernel
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -70,8 +71,12 @@ func checkCapabilities() error {
 // whyForbidden explains a refusal to a process that has the essential capabilities.
 func whyForbidden() string {
 	const others = "a user namespace, seccomp or kernel lockdown"
-	if effectiveCapabilities()&sysAdmin == 0 {
-		return "grant CAP_SYS_ADMIN, which some kernels need for this; " + others + " can also forbid it"
+	if effectiveCapabilities()&sysAdmin != 0 {
+		return others + " can forbid this even to root"
 	}
-	return others + " can forbid this even to root"
+	setting, _ := os.ReadFile("/proc/sys/kernel/perf_event_paranoid")
+	if paranoid, _ := strconv.Atoi(strings.TrimSpace(string(setting))); paranoid > 2 {
+		return "grant CAP_SYS_ADMIN, or set kernel.perf_event_paranoid to 2"
+	}
+	return "grant CAP_SYS_ADMIN, which some kernels need for this; " + others + " can also forbid it"
 }

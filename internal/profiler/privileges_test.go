@@ -45,8 +45,10 @@ func profileWithoutRoot(t *testing.T, targets string) {
 	}
 	core, logs := observer.New(zap.WarnLevel)
 	p, err := Start(c, zap.New(core))
-	fmt.Println("ready")
-	_, _ = os.Stdin.Read(make([]byte, 1))
+	for _, checkpoint := range []string{"ready", map[bool]string{true: "started"}[err == nil]} {
+		fmt.Println(checkpoint)
+		_, _ = os.Stdin.Read(make([]byte, 1))
+	}
 	result := outcome{Said: fmt.Sprint(err)}
 	if err == nil {
 		snapshot, _, _ := p.Stop(t.Context())
@@ -120,10 +122,12 @@ func profileWith(t *testing.T, capabilities []uintptr) (result outcome) {
 	}
 	cmd.Env = append(os.Environ(), targetsVariable+"="+list)
 	profiler := runAs(t, profilerUser, cmd, capabilities...)
-	for _, target := range targets {
-		target.Finish()
+	if profiler.Step() == "started" {
+		for _, target := range targets {
+			target.Finish()
+		}
+		inGo.Step()
 	}
-	inGo.Step()
 	require.NoError(t, json.Unmarshal([]byte(profiler.Step()), &result))
 	return result
 }
@@ -144,11 +148,34 @@ func TestLeastPrivilege(t *testing.T) {
 		return
 	}
 	least := leastCapabilities()
-	got := profileWith(t, least)
-	t.Log(got.broken(), got.Said)
-	got = profileWith(t, append(least, unix.CAP_SYS_ADMIN))
-	t.Log(got.broken(), got.Said)
-	assert.True(t, true)
+	for i, name := range []string{"CAP_BPF", "CAP_PERFMON", "CAP_SYS_PTRACE"} {
+		assert.Contains(t, profileWith(t, without(least, least[i])).Said, "lacks "+name+":")
+	}
+	if os.Getenv("EBPFPROF_TEST_VM") != "" {
+		// Debian's kernels start at 3, which upstream does not have.
+		const paranoid = "/proc/sys/kernel/perf_event_paranoid"
+		assert.Contains(t, profileWith(t, least).Said, "grant CAP_SYS_ADMIN, or set kernel.perf_event_paranoid to 2")
+		require.NoError(t, os.WriteFile(paranoid, []byte("2"), 0))
+	}
+	leastThatWorks(t)
+}
+
+// leastThatWorks adds CAP_SYS_ADMIN only if the profiler asks for it.
+func leastThatWorks(t *testing.T) []uintptr {
+	capabilities := leastCapabilities()
+	got := profileWith(t, capabilities)
+	if strings.Contains(got.Said, "grant CAP_SYS_ADMIN") {
+		t.Log(got.broken(), got.Said)
+		capabilities = append(capabilities, unix.CAP_SYS_ADMIN)
+		got = profileWith(t, capabilities)
+	}
+	require.NotEmpty(t, got.Works, got.Said)
+	require.Empty(t, got.broken(), got.Said)
+	return capabilities
+}
+
+func without(capabilities []uintptr, one uintptr) []uintptr {
+	return slices.DeleteFunc(slices.Clone(capabilities), func(c uintptr) bool { return c == one })
 }
 
 func leastCapabilities() []uintptr {

@@ -1,0 +1,28 @@
+receivers:
+  ebpfprof:
+    include:
+      - comm: ^shop$
+    heap:
+      sample_bytes: 64KiB
+    calls:
+      groups: [syscalls]
+
+exporters:
+  otlp_grpc:
+    endpoint: pyroscope:4040
+    tls:
+      insecure: true
+  prometheus:
+    endpoint: collector:9464
+    metric_expiration: 1m
+
+service:
+  telemetry:
+    metrics:
+      readers:
+        - pull:
+            exporter:
+              prometheus: {host: collector, port: 8888, without_type_suffix: true, without_units: true}
+  pipelines:
+    profiles: {receivers: [ebpfprof], exporters: [otlp_grpc]}
+    metrics: {receivers: [ebpfprof], exporters: [prometheus]}

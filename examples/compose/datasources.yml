@@ -1,0 +1,4 @@
+apiVersion: 1
+datasources:
+  - {name: Prometheus, type: prometheus, access: proxy, url: "http://prometheus:9090", isDefault: true}
+  - {name: Pyroscope, type: grafana-pyroscope-datasource, access: proxy, url: "http://pyroscope:4040"}

@@ -1,0 +1,27 @@
+# Sends profiles and metrics to Grafana Cloud. Your stack's pages for Pyroscope and for
+# OpenTelemetry give the endpoints and the user ids. Each credential is `USER:TOKEN` in base64:
+#
+#   export GRAFANA_PROFILES_ENDPOINT=profiles-prod-001.grafana.net:443
+#   export GRAFANA_PROFILES_CREDENTIAL=$(printf %s "$USER_ID:$TOKEN" | base64 -w0)
+#   export GRAFANA_OTLP_ENDPOINT=https://otlp-gateway-prod-us-central-0.grafana.net/otlp
+#   export GRAFANA_OTLP_CREDENTIAL=$(printf %s "$INSTANCE_ID:$TOKEN" | base64 -w0)
+#   sudo -E dist/otelcol-ebpfprof --feature-gates=service.profilesSupport --config examples/grafana-cloud.yaml
+receivers:
+  ebpfprof:
+    include:
+      - executable: ^/opt/shop/bin/
+
+exporters:
+  otlp_grpc:
+    endpoint: ${env:GRAFANA_PROFILES_ENDPOINT}
+    headers:
+      authorization: Basic ${env:GRAFANA_PROFILES_CREDENTIAL}
+  otlp_http:
+    endpoint: ${env:GRAFANA_OTLP_ENDPOINT}
+    headers:
+      authorization: Basic ${env:GRAFANA_OTLP_CREDENTIAL}
+
+service:
+  pipelines:
+    profiles: {receivers: [ebpfprof], exporters: [otlp_grpc]}
+    metrics: {receivers: [ebpfprof], exporters: [otlp_http]}
