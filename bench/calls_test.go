@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -18,14 +17,11 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
-// watchWithSyscount runs either of bcc's two tools, with the tracefs that they need.
+// watchWithSyscount runs either of bcc's two tools.
 func watchWithSyscount(tool, headers string) watcher {
 	return func(b *testing.B, pid int) func() {
 		var output strings.Builder
-		cmd := onCPU(otherCPU, "sh", "-c", `mount -t tmpfs tmpfs /sys/kernel/debug && mkdir /sys/kernel/debug/tracing &&
-			mount -t tracefs tracefs /sys/kernel/debug/tracing && exec "$@"`, "sh", tool, "-L", "-p", strconv.Itoa(pid))
-		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
-		cmd.Env = append(os.Environ(), "BCC_KERNEL_SOURCE="+headers)
+		cmd := bccTool(headers, tool, "-L", "-p", strconv.Itoa(pid))
 		cmd.Stdout, cmd.Stderr = &output, &output
 		start(b, cmd)
 		awaitSleep(b, cmd)

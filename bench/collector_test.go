@@ -35,10 +35,12 @@ func newCollector(recording string, pids []int, settings ...string) *collector {
 	for _, pid := range pids {
 		rules = append(rules, fmt.Sprintf("{pid: %d}", pid))
 	}
+	if rules != nil {
+		settings = append(settings, "include: ["+strings.Join(rules, ", ")+"]")
+	}
 	return &collector{recording: recording, Cmd: onCPU(otherCPU, "../dist/otelcol-ebpfprof", "--feature-gates=service.profilesSupport", "--config", fmt.Sprintf(`yaml:
 receivers:
   ebpfprof:
-    include: [%s]
     %s
 exporters:
   file: {path: %q}
@@ -47,7 +49,7 @@ service:
   pipelines:
     profiles: {receivers: [ebpfprof], exporters: [file]}
     metrics: {receivers: [ebpfprof], exporters: [file]}
-`, strings.Join(rules, ", "), strings.Join(settings, "\n    "), recording))}
+`, strings.Join(settings, "\n    "), recording))}
 }
 
 func (c *collector) start(b *testing.B) {

@@ -4,7 +4,6 @@ package bench
 
 import (
 	"bufio"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -35,6 +34,7 @@ func hold(b *testing.B, environment, command []string) *held {
 	script := []string{"sh", "-c", `read -r _; exec env "$@" </dev/null`, "sh"}
 	cmd := onCPU(targetCPU, slices.Concat(script, environment, command)...)
 	cmd.Stdout, cmd.Stderr = &strings.Builder{}, os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	gate, err := cmd.StdinPipe()
 	require.NoError(b, err)
 	start(b, cmd)
@@ -56,6 +56,11 @@ func stop(cmd *exec.Cmd, signal os.Signal) {
 	}
 }
 
+// cpuOf returns what a command that has ended used.
+func cpuOf(cmd *exec.Cmd) time.Duration {
+	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+}
+
 // startUntil starts cmd, and returns when it has printed the given text.
 func startUntil(b *testing.B, cmd *exec.Cmd, text string) {
 	output, err := cmd.StdoutPipe()
@@ -69,31 +74,4 @@ func startUntil(b *testing.B, cmd *exec.Cmd, text string) {
 		require.NoError(b, err, said)
 	}
 	go func() { _, _ = io.Copy(io.Discard, lines) }()
-}
-
-// awaitSleep returns when one of bcc's tools has attached, after which it sleeps.
-func awaitSleep(b *testing.B, cmd *exec.Cmd) {
-	require.Eventually(b, func() bool {
-		call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", cmd.Process.Pid))
-		return strings.HasPrefix(string(call), fmt.Sprint(syscall.SYS_CLOCK_NANOSLEEP, " "))
-	}, time.Minute, 10*time.Millisecond, "%v did not attach", cmd)
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
-}
-
-// results gathers runs by name.
-type results map[string][]float64
-
-func (r results) add(name string, value float64) { r[name] = append(r[name], value) }
-
-// report gives the medians as metrics, and logs every run.
-func (r results) report(b *testing.B) {
-	b.ReportMetric(0, "ns/op")
-	for name, values := range r {
-		b.ReportMetric(median(values), name)
-		b.Logf("%s: %.4f", name, values)
-	}
 }

@@ -2,8 +2,16 @@ package bench
 
 import (
 	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
 // BenchmarkCollectorLoad gives the collector's own CPU time with the defaults, over
@@ -19,7 +27,7 @@ func BenchmarkCollectorLoad(b *testing.B) {
 			}
 			var pids []int
 			for range c.targets {
-				target := hold(b, nil, hotJob("600", "2000").command(b))
+				target := hold(b, nil, []string{workload.Path(b, "hot-glibc"), "600", "2000"})
 				target.release()
 				pids = append(pids, target.Process.Pid)
 			}
@@ -30,6 +38,48 @@ func BenchmarkCollectorLoad(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(running.load(), "%core")
 			running.finish(b, "windows")
+		})
+	}
+}
+
+// BenchmarkFootprint runs the collector without an include rule, on a host of its own
+// with a hundred sleeping processes and some busy ones. It gives its peak memory with its
+// maps, its CPU time after the first interval, and how long it took to begin sampling.
+func BenchmarkFootprint(b *testing.B) {
+	busy := map[string][]string{"node": {"node", "testdata/words.js"}}
+	for _, j := range jobs() {
+		busy[j.name] = slices.Concat([]string{"env"}, j.environment, j.command(b, endless))
+	}
+	for _, c := range []struct {
+		name, settings string
+		busy           []string
+	}{
+		{"idle", "", nil},
+		{"ordinary", "", []string{"hot", "sqlite3", "python", "redis"}},
+		{"ordinary-with-uprobes", "include: [{pid: 1}]", []string{"hot", "sqlite3", "python", "redis"}},
+		{"node-and-clang", "cpu: {frequency: 99}", []string{"node", "clang"}},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			script := "mount -t proc proc /proc || exit; for i in $(seq 100); do sleep 600 & done\n"
+			for _, name := range c.busy {
+				script += "taskset -c " + targetCPU + " '" + strings.Join(busy[name], "' '") + "' >/dev/null &\n"
+			}
+			running := newCollector(filepath.Join(b.TempDir(), "recording.jsonl"), nil, c.settings)
+			running.Cmd = exec.Command("sh", append([]string{"-c", script + `exec "$@"`, "sh"}, running.Args...)...)
+			running.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
+			began := time.Now()
+			running.start(b)
+			b.ReportMetric(time.Since(began).Seconds(), "ready-s")
+			time.Sleep(17 * time.Second)
+			running.resetLoad()
+			time.Sleep(30 * time.Second)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(running.load(), "%core")
+			held := footprintOf(b, running.Process.Pid)
+			b.ReportMetric(held.peak+held.bpf, "MiB")
+			b.ReportMetric(held.bpf, "MiB-of-maps")
+			stop(running.Cmd, syscall.SIGTERM)
+			require.True(b, running.ProcessState.Success())
 		})
 	}
 }

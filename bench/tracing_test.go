@@ -1,9 +1,7 @@
 package bench
 
 import (
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"testing"
 	"time"
@@ -13,25 +11,6 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
-
-// kernelHeaders returns a directory for BCC_KERNEL_SOURCE. Debian splits the
-// headers in two, and bcc's memleak needs none of the running kernel's own.
-func kernelHeaders(b *testing.B) string {
-	dir := b.TempDir()
-	for _, pattern := range []string{"/usr/src/linux-headers-*-common", "/usr/src/linux-headers-*-cloud-amd64"} {
-		found, _ := filepath.Glob(pattern)
-		require.NotEmpty(b, found, pattern)
-		require.NoError(b, onCPU(otherCPU, "cp", "-asfn", found[len(found)-1]+"/.", dir).Run())
-	}
-	return dir
-}
-
-func startMemleak(b *testing.B, pid int, headers string) {
-	cmd := onCPU(otherCPU, "memleak-bpfcc", "-p", strconv.Itoa(pid), "600")
-	cmd.Env = append(os.Environ(), "BCC_KERNEL_SOURCE="+headers, "PYTHONUNBUFFERED=1")
-	startUntil(b, cmd, "Attaching to pid")
-	awaitSleep(b, cmd)
-}
 
 // BenchmarkTracing gives the target's CPU time for one malloc and free, when every
 // allocation is recorded with its stack. The targets share one CPU, as in compare.
