@@ -11,22 +11,28 @@ const (
 	maxDynamicEntries = 4096
 	maxRelocations    = 16 << 20
 	relocationSize    = 24
+	// maxRelocationNames bounds the bytes of names that one sweep returns.
+	maxRelocationNames = 16 << 20
 )
 
 // dynamic is the PT_DYNAMIC segment.
 type dynamic struct {
-	values map[elf.DynTag]uint64
-	needed []uint64
+	values   map[elf.DynTag]uint64
+	needed   []uint64
+	tooLarge bool
 }
 
 func (f *File) readDynamic() dynamic {
 	d := dynamic{values: map[elf.DynTag]uint64{}}
 	for s := range f.Segments(elf.PT_DYNAMIC, 0) {
 		c := f.Cursor(s.Off, s.Filesz, smallWindow)
-		for range maxDynamicEntries {
+		for count := 0; ; count++ {
 			tag, value := elf.DynTag(c.U64()), c.U64()
 			if tag == elf.DT_NULL || c.Err() != nil {
 				break
+			}
+			if count == maxDynamicEntries {
+				return dynamic{tooLarge: true}
 			}
 			if tag == elf.DT_NEEDED {
 				d.needed = append(d.needed, value)
@@ -82,8 +88,11 @@ func (f *File) dynamicSymbolCount() uint64 {
 	c := f.dynamicTable(elf.DT_GNU_HASH, sweepWindow)
 	buckets, first, bloomWords := c.U32(), uint64(c.U32()), uint64(c.U32())
 	c.Skip(4 + 8*bloomWords)
+	if buckets > maxSymbols {
+		return uint64(buckets)
+	}
 	var last uint64
-	for range min(buckets, maxSymbols) {
+	for range buckets {
 		if last = max(last, uint64(c.U32())); c.Err() != nil {
 			return 0
 		}
@@ -109,36 +118,40 @@ type Relocation struct {
 	IFunc bool
 }
 
-// Slot says what the dynamic relocation of the GOT slot at address refers to.
-// target is nonzero when that is defined in this file and is not an IFUNC.
-func (f *File) Slot(address uint64) (target uint64, symbol string, ok bool) {
-	r, ok := f.Relocations([]uint64{address})[address]
-	if r.IFunc {
-		return 0, r.Symbol, ok
-	}
-	return r.Target, r.Symbol, ok
-}
-
 // Relocations looks up many slots in one sweep. Slots without a relocation that
-// stores an address are left out.
+// stores an address are left out, and so are those past the limit on names.
 func (f *File) Relocations(slots []uint64) map[uint64]Relocation {
 	pending := make(map[uint64]bool, len(slots))
 	for _, slot := range slots {
 		pending[slot] = true
 	}
-	found := map[uint64]Relocation{}
+	found, nameBytes := map[uint64]Relocation{}, 0
 	for raw := range f.RawRelocations() {
 		if pending[raw.Off] {
 			delete(pending, raw.Off)
 			if r, ok := f.relocation(raw.Info, uint64(raw.Addend)); ok {
 				found[raw.Off] = r
+				nameBytes += len(r.Symbol)
 			}
 		}
-		if len(pending) == 0 {
+		if len(pending) == 0 || nameBytes > maxRelocationNames {
 			break
 		}
 	}
 	return found
+}
+
+// relocationBytes returns the size that a tag gives a table, or 0 past the limit.
+func (f *File) relocationBytes(tag elf.DynTag) uint64 {
+	if size := f.dynamic().values[tag]; size/relocationSize <= maxRelocations {
+		return size
+	}
+	return 0
+}
+
+// RelocationCount returns the most that RawRelocations yields.
+func (f *File) RelocationCount() uint64 {
+	return (f.relocationBytes(elf.DT_PLTRELSZ) + f.relocationBytes(elf.DT_RELASZ)) / relocationSize
 }
 
 // RawRelocations yields the dynamic relocations, those of the PLT first.
@@ -147,7 +160,7 @@ func (f *File) RawRelocations() iter.Seq[elf.Rela64] {
 		//nolint:misspell // The name of the tag.
 		for _, table := range [...][2]elf.DynTag{{elf.DT_JMPREL, elf.DT_PLTRELSZ}, {elf.DT_RELA, elf.DT_RELASZ}} {
 			c := f.dynamicTable(table[0], sweepWindow)
-			for size := min(f.dynamic().values[table[1]], maxRelocations*relocationSize); c.Before(size); {
+			for size := f.relocationBytes(table[1]); c.Before(size); {
 				r := elf.Rela64{Off: c.U64(), Info: c.U64(), Addend: int64(c.U64())}
 				if c.Err() == nil && !yield(r) {
 					return

@@ -1,6 +1,7 @@
 package elffile_test
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"debug/elf"
 	"encoding/binary"
@@ -9,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
 
@@ -41,8 +43,8 @@ func TestLibraryReadsTheSameWithoutSectionHeaders(t *testing.T) {
 
 		targets := map[string]uint64{}
 		for r := range f.RawRelocations() {
-			target, symbol, _ := f.Slot(r.Off)
-			targets[symbol] = target
+			found := f.Relocations([]uint64{r.Off})[r.Off]
+			targets[found.Symbol] = found.Target
 		}
 		require.Subset(t, targets, map[string]uint64{"defined_here": want.Address, "puts": 0})
 	}
@@ -83,16 +85,22 @@ func FuzzFile(f *testing.F) {
 			return
 		}
 		file.IDs()
-		file.GoVersion()
+		require.True(t, utf8.ValidString(file.GoVersion()))
+		for n := range file.Notes() {
+			require.True(t, bytes.Contains(image, n.Data))
+		}
 		file.Needed()
 		file.Soname()
 		file.Interpreter()
 		file.DebugLink()
 		for r := range file.RawRelocations() {
-			file.Slot(r.Off)
+			require.LessOrEqual(t, len(file.Relocations([]uint64{r.Off})), 1)
 			break
 		}
 		symbols, _ := file.Functions(func([]byte) bool { return true })
 		require.LessOrEqual(t, len(symbols), len(image))
+		for _, s := range symbols {
+			require.True(t, s.Name != "" && bytes.Contains(image, []byte(s.Name)))
+		}
 	})
 }

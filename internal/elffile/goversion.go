@@ -14,7 +14,9 @@ const (
 	// maxGoInfoSearch is how far into each writable segment the header is
 	// sought when there are no section headers.
 	maxGoInfoSearch = 256 << 10
-	maxGoVersion    = 256
+	// maxGoInfoSegments is how many such segments are searched. Linkers make one or two.
+	maxGoInfoSegments = 8
+	maxGoVersion      = 256
 )
 
 // GoVersion returns the toolchain's version, such as "go1.26.0", or "" if the
@@ -28,7 +30,11 @@ func (f *File) readGoVersion() string {
 	if len(f.sections()) > 0 {
 		return ""
 	}
+	searched := 0
 	for s := range f.Segments(elf.PT_LOAD, elf.PF_W) {
+		if searched++; searched > maxGoInfoSegments {
+			break
+		}
 		if version := f.findGoVersion(s.Off, s.Filesz); version != "" {
 			return version
 		}
@@ -52,7 +58,7 @@ func (f *File) findGoVersion(offset, size uint64) string {
 			return ""
 		}
 		text := f.CursorAt(binary.LittleEndian.Uint64(header[:]), maxGoVersion)
-		return string(text.Bytes(min(binary.LittleEndian.Uint64(header[8:]), maxGoVersion)))
+		return strings.ToValidUTF8(string(text.Bytes(min(binary.LittleEndian.Uint64(header[8:]), maxGoVersion))), "")
 	}
 	return ""
 }

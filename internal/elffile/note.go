@@ -29,9 +29,9 @@ type Note struct {
 	Data  []byte
 }
 
-// Notes yields the notes of the note sections or, without any, of the segments.
-func (f *File) Notes() iter.Seq[Note] {
-	var areas []elf.ProgHeader
+// noteAreas returns the note sections or, without any, the segments. It returns
+// none if they do not fit the limit, as part of a file's probes is of no use.
+func (f *File) noteAreas() (areas []elf.ProgHeader, fit bool) {
 	for _, s := range f.sections() {
 		if s.Type == elf.SHT_NOTE {
 			areas = append(areas, elf.ProgHeader{Off: s.Offset, Filesz: s.Size})
@@ -42,11 +42,21 @@ func (f *File) Notes() iter.Seq[Note] {
 			areas = append(areas, s)
 		}
 	}
+	var size int64
+	for _, area := range areas {
+		if size += f.Range(area.Off, area.Filesz).Size(); size > maxNoteBytes {
+			return nil, false
+		}
+	}
+	return areas, true
+}
+
+// Notes yields the file's notes.
+func (f *File) Notes() iter.Seq[Note] {
+	areas, _ := f.noteAreas()
 	return func(yield func(Note) bool) {
-		budget := uint64(maxNoteBytes)
 		for _, area := range areas {
-			c := f.Cursor(area.Off, min(area.Filesz, budget), smallWindow)
-			budget -= c.Size()
+			c := f.Cursor(area.Off, area.Filesz, smallWindow)
 			for c.Before(c.Size()) {
 				ownerSize, dataSize, kind := c.U32(), c.U32(), c.U32()
 				owner := string(bytes.TrimRight(c.Bytes(uint64(ownerSize)), "\x00"))

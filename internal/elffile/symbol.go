@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"debug/elf"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -14,16 +13,19 @@ import (
 
 const (
 	symbolSize = 24
-	// maxSymbols is how many entries of one table are read.
+	// maxSymbols bounds the entries of one table.
 	maxSymbols = 16 << 20
 	// maxKeptBytes bounds the result of Functions.
-	maxKeptBytes = 256 << 20
+	maxKeptBytes = 128 << 20
+	// maxNameBytes bounds the names that Functions reads. Symbols can share a
+	// name, so the size of the file does not.
+	maxNameBytes = 1 << 30
 	// nameBatch is how many names are fetched in one sweep of a string table.
 	nameBatch = 64 << 10
 )
 
-// ErrTooManySymbols reports that Functions was asked to keep too much.
-var ErrTooManySymbols = errors.New("too many symbols")
+// ErrTooManySymbols reports a table, or a search of it, that is past a limit.
+var ErrTooManySymbols = fmt.Errorf("the symbol table is %w", ErrTooLarge)
 
 // Symbol is a function that the file defines.
 type Symbol struct {
@@ -102,10 +104,16 @@ func (f *File) sectionTable(kind elf.SectionType) (SymbolTable, bool) {
 	return SymbolTable{}, false
 }
 
+// Len returns how many entries the table has.
+func (t SymbolTable) Len() uint64 { return t.entries.Size() / symbolSize }
+
 // Each calls visit for every named entry that the file defines.
 func (t SymbolTable) Each(visit func(Entry)) error {
+	if t.Len() > maxSymbols {
+		return ErrTooManySymbols
+	}
 	c := t.entries
-	for c.Restart(0); c.Before(min(c.Size()/symbolSize, maxSymbols) * symbolSize); {
+	for c.Restart(0); c.Before(t.Len() * symbolSize); {
 		if e := readEntry(c); e.defined && e.NameOffset != 0 {
 			visit(e)
 		}
@@ -130,13 +138,25 @@ func (f *File) Functions(keep func(name []byte) bool) ([]Symbol, error) {
 		kept      []Symbol
 		keptBytes int
 		batch     []Entry
+		nameBytes uint64
 	)
+	tooMany := func() bool { return keptBytes > maxKeptBytes || nameBytes > maxNameBytes }
 	for _, t := range f.SymbolTables() {
 		// Names are in no order, so sorting turns a read per name into a sweep.
 		flush := func() {
 			slices.SortFunc(batch, func(a, b Entry) int { return cmp.Compare(a.NameOffset, b.NameOffset) })
 			for _, e := range batch {
-				if name := t.Name(e); len(name) > 0 && keptBytes <= maxKeptBytes && keep(name) {
+				if tooMany() {
+					break
+				}
+				name := t.Name(e)
+				// The cursor has also passed over the version.
+				if t.names.Err() == nil {
+					nameBytes += t.names.Pos() - uint64(e.NameOffset)
+				} else {
+					nameBytes += cursor.MaxString
+				}
+				if len(name) > 0 && keep(name) {
 					keptBytes += len(name) + 2*symbolSize
 					kept = append(kept, Symbol{
 						Name: string(name), Address: e.Address, Size: e.Size,
@@ -147,7 +167,7 @@ func (f *File) Functions(keep func(name []byte) bool) ([]Symbol, error) {
 			batch = batch[:0]
 		}
 		err := t.Each(func(e Entry) {
-			if e.IsFunction() {
+			if e.IsFunction() && !tooMany() {
 				if batch = append(batch, e); len(batch) == nameBatch {
 					flush()
 				}
@@ -158,7 +178,7 @@ func (f *File) Functions(keep func(name []byte) bool) ([]Symbol, error) {
 		}
 		flush()
 	}
-	if keptBytes > maxKeptBytes {
+	if tooMany() {
 		return nil, ErrTooManySymbols
 	}
 	return kept, nil

@@ -28,6 +28,8 @@ const (
 const (
 	// maxBuckets bounds the work of one read, and ends a list that loops.
 	maxBuckets = 1 << 17
+	// maxStackWords bounds the stacks of all buckets together, each word of which is looked up.
+	maxStackWords = 4 << 20
 	// maxAmount is beyond any size or count, and keeps sums of counts in range.
 	maxAmount = 1 << 56
 )
@@ -36,7 +38,7 @@ const (
 var (
 	ErrSamplingOff = errors.New("the Go runtime's heap sampling is off: the linker does that to programs that never " +
 		"use runtime/pprof, and so does a runtime.MemProfileRate of 0")
-	ErrTooLarge = fmt.Errorf("the Go runtime's heap profile has more than %d records", maxBuckets)
+	ErrTooLarge = fmt.Errorf("the Go runtime's heap profile has more than %d records or %d frames", maxBuckets, maxStackWords)
 )
 
 // Bucket is the sampled objects of one size and stack.
@@ -72,7 +74,8 @@ type Reader struct {
 	bias    uint64
 	// known is oldest first. The runtime only ever adds to the front of its list,
 	// and changes nothing in a bucket but the counters.
-	known []header
+	known      []header
+	stackWords uint64 // Of all that are known.
 	// tooLarge spares later reads the walk, since the list never shrinks.
 	tooLarge bool
 }
@@ -119,6 +122,7 @@ func (r *Reader) discover(m Memory, address uint64) error {
 		newest = r.known[len(r.known)-1].address
 	}
 	var fresh []header
+	words := r.stackWords
 	raw := make([]byte, headerBytes)
 	for ; address != newest; address = word(raw, wordAllNext) {
 		if r.tooLarge = r.tooLarge || len(r.known)+len(fresh) == maxBuckets; r.tooLarge {
@@ -134,10 +138,14 @@ func (r *Reader) discover(m Memory, address uint64) error {
 		if word(raw, wordType) != typeMemory || h.depth > maxDepth || h.size > maxAmount {
 			return fmt.Errorf("%w: its list holds something else", ErrUnknownLayout)
 		}
+		if words += h.depth; words > maxStackWords {
+			r.tooLarge = true
+			return ErrTooLarge
+		}
 		fresh = append(fresh, h)
 	}
 	slices.Reverse(fresh)
-	r.known = append(r.known, fresh...)
+	r.known, r.stackWords = append(r.known, fresh...), words
 	return nil
 }
 

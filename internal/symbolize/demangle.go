@@ -3,14 +3,8 @@ package symbolize
 import (
 	"strings"
 
-	"github.com/ianlancetaylor/demangle"
-
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
-
-// maxDemangledBits cuts demangled names at 1 KiB. A short mangled name can
-// stand for an exponentially longer one.
-const maxDemangledBits = 10
 
 // readable gives a symbol the name that it has in the source: demangled, without
 // parameters, and without the suffix of a part or copy that the compiler made.
@@ -32,15 +26,6 @@ func readable(symbol string) profile.Line {
 
 // SourceName returns the name that a stack would give a symbol.
 func SourceName(symbol string) string { return readable(symbol).Function }
-
-func demangled(symbol string) (name string) {
-	defer func() {
-		if recover() != nil {
-			name = symbol
-		}
-	}()
-	return demangle.Filter(symbol, demangle.NoParams, demangle.NoEnclosingParams, demangle.MaxLength(maxDemangledBits))
-}
 
 // isRust recognizes the v0 scheme, and the legacy one by its closing hash.
 func isRust(symbol string) bool {

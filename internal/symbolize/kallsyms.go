@@ -11,6 +11,7 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
+	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/elffile/cursor"
 )
 
@@ -109,7 +110,7 @@ func parseKallsyms(r io.Reader, ends map[uint64]uint64) (core, loaded *kernelTab
 		}
 		switch count++; {
 		case count > maxKernelSymbols:
-			return errTooLarge
+			return elffile.ErrTooLarge
 		case address == 0 && s.name != "":
 			return errHidden
 		case bytes.IndexByte(line, '\t') >= 0:

@@ -32,7 +32,7 @@ func openMiniDebugInfo(f *elffile.File) (*elffile.File, error) {
 		return nil, nil
 	}
 	if s.Size > maxMiniDebugBytes {
-		return nil, errTooLarge
+		return nil, elffile.ErrTooLarge
 	}
 	image, err := decompressXZ(f.Cursor(s.Offset, s.Size, 0).Bytes(s.Size))
 	if err != nil {
@@ -74,5 +74,5 @@ func decompressXZ(stream []byte) ([]byte, error) {
 		}
 		in.Next((in.Len()-len(stream))&3 + checkSize)
 	}
-	return nil, errTooLarge
+	return nil, elffile.ErrTooLarge
 }

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/elffile/gopcln"
-	"github.com/ebpfprof/ebpfprof/internal/elffile/inflate"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/symbolize/debuginfo"
 )
@@ -19,7 +19,8 @@ const (
 	lineBytes  = 56
 )
 
-var errTooLarge = errors.New("too large")
+// maxNamedBytes bounds the frames that one call makes for one file.
+const maxNamedBytes = 128 << 20
 
 // object is what is known of one file.
 type object struct {
@@ -29,6 +30,12 @@ type object struct {
 	counted bool
 	// panicked means that the file is not read again.
 	panicked bool
+	// dwarfTooLarge spares later batches the work of reaching the limit again.
+	dwarfTooLarge bool
+	// room is what the current call has left of maxNamedBytes.
+	room int64
+	// demangling is the CPU time that the current call has spent on that.
+	demangling time.Duration
 
 	sources    *sources // nil until they are needed.
 	frames     map[uint64]*profile.Frame
@@ -53,16 +60,26 @@ func newObject(o Object, refused map[string]int64) *object {
 	return &object{file: o.File, mapping: m, refused: refused}
 }
 
-// refuse counts the first thing that is wrong with the file. err may be nil.
+// refuse counts the first thing that is wrong with the file. err may be nil,
+// and one of size has a reason of its own.
 func (o *object) refuse(reason string, err error) {
 	if err == nil || o.counted {
 		return
 	}
-	if errors.Is(err, errTooLarge) || errors.Is(err, debuginfo.ErrTooLarge) || errors.Is(err, inflate.ErrTooLarge) {
+	if errors.Is(err, elffile.ErrTooLarge) {
 		reason = "too_large"
 	}
 	o.counted = true
 	o.refused[reason]++
+}
+
+// demangle runs work unless the file's names have taken too long, and so stay mangled.
+func (o *object) demangle(work func()) {
+	if o.demangling > maxDemangling {
+		o.refuse("", elffile.ErrTooLarge)
+		return
+	}
+	o.demangling += cpuTime(work)
 }
 
 // finding is what the sources say about one address. Names are still mangled.
@@ -74,9 +91,12 @@ type finding struct {
 // name adds frames for sorted addresses.
 func (o *object) name(search debugSearch, addresses []uint64) {
 	findings := make([]finding, len(addresses))
-	if !o.panicked {
+	if o.room < 0 {
+		o.refuse("", elffile.ErrTooLarge)
+	} else if !o.panicked {
 		o.find(search, addresses, findings)
 	}
+	before := o.frameBytes
 	if o.frames == nil {
 		o.frames = map[uint64]*profile.Frame{}
 	}
@@ -100,7 +120,8 @@ func (o *object) name(search debugSearch, addresses []uint64) {
 				line.Function = place.Function
 				names[place.Function] = line
 			default:
-				line = readable(place.Function)
+				line.Function = place.Function
+				o.demangle(func() { line = readable(place.Function) })
 				names[place.Function] = line
 			}
 			if !known {
@@ -117,6 +138,7 @@ func (o *object) name(search debugSearch, addresses []uint64) {
 		o.frames[frame.Address] = frame
 		o.frameBytes += frameBytes + lineBytes*int64(len(frame.Lines))
 	}
+	o.room -= o.frameBytes - before
 }
 
 func (o *object) find(search debugSearch, addresses []uint64, findings []finding) {
@@ -131,10 +153,21 @@ func (o *object) find(search debugSearch, addresses []uint64, findings []finding
 	}
 	var native []uint64
 	var nativeFindings []*finding
+	room := o.room
 	for i, address := range addresses {
+		if room < 0 {
+			o.refuse("", elffile.ErrTooLarge)
+			break
+		}
 		if !o.findInGo(address, &findings[i]) {
 			native, nativeFindings = append(native, address), append(nativeFindings, &findings[i])
 		}
+		for _, p := range findings[i].places {
+			room -= 2*lineBytes + int64(len(p.Function)+len(p.File))
+		}
+	}
+	if t := o.sources.goTable; t != nil && t.TooLarge() {
+		o.refuse("", elffile.ErrTooLarge)
 	}
 	if len(native) > 0 {
 		o.findNative(native, nativeFindings)
@@ -164,10 +197,11 @@ func (o *object) findNative(addresses []uint64, findings []*finding) {
 	symbols := o.symbolNames(addresses)
 	o.nameStubs(addresses, symbols)
 	results := make([]debuginfo.Result, len(addresses))
-	if o.sources.dwarf != nil {
+	if o.sources.dwarf != nil && !o.dwarfTooLarge {
 		var err error
 		results, err = o.sources.dwarf.Lookup(addresses)
 		o.refuse("bad_dwarf", err)
+		o.dwarfTooLarge = errors.Is(err, elffile.ErrTooLarge)
 	}
 	for i, f := range findings {
 		if f.places = results[i].Places; len(f.places) == 0 {
@@ -185,6 +219,7 @@ func (o *object) findNative(addresses []uint64, findings []*finding) {
 func (o *object) openSources(search debugSearch) {
 	s := &sources{}
 	o.sources = s
+	o.refuse("", o.file.CheckLimits())
 	var err error
 	if o.file.GoVersion() != "" {
 		s.goTable, err = gopcln.Open(o.file, o.file)

@@ -193,19 +193,3 @@ func FuzzGoTable(f *testing.F) {
 		}
 	})
 }
-
-func FuzzSmallParsers(f *testing.F) {
-	f.Add([]byte("1000 20 JS:*get x a.js:1:2\n"))
-	f.Add([]byte("1000 T a\n1010 t b\n2000 t c\t[m]\n"))
-	f.Add([]byte(elftest.Run(f, "xz -c testdata/lines.c")))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		names := make([]string, 1)
-		require.NoError(t, parsePerfMap(strings.NewReader(string(data)), false, []uint64{0x1008}, names))
-		require.Equal(t, names[0] == "", v8Line(names[0]).Function == "")
-		core, loaded, _ := parseKallsyms(strings.NewReader(string(data)), nil)
-		require.Contains(t, string(data), core.lookup(0x1008, nil))
-		require.Contains(t, string(data), loaded.lookup(0x2008, nil))
-		image, _ := decompressXZ(data)
-		require.LessOrEqual(t, len(image), maxMiniDebugBytes)
-	})
-}

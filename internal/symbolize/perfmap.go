@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/rootfs"
 )
@@ -21,6 +22,8 @@ import (
 const (
 	// maxPerfMapBytes is how much of the end of a perf map is read.
 	maxPerfMapBytes = 128 << 20
+	// maxPerfMapLines is more than real lines can number in that many bytes.
+	maxPerfMapLines = 8 << 20
 	// maxLineBytes is the longest line of a perf map or of kallsyms that is used.
 	maxLineBytes = 64 << 10
 	// maxJITName cuts names, which can hold a whole regular expression.
@@ -81,7 +84,7 @@ func (s *Symbolizer) PerfMap(j JIT, addresses []uint64) []*profile.Frame {
 	return frames
 }
 
-// readPerfMap returns the reason for refusing the map, or "".
+// readPerfMap returns the reason for refusing the map or its start, or "".
 func readPerfMap(j JIT, addresses []uint64, names []string) string {
 	const unreadable = "bad_perf_map"
 	f, err := j.Root.Open(fmt.Sprintf("/tmp/perf-%d.map", j.PID))
@@ -102,7 +105,10 @@ func readPerfMap(j JIT, addresses []uint64, names []string) string {
 		return "stale_perf_map"
 	}
 	from := max(info.Size()-maxPerfMapBytes, 0)
-	if parsePerfMap(io.NewSectionReader(f, from, info.Size()-from), from > 0, addresses, names) != nil {
+	switch err := parsePerfMap(io.NewSectionReader(f, from, info.Size()-from), from > 0, addresses, names); {
+	case from > 0 || errors.Is(err, elffile.ErrTooLarge):
+		return "perf_map_too_large"
+	case err != nil:
 		return unreadable
 	}
 	return ""
@@ -111,8 +117,11 @@ func readPerfMap(j JIT, addresses []uint64, names []string) string {
 // parsePerfMap reads lines of a start, a size and a name. cut means that r
 // starts in the middle of one.
 func parsePerfMap(r io.Reader, cut bool, addresses []uint64, names []string) error {
-	matches := 0
-	return eachLine(r, cut, func(line []byte) error {
+	matches, lines := 0, 0
+	err := eachLine(r, cut, func(line []byte) error {
+		if lines++; lines > maxPerfMapLines {
+			return elffile.ErrTooLarge
+		}
 		start, line, ok := cutHex(line)
 		size, line, sized := cutHex(line)
 		if !ok || !sized {
@@ -126,12 +135,15 @@ func parsePerfMap(r io.Reader, cut bool, addresses []uint64, names []string) err
 			}
 			names[i] = name
 			if matches++; matches > maxSymbolMatches {
-				clear(names) // They may have been superseded.
-				return errTooLarge
+				return elffile.ErrTooLarge
 			}
 		}
 		return nil
 	})
+	if err != nil {
+		clear(names) // They may have been superseded.
+	}
+	return err
 }
 
 // eachLine leaves out lines that are too long, and a last one that is still
@@ -159,8 +171,11 @@ func eachLine(r io.Reader, skipFirst bool, visit func(line []byte) error) error 
 
 func cutHex(line []byte) (value uint64, rest []byte, ok bool) {
 	digits, rest, ok := bytes.Cut(line, []byte(" "))
+	if !ok {
+		return 0, nil, false
+	}
 	value, err := strconv.ParseUint(string(bytes.TrimPrefix(digits, []byte("0x"))), 16, 64)
-	return value, rest, ok && err == nil
+	return value, rest, err == nil
 }
 
 // v8Line takes apart "JS:*name file:line:column". The mark after the colon is
@@ -183,7 +198,7 @@ func v8Line(entry string) profile.Line {
 	for range 2 {
 		i := strings.LastIndexByte(line.File, ':')
 		number, err := strconv.Atoi(line.File[i+1:])
-		if i < 0 || err != nil {
+		if i < 0 || err != nil || number < 0 {
 			break
 		}
 		line.File, line.Line = line.File[:i], number

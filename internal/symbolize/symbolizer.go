@@ -92,6 +92,7 @@ func (s *Symbolizer) Object(o Object, addresses []uint64) []*profile.Frame {
 		}
 	}
 	slices.Sort(missing)
+	state.room, state.demangling = maxNamedBytes, 0
 	for batch := range slices.Chunk(slices.Compact(missing), maxBatch) {
 		state.name(debugSearch{o, s.directories}, batch)
 	}

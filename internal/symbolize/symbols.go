@@ -15,6 +15,8 @@ const (
 	// maxSymbolMatches bounds the pairs of a symbol and an address within it
 	// that one batch looks at.
 	maxSymbolMatches = 64 << 20
+	// maxSymbolNames bounds the bytes of names that one batch takes from a table.
+	maxSymbolNames = 32 << 20
 )
 
 // symbol is a candidate name for an address.
@@ -96,13 +98,21 @@ func improveFromTable(table elffile.SymbolTable, addresses []uint64, best []symb
 			}
 		}
 	})
+	if matches == maxSymbolMatches {
+		return elffile.ErrTooLarge
+	}
 	var chosen symbol
+	nameBytes := 0
 	for i, entries := range aliases {
+		if nameBytes > maxSymbolNames {
+			return elffile.ErrTooLarge
+		}
 		// Neighbouring addresses are mostly in one function.
 		if i == 0 || !slices.Equal(entries, aliases[i-1]) {
 			chosen = symbol{}
 			for _, e := range entries {
-				if s := (symbol{e, string(table.Name(e))}); s.betterThan(chosen) {
+				s := symbol{e, string(table.Name(e))}
+				if nameBytes += len(s.name); s.betterThan(chosen) {
 					chosen = s
 				}
 			}
@@ -110,9 +120,6 @@ func improveFromTable(table elffile.SymbolTable, addresses []uint64, best []symb
 		if chosen.betterThan(best[i]) {
 			best[i] = chosen
 		}
-	}
-	if matches == maxSymbolMatches {
-		return errTooLarge
 	}
 	return err
 }

@@ -124,6 +124,9 @@ func (o *object) openEHFrame() {
 func (o *object) openDebugFrame() {
 	o.debugFrameRead = true
 	s := inflate.OpenSection(o.file, ".debug_frame")
+	if s.TooLarge() {
+		o.refuse("too_large")
+	}
 	// A Go program's .debug_frame repeats its function table.
 	if s.Size() == 0 || o.goTable != nil {
 		return
@@ -143,8 +146,17 @@ func (o *object) openDebugFrame() {
 	o.tableBytes += o.debugFrame.Bytes() + blockSize
 }
 
+// countLimits counts the file if one of its tables has run into a limit.
+func (o *object) countLimits() {
+	if o.ehFrame != nil && o.ehFrame.TooLarge() || o.debugFrame != nil && o.debugFrame.TooLarge() ||
+		o.goTable != nil && o.goTable.TooLarge() {
+		o.refuse("too_large")
+	}
+}
+
 // search asks .eh_frame and then .debug_frame, until one covers the address.
 func (o *object) search(ask func(*cfi.Table) error) error {
+	defer o.countLimits()
 	if o.ehFrame != nil {
 		if err := ask(o.ehFrame); !errors.Is(err, cfi.ErrNotFound) {
 			return err

@@ -15,6 +15,8 @@ const (
 	// maxFunctionBytes and maxParts bound the code that one function may reach by jumps.
 	maxFunctionBytes = 256 << 10
 	maxParts         = 32
+	// maxInstructions bounds all those parts together.
+	maxInstructions = 256 << 10
 	// arguments is how many argument registers the programs can read.
 	arguments = 4
 	// maxPrologue is how many instructions are tried for one that is cheap to probe.
@@ -55,6 +57,7 @@ type Code struct {
 	decode   func(code []byte, address uint64) (instruction, error)
 	// copies has the addresses of memset and its like.
 	copies map[uint64]bool
+	tables tables
 	// Several questions are asked of one function in a row, and decoding is most of their cost.
 	lastPart, lastReach answer
 }
@@ -76,7 +79,7 @@ func (a *answer) of(address uint64, find func(uint64) ([]instruction, error)) ([
 
 // NewCode returns a reader of f's functions.
 func NewCode(f *elffile.File) *Code {
-	c := &Code{file: f, unwinder: unwind.New(unwind.Options{CacheBytes: 1 << 20}), decode: decodeX86}
+	c := &Code{file: f, unwinder: unwind.New(unwind.Options{CacheBytes: 1 << 20}), decode: decodeX86, tables: tables{file: f}}
 	if f.Machine() == elf.EM_AARCH64 {
 		c.decode = decodeARM64
 	}
@@ -218,14 +221,25 @@ func (c *Code) Implementations(resolver uint64) (functions []uint64) {
 	if c.file.Machine() == elf.EM_AARCH64 {
 		pairARM64Pages(reached)
 	}
+	tried := map[uint64]bool{0: true}
 	for _, in := range reached {
 		address := in.takes
 		if in.loads != 0 {
-			address, _, _ = c.file.Slot(in.loads)
+			address = 0
+			if r := c.tables.slot(in.loads); !r.IFunc {
+				address = r.Target
+			}
 		}
-		if start, _, ok := c.bounds(address); ok && start == address && !slices.Contains(functions, address) {
+		if tried[address] {
+			continue
+		}
+		tried[address] = true
+		if start, _, ok := c.bounds(address); ok && start == address {
 			functions = append(functions, address)
 		}
+	}
+	if c.tables.err != nil {
+		return nil
 	}
 	return functions
 }
@@ -265,6 +279,9 @@ func (c *Code) follow(function uint64) ([]instruction, error) {
 		if err != nil {
 			return nil, err
 		}
+		if len(reached)+len(body) > maxInstructions {
+			return nil, fmt.Errorf("the function at %#x reaches more than %d instructions", function, maxInstructions)
+		}
 		reached = slices.Grow(reached, len(body))
 		for _, in := range body {
 			starts[in.address] = true
@@ -276,6 +293,9 @@ func (c *Code) follow(function uint64) ([]instruction, error) {
 				queue = append(queue, to.Target)
 			}
 			reached = append(reached, in)
+		}
+		if c.tables.err != nil {
+			return nil, c.tables.err
 		}
 		// A probe within an instruction would corrupt it, so the decoding has to agree with the jumps.
 		if !starts[address] {
@@ -299,7 +319,7 @@ func (c *Code) destination(in instruction) elffile.Relocation {
 	} else if slot == 0 {
 		return elffile.Relocation{Target: in.target}
 	}
-	return c.file.Relocations([]uint64{slot})[slot]
+	return c.tables.slot(slot)
 }
 
 // stubSlot returns the slot that a PLT stub jumps through, or 0.
@@ -352,12 +372,5 @@ func (c *Code) bounds(address uint64) (start, end uint64, ok bool) {
 	if start, end, ok = c.unwinder.Bounds(c.file, address); ok {
 		return start, end, true
 	}
-	for _, table := range c.file.SymbolTables() {
-		_ = table.Each(func(e elffile.Entry) {
-			if e.IsFunction() && address-e.Address < e.Size {
-				start, end, ok = e.Address, e.Address+e.Size, true
-			}
-		})
-	}
-	return start, end, ok
+	return c.tables.bounds(address)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/elffile/cursor"
+	"github.com/ebpfprof/ebpfprof/internal/elffile/effort"
 )
 
 const (
@@ -22,6 +23,10 @@ const (
 
 	// maxValueSteps bounds one function's table of values by pc.
 	maxValueSteps = 1 << 20
+	// meanSteps bounds the steps, and the bytes of text, of the average address.
+	meanSteps = 32 << 10
+	// maxHeaders bounds the words that look like the start of a table.
+	maxHeaders = 256
 	// maxInlineDepth bounds the inlined calls at one address.
 	maxInlineDepth = 256
 
@@ -37,6 +42,7 @@ var ErrNoTable = errors.New("no Go function table of a known layout")
 type Table struct {
 	file    *elffile.File
 	c       *cursor.Cursor // Over the whole file.
+	effort  effort.Allowance
 	magic   uint32
 	quantum uint64
 	count   uint64
@@ -48,17 +54,21 @@ type Table struct {
 
 // Open finds the table of f. Lookups read through src, which is f or a cache of it.
 func Open(f *elffile.File, src io.ReaderAt) (*Table, error) {
-	t := &Table{file: f, c: cursor.New(src, f.Size(), window)}
+	t := &Table{file: f, c: cursor.New(src, f.Size(), window), effort: effort.New(meanSteps)}
+	headers := 0
 	address, ok := search(f, areas(f, 0, ".gopclntab", ".data.rel.ro.gopclntab"), func(address, word uint64) bool {
 		// The magic is followed by two zeroes, the instruction size and the pointer size.
 		t.magic, t.quantum = uint32(word), word>>48&0xff
 		if t.magic != magic118 && t.magic != magic120 || word>>32&0xffff != 0 || word>>56 != 8 {
 			return false
 		}
+		if headers++; headers > maxHeaders {
+			return true
+		}
 		names, ok := t.readHeader(address)
 		return ok && names >= headerSize
 	})
-	if !ok {
+	if !ok || headers > maxHeaders {
 		return nil, ErrNoTable
 	}
 	names, _ := t.readHeader(address)
@@ -89,6 +99,18 @@ func (t *Table) readHeader(address uint64) (names uint64, ok bool) {
 	return t.names - base, t.c.Err() == nil && t.quantum > 0 && t.count > 0 && t.count < t.c.Size()/8
 }
 
+// TooLarge reports whether a lookup has been cut short by a limit.
+func (t *Table) TooLarge() bool { return t.effort.Exceeded() }
+
+// textAt returns the string at a file offset, or "" if the allowance is spent.
+func (t *Table) textAt(offset uint64) string {
+	t.c.Restart(offset)
+	if text := t.c.CString(); t.effort.Spend(len(text)) {
+		return string(text)
+	}
+	return ""
+}
+
 // Func is a function's record.
 type Func struct {
 	// Entry and End are ELF addresses.
@@ -111,6 +133,7 @@ func (t *Table) u32(offset uint64) uint32 {
 // Find returns the function that holds an ELF address. C code that the linker
 // listed without any tables is not found.
 func (t *Table) Find(address uint64) (Func, bool) {
+	t.effort.Earn()
 	// There is one more entry than functions, which marks the end of the last.
 	next := uint64(sort.Search(int(t.count)+1, func(i int) bool {
 		return t.text+uint64(t.u32(t.funcs+8*uint64(i))) > address
@@ -156,14 +179,15 @@ func (t *Table) value(fn Func, table uint32, address uint64) (int32, bool) {
 	value, pc := int32(-1), fn.Entry
 	for step := range maxValueSteps {
 		change := uint32(t.c.ULEB())
-		if change == 0 && step > 0 {
-			break
+		if change == 0 && step > 0 || !t.effort.Spend(1) {
+			return 0, false
 		}
 		value += int32(change>>1) ^ -int32(change&1)
 		if pc += t.c.ULEB() * t.quantum; address < pc {
 			return value, t.c.Err() == nil
 		}
 	}
+	t.effort.Exceed()
 	return 0, false
 }
 
@@ -188,10 +212,10 @@ func (t *Table) Places(fn Func, address uint64) []Place {
 }
 
 func (t *Table) place(fn Func, name uint32, address uint64) Place {
-	p := Place{Function: t.c.Text(t.names + uint64(name))}
+	p := Place{Function: t.textAt(t.names + uint64(name))}
 	if index, ok := t.value(fn, fn.fileIndexes, address); ok && index >= 0 {
 		if offset := t.u32(t.units + 4*(uint64(fn.unit)+uint64(index))); offset != absent {
-			p.File = t.c.Text(t.files + uint64(offset))
+			p.File = t.textAt(t.files + uint64(offset))
 		}
 	}
 	if line, ok := t.value(fn, fn.lines, address); ok && line > 0 {
@@ -208,7 +232,7 @@ func (t *Table) inlinedCall(fn Func, address uint64) (name uint32, caller uint64
 	}
 	tree := t.u32(fn.extras + 4*(uint64(fn.tableCount)+inlineTreeData))
 	index, ok := t.value(fn, t.u32(fn.extras+4*inlineIndexTable), address)
-	if !ok || index < 0 || tree == absent {
+	if !ok || index < 0 || tree == absent || !t.effort.Spend(window) {
 		return 0, 0, false
 	}
 	size, nameField := uint64(16), uint64(4)

@@ -7,7 +7,7 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"errors"
+	"fmt"
 	"io"
 	"math"
 	"slices"
@@ -39,12 +39,18 @@ const (
 	workFactor = 8
 	// MaxSize is the largest inflated size accepted.
 	MaxSize = 4 << 30
+	// A section of more than smallSize may be maxRatio times its compressed size.
+	smallSize = 16 << 20
+	maxRatio  = 256
+	// maxLead is how far input may run ahead of twice the output. A stream can
+	// hold any number of empty blocks, and for zstd a hole in a file is just that.
+	maxLead = 1 << 20
 
 	zlibHeaderSize = 2
 )
 
 // ErrTooLarge reports a stream, or a pattern of reads, that costs too much.
-var ErrTooLarge = errors.New("compressed data is too large")
+var ErrTooLarge = fmt.Errorf("compressed data is %w", elffile.ErrTooLarge)
 
 // Section is an ELF section that may be compressed. It remembers where reading
 // can resume, and so is worth keeping. It is not safe for concurrent use.
@@ -53,6 +59,7 @@ type Section struct {
 	kind        elf.CompressionType // 0 if it is not compressed.
 	size        uint64
 	checkpoints []flate.InflateCheckpoint
+	tooLarge    bool
 }
 
 // OpenSection returns the section of that name. A missing or unreadable one is empty.
@@ -82,14 +89,20 @@ func compressed(raw *io.SectionReader, header int64, kind elf.CompressionType, s
 	} else if kind != elf.COMPRESS_ZSTD {
 		return &Section{}
 	}
-	if size > MaxSize || header > raw.Size() {
+	if header > raw.Size() {
 		return &Section{}
+	}
+	if size > MaxSize || size > smallSize && size/maxRatio > uint64(raw.Size()) {
+		return &Section{tooLarge: true}
 	}
 	return &Section{raw: io.NewSectionReader(raw, header, raw.Size()-header), kind: kind, size: size}
 }
 
 // Size returns the length of the contents.
 func (s *Section) Size() uint64 { return s.size }
+
+// TooLarge reports a section that is empty because of the size that it claims.
+func (s *Section) TooLarge() bool { return s.tooLarge }
 
 // Compressed reports whether reading has to inflate.
 func (s *Section) Compressed() bool { return s.kind != 0 }
@@ -136,6 +149,24 @@ type reader struct {
 	input    *bufio.Reader
 	zstd     *zstd.Decoder
 	work     uint64
+	// lead is how many more bytes of input the stream may take.
+	lead int64
+}
+
+// source is the compressed side of a reader.
+type source struct {
+	raw  io.Reader
+	lead *int64
+}
+
+// Read implements io.Reader.
+func (s source) Read(p []byte) (int, error) {
+	if *s.lead < 0 {
+		return 0, ErrTooLarge
+	}
+	n, err := s.raw.Read(p)
+	*s.lead -= int64(n)
+	return n, err
 }
 
 // ReadAt implements io.ReaderAt.
@@ -161,6 +192,9 @@ func (r *reader) page(start uint64) ([]byte, error) {
 			return p.data, nil
 		}
 	}
+	if r.lead < 0 {
+		return nil, ErrTooLarge
+	}
 	if err := r.approach(start); err != nil {
 		return nil, err
 	}
@@ -179,7 +213,7 @@ func (r *reader) page(start uint64) ([]byte, error) {
 		if r.work += n; r.work > maxWork+workFactor*r.section.size {
 			return nil, ErrTooLarge
 		}
-		p.data = p.data[:n]
+		p.data, r.lead = p.data[:n], r.lead+2*int64(n)
 		if _, err := io.ReadFull(r.stream, p.data); err != nil {
 			r.stream = nil
 			return nil, err
@@ -205,7 +239,8 @@ func (r *reader) approach(start uint64) error {
 	if r.input == nil {
 		r.input = bufio.NewReaderSize(nil, pageSize)
 	}
-	r.input.Reset(io.NewSectionReader(s.raw, from.CompressedOffset, math.MaxInt64))
+	r.input.Reset(source{io.NewSectionReader(s.raw, from.CompressedOffset, math.MaxInt64), &r.lead})
+	r.lead, r.work = maxLead, r.work+pageSize
 	r.stream, r.position = nil, uint64(from.UncompressedOffset)
 	if s.kind == elf.COMPRESS_ZLIB {
 		r.stream = flate.NewReaderOpts(r.input, flate.WithResumeFrom(from), flate.WithEobCallback(s.remember))

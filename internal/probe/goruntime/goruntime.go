@@ -135,6 +135,8 @@ func (p *Probe) fail(h *heap, err error) {
 		reason, level = "go_sampling_off", zap.InfoLevel
 	} else if errors.Is(err, goheap.ErrUnknownLayout) {
 		reason, level = "go_unknown_layout", zap.InfoLevel
+	} else if errors.Is(err, goheap.ErrTooLarge) {
+		reason = "go_too_large"
 	}
 	if h.process.Included() {
 		level = zap.WarnLevel

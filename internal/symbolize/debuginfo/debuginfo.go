@@ -8,7 +8,10 @@ package debuginfo
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"path"
+	"strings"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/elffile/cursor"
@@ -18,12 +21,15 @@ import (
 // maxSteps bounds the attributes, ranges and line instructions that one call reads.
 const maxSteps = 1 << 29
 
+// stepBytes is how many bytes read from a section count as a step.
+const stepBytes = 64
+
 const window = 16 << 10
 
 // Why DWARF was not read to the end.
 var (
 	ErrCorrupt  = errors.New("corrupt DWARF")
-	ErrTooLarge = errors.New("DWARF is too large")
+	ErrTooLarge = fmt.Errorf("DWARF is %w", elffile.ErrTooLarge)
 )
 
 type sectionID uint8
@@ -55,7 +61,10 @@ type Data struct {
 }
 
 // Present reports whether f has DWARF.
-func Present(f *elffile.File) bool { return inflate.OpenSection(f, ".debug_info").Size() > 0 }
+func Present(f *elffile.File) bool {
+	s := inflate.OpenSection(f, ".debug_info")
+	return s.Size() > 0 || s.TooLarge()
+}
 
 // Open returns the DWARF in f, about code from textStart to textEnd. supplement
 // may be nil. Nothing but headers is read before the first Lookup.
@@ -103,6 +112,11 @@ type Result struct {
 // Lookup returns a result for each of the ELF addresses, which must be sorted.
 // With an error, the results hold what could be read in spite of it.
 func (d *Data) Lookup(addresses []uint64) ([]Result, error) {
+	for _, s := range d.sections {
+		if s.TooLarge() {
+			return make([]Result, len(addresses)), ErrTooLarge
+		}
+	}
 	b := newBatch()
 	r := b.reader(d)
 	r.index()
@@ -118,7 +132,11 @@ func (d *Data) Lookup(addresses []uint64) ([]Result, error) {
 
 	results := make([]Result, len(queries))
 	paths := map[*sourceFile]string{nil: ""}
+	resultBytes := 0
 	for i, q := range queries {
+		if resultBytes > maxKeptBytes {
+			return results, ErrTooLarge
+		}
 		at := q.position
 		if at.file == nil && len(q.scopes) == 0 {
 			continue
@@ -127,7 +145,9 @@ func (d *Data) Lookup(addresses []uint64) ([]Result, error) {
 		for depth := max(len(q.scopes), 1) - 1; depth >= 0; depth-- {
 			if _, ok := paths[at.file]; !ok {
 				paths[at.file] = at.file.path()
+				resultBytes += at.file.size()
 			}
+			resultBytes += recordBytes
 			place := Place{File: paths[at.file], Line: at.line}
 			if len(q.scopes) > 0 {
 				place.Function, at = q.scopes[depth].function.String(), q.scopes[depth].call
@@ -163,8 +183,10 @@ func (f *sourceFile) path() string {
 			joined = path.Join(joined, s)
 		}
 	}
-	return joined[:min(len(joined), maxPath)]
+	return strings.Clone(joined[:min(len(joined), maxPath)])
 }
+
+func (f *sourceFile) size() int { return len(f[0].String()) + len(f[1].String()) + len(f[2].String()) }
 
 // batch is the state of one Lookup.
 type batch struct {
@@ -182,9 +204,9 @@ func newBatch() *batch {
 	return &batch{readers: map[*Data]*reader{}, functions: map[reference]*function{}, texts: map[textKey]*text{}}
 }
 
-// note keeps the first error.
+// note keeps the first error, or the news that a limit was reached.
 func (b *batch) note(err error) {
-	if b.err == nil {
+	if b.err == nil || errors.Is(err, elffile.ErrTooLarge) {
 		b.err = err
 	}
 }
@@ -213,10 +235,30 @@ func (b *batch) reader(d *Data) *reader {
 	return b.readers[d]
 }
 
+// metered charges a batch for reading, since one attribute can be a long string,
+// or send a cursor to another part of its section.
+type metered struct {
+	src   io.ReaderAt
+	batch *batch
+}
+
+// ReadAt implements io.ReaderAt.
+func (m metered) ReadAt(p []byte, offset int64) (int, error) {
+	if !m.batch.spend(len(p) / stepBytes) {
+		return 0, ErrTooLarge
+	}
+	n, err := m.src.ReadAt(p, offset)
+	if errors.Is(err, elffile.ErrTooLarge) {
+		m.batch.note(err)
+	}
+	return n, err
+}
+
 // at returns the section's one cursor, moved to offset.
 func (r *reader) at(id sectionID, offset uint64) *cursor.Cursor {
 	if r.cursors[id] == nil {
-		r.cursors[id] = r.data.sections[id].Cursor(window)
+		s := r.data.sections[id]
+		r.cursors[id] = cursor.New(metered{s.Open(), r.batch}, s.Size(), window)
 	}
 	r.cursors[id].Restart(offset)
 	return r.cursors[id]

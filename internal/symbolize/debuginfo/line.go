@@ -212,6 +212,7 @@ func (r *reader) runLines(c *cursor.Cursor, u *unit, t *lineTable, queries []*qu
 			c.MoveTo(body)
 			c.Skip(size)
 		default:
+			r.steps += int(t.argumentCounts[op])
 			for range t.argumentCounts[op] {
 				c.ULEB()
 			}

@@ -78,7 +78,10 @@ func (t *Table) readHead(offset uint64) (end, cieOffset uint64, isCIE bool) {
 		}
 	}
 	idOffset := c.Pos()
-	if length < idSize || length > maxEntryBytes || length > c.Size()-idOffset {
+	if length < idSize || length > c.Size()-idOffset {
+		c.Fail(ErrCorrupt)
+	} else if length > maxEntryBytes {
+		t.effort.Exceed()
 		c.Fail(ErrCorrupt)
 	}
 	id := c.Uint(idSize)
@@ -116,7 +119,13 @@ func (t *Table) readCIE(offset uint64) commonEntry {
 	end, _, isCIE := t.readHead(offset)
 	version := c.U8()
 	var letters [8]byte
-	augmentation := letters[:copy(letters[:], c.CString())]
+	augmentation := letters[:0]
+	for letter := c.U8(); letter != 0; letter = c.U8() {
+		if len(augmentation) == len(letters) {
+			return commonEntry{}
+		}
+		augmentation = append(augmentation, letter)
+	}
 	if version >= 4 {
 		c.Skip(2) // The sizes of an address and of a segment.
 	}

@@ -90,6 +90,9 @@ type machine struct {
 func (m *machine) run(program span) bool {
 	c := m.table.frames
 	for c.Restart(program.from); c.Before(program.to) && m.location <= m.target; {
+		if !m.table.effort.Spend(1) {
+			return false
+		}
 		op := c.U8()
 		switch operand := uint64(op & 0x3f); op & 0xc0 {
 		case opAdvance:

@@ -9,6 +9,7 @@ import (
 	"sort"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile/cursor"
+	"github.com/ebpfprof/ebpfprof/internal/elffile/effort"
 )
 
 const (
@@ -16,6 +17,8 @@ const (
 	maxIndexed = 2 << 20
 	// maxEntryBytes bounds one CIE or FDE, and so the work of one lookup.
 	maxEntryBytes = 1 << 20
+	// meanInstructions bounds the instructions of the average lookup.
+	meanInstructions = 8 << 10
 
 	indexEntryBytes = 8
 )
@@ -32,6 +35,7 @@ type Table struct {
 	frames  *cursor.Cursor
 	address uint64 // The ELF address of frames.
 	debug   bool   // The layout is that of .debug_frame.
+	effort  effort.Allowance
 
 	// Entries are found through .eh_frame_hdr, or else through index.
 	header        *cursor.Cursor
@@ -62,7 +66,7 @@ func FromHeader(address, textStart uint64, open func(address uint64) *cursor.Cur
 		return nil, ErrCorrupt
 	}
 	return &Table{
-		frames: open(frames), address: frames,
+		frames: open(frames), address: frames, effort: effort.New(meanInstructions),
 		header: c, headerAddress: address, headerStart: c.Pos(), count: int(count),
 	}, nil
 }
@@ -70,14 +74,18 @@ func FromHeader(address, textStart uint64, open func(address uint64) *cursor.Cur
 // Index scans the .eh_frame at an ELF address or, with debug, a .debug_frame.
 // It keeps the entries for the 4 GiB of code from textStart.
 func Index(frames *cursor.Cursor, address, textStart uint64, debug bool) *Table {
-	t := &Table{frames: frames, address: address, debug: debug, indexBase: textStart}
+	t := &Table{frames: frames, address: address, debug: debug, indexBase: textStart, effort: effort.New(meanInstructions)}
 	var (
 		e      entry
 		offset uint64
 	)
-	for range maxIndexed {
+	for count := 0; ; count++ {
 		end, _, isCIE := t.readHead(offset)
-		if frames.Err() != nil || offset > math.MaxUint32 {
+		if frames.Err() != nil {
+			break
+		}
+		if count == maxIndexed || offset > math.MaxUint32 {
+			t.effort.Exceed()
 			break
 		}
 		// Entries of functions that the linker dropped have a start of 0 or -1.
@@ -94,6 +102,9 @@ func Index(frames *cursor.Cursor, address, textStart uint64, debug bool) *Table 
 
 // Bytes returns the size of the index in memory.
 func (t *Table) Bytes() int64 { return int64(len(t.index)) * indexEntryBytes }
+
+// TooLarge reports whether entries have been left out because of a limit.
+func (t *Table) TooLarge() bool { return t.effort.Exceeded() }
 
 // at returns where the i-th function starts, and the offset of its FDE.
 func (t *Table) at(i int) (start, offset uint64) {
@@ -135,6 +146,7 @@ func (t *Table) Lookup(address uint64, row *Row) error {
 	if err := t.find(address, &e); err != nil {
 		return err
 	}
+	t.effort.Earn()
 	*row = Row{Return: uint8(e.cie.returnColumn), Signal: e.cie.signal}
 	m := machine{table: t, cie: &e.cie, row: row, location: e.start, target: address}
 	if !m.run(e.cie.program) {
