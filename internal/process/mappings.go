@@ -1,8 +1,8 @@
 package process
 
 import (
-	"bufio"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -116,15 +116,20 @@ func (ms *mappings) insert(m Mapping) {
 	*ms = slices.Replace(*ms, from, to, pieces...)
 }
 
-// parseMaps returns the executable mappings of a /proc/PID/maps file.
+// parseMaps returns the executable mappings of a /proc/PID/maps file. With
+// errTooLarge, it returns the first of them.
 func parseMaps(r io.Reader) (mappings, error) {
 	var ms mappings
-	lines := bufio.NewScanner(r)
-	for lines.Scan() && len(ms) < maxMappings/2 {
+	for line, err := range mapsLines(r) {
+		if err != nil {
+			return ms, err
+		}
 		// Most lines are of data, and the third permission says so.
-		line := lines.Bytes()
 		if space := slices.Index(line, ' '); space < 0 || space+3 >= len(line) || line[space+3] != 'x' {
 			continue
+		}
+		if len(ms) >= maxMappings/2 {
+			return ms, errTooLarge
 		}
 		var start, end, offset, inode uint64
 		var major, minor uint32
@@ -141,7 +146,7 @@ func parseMaps(r io.Reader) (mappings, error) {
 			ms.insert(newMapping(start, end, offset, unix.Mkdev(major, minor), inode, path))
 		}
 	}
-	return ms, lines.Err()
+	return ms, nil
 }
 
 // readMappings adds what /proc shows now. What it no longer shows is kept,
@@ -155,6 +160,10 @@ func (p *Process) readMappings() {
 	}
 	defer f.Close()
 	current, err := parseMaps(f)
+	if errors.Is(err, errTooLarge) {
+		p.refuse("maps_too_large")
+		err = nil
+	}
 	if err != nil || !p.IsCurrent() {
 		return
 	}

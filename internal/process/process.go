@@ -6,7 +6,6 @@ package process
 
 import (
 	"bytes"
-	"io"
 	"iter"
 	"os"
 	"path"
@@ -19,9 +18,6 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/rootfs"
 )
-
-// maxProcFile bounds what is read of a command line or an environment.
-const maxProcFile = 1 << 20
 
 // Origin says how a process came to be followed.
 type Origin int
@@ -57,6 +53,8 @@ type Process struct {
 	observed     bool
 	// starved is set when something could not be read for want of descriptors.
 	starved bool
+	// refusals has the reasons for which the process has been counted.
+	refusals []string
 	// space is 0 until the mappings are known.
 	space    uint32
 	mappings mappings
@@ -139,7 +137,10 @@ func (p *Process) read(name string) ([]byte, bool) {
 		return nil, false
 	}
 	defer f.Close()
-	content, err := io.ReadAll(io.LimitReader(f, maxProcFile))
+	content, cut, err := readBounded(f)
+	if cut {
+		p.refuse(name + "_too_large")
+	}
 	return content, err == nil && len(content) > 0
 }
 
@@ -230,11 +231,10 @@ func (p *Process) readEnvironment() {
 	if p.Origin != Forked {
 		p.serviceVariable = ""
 	}
-	for variable := range bytes.SplitSeq(environment, []byte{0}) {
-		if name, ok := bytes.CutPrefix(variable, []byte("OTEL_SERVICE_NAME=")); ok {
-			p.serviceVariable = string(name)
-			return
-		}
+	if name, found := serviceVariable(environment); len(name) > maxServiceName {
+		p.refuse("service_name_too_large")
+	} else if found {
+		p.serviceVariable = string(name)
 	}
 }
 
