@@ -11,6 +11,11 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/otlp"
 )
 
+// maxTextBytes cuts the strings of a recording. The receiver writes none above 2 KiB.
+const maxTextBytes = 16 << 10
+
+func boundedText(text string) string { return Printable(text[:min(len(text), maxTextBytes)]) }
+
 // pool holds each distinct stack of a recording once, in pprof's types. Ids
 // count from 1 in order of first appearance. All its text is Printable.
 type pool struct {
@@ -58,13 +63,16 @@ type decoder struct {
 	locations map[int32]*pprof.Location
 	stacks    map[int32]*stack
 	labelSets map[string]*labels
-	err       error
+	// Many entries can refer to one string or attribute.
+	texts, values map[int32]string
+	err           error
 }
 
 func newDecoder(p *pool, tables pprofile.ProfilesDictionary) *decoder {
 	return &decoder{
 		pool: p, tables: tables,
 		locations: map[int32]*pprof.Location{}, stacks: map[int32]*stack{}, labelSets: map[string]*labels{},
+		texts: map[int32]string{}, values: map[int32]string{},
 	}
 }
 
@@ -83,7 +91,9 @@ func entry[T any](d *decoder, name string, table interface {
 }
 
 func (d *decoder) text(index int32) string {
-	return Printable(entry(d, "string", d.tables.StringTable(), index, func() string { return "" }))
+	return intern(d.texts, index, func() string {
+		return boundedText(entry(d, "string", d.tables.StringTable(), index, func() string { return "" }))
+	})
 }
 
 func (d *decoder) labels(indices pcommon.Int32Slice) *labels {
@@ -95,7 +105,8 @@ func (d *decoder) labels(indices pcommon.Int32Slice) *labels {
 		values := map[string][]string{}
 		for _, index := range indices.All() {
 			attribute := entry(d, "attribute", d.tables.AttributeTable(), index, pprofile.NewKeyValueAndUnit)
-			values[d.text(attribute.KeyStrindex())] = []string{Printable(attribute.Value().AsString())}
+			value := intern(d.values, index, func() string { return boundedText(attribute.Value().AsString()) })
+			values[d.text(attribute.KeyStrindex())] = []string{value}
 		}
 		return intern(d.pool.labels, fmt.Sprintf("%q", values), func() *labels {
 			return &labels{id: len(d.pool.labels) + 1, values: values}

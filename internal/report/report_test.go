@@ -49,7 +49,7 @@ func interval(t *testing.T, n, pid int, samples ...profile.Sample) []string {
 }
 
 // encode returns the lines of the interval that begins n seconds after 1970.
-func encode(t *testing.T, n int, process profile.Process) (lines []string) {
+func encode(t testing.TB, n int, process profile.Process) (lines []string) {
 	snapshot := &profile.Snapshot{Start: time.Unix(int64(n), 0), End: time.Unix(int64(n+1), 0), Processes: []profile.Process{process}}
 	add := func(line []byte, err error) {
 		require.NoError(t, err)

@@ -17,6 +17,9 @@ import (
 // ends from filling memory.
 const maxLineBytes = 256 << 20
 
+// maxLineObjects bounds what a line decodes to, at some hundred bytes for each "{}".
+const maxLineObjects = 4 << 20
+
 // ErrCut means that a recording ends in the middle of a line, as it does while
 // it is being written. Everything before that line has been read.
 var ErrCut = errors.New("the last line is cut short")
@@ -47,6 +50,9 @@ func Scan(input io.Reader, sink Sink) error {
 		}
 		if cut != nil {
 			return cut
+		}
+		if bytes.Count(line, []byte("{")) > maxLineObjects {
+			return fmt.Errorf("line %d: it has more than %d objects", number, maxLineObjects)
 		}
 		if err := scanLine(line, sink); err != nil {
 			err = fmt.Errorf("line %d: %w", number, err)
