@@ -112,6 +112,9 @@ func (s *Section) Bytes() int64 { return int64(len(s.checkpoints)) * pageSize }
 
 // Open returns a reader of the contents. It holds buffers, so drop it after use.
 func (s *Section) Open() io.ReaderAt {
+	if s.raw == nil {
+		return bytes.NewReader(nil)
+	}
 	switch s.kind {
 	case elf.COMPRESS_ZLIB:
 		return &reader{section: s, capacity: zlibPages}
