@@ -28,13 +28,18 @@ const (
 	stepReferences = 3
 	maxPartTime    = 25 * time.Millisecond
 
+	// maxPackWork bounds the square of the length of a parameter pack times the cube
+	// of the number of its expansions. They are made at the end, so parts do not show it.
+	maxPackWork = 2 << 20
+
 	// maxDemangling bounds the CPU time that one call spends on one file's names.
 	maxDemangling = 5 * time.Second
 )
 
-// Both also match within identifiers, which errs on the safe side.
+// These also match within identifiers, which errs on the safe side.
 var (
 	templateParameter = regexp.MustCompile(`T[0-9L_]`)
+	packExpansion     = regexp.MustCompile(`Dp|sp`)
 	backReference     = regexp.MustCompile(`S[0-9A-Z]*_`)
 )
 
@@ -45,7 +50,7 @@ func demangled(symbol string) string {
 	}
 	text, ends := symbol, []int(nil)
 	if !strings.HasPrefix(symbol, "_R") { // Rust's references are not copied.
-		text = symbol[:min(len(symbol), maxMangled)]
+		text = beforeDearPacks(symbol[:min(len(symbol), maxMangled)])
 		ends = partEnds(text)
 	}
 	for _, end := range ends {
@@ -59,6 +64,18 @@ func demangled(symbol string) string {
 	}
 	if name := decode(text); name != "" {
 		return name
+	}
+	return symbol
+}
+
+// beforeDearPacks takes a pack to be as long as the text from its mark to an expansion.
+func beforeDearPacks(symbol string) string {
+	if pack := strings.IndexByte(symbol, 'J'); pack >= 0 {
+		for i, expansion := range packExpansion.FindAllStringIndex(symbol[pack:], -1) {
+			if length, count := int64(expansion[0]), int64(i+1); length*length*count*count*count > maxPackWork {
+				return symbol[:pack+expansion[0]]
+			}
+		}
 	}
 	return symbol
 }

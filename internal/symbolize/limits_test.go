@@ -139,7 +139,7 @@ func TestANameThatStandsForAHugeOneIsCut(t *testing.T) {
 	for name, symbol := range map[string]string{
 		"doubling":             doubling(60),
 		"copying":              copying(60),
-		"packs":                "_ZZ1fIJiiiiiiiiEEv" + strings.Repeat("DpFvT_", 20) + strings.Repeat("E", 20) + "E1g",
+		"packs":                "_ZZ1fIJ" + strings.Repeat("i", 2000) + "EEv" + strings.Repeat("Dp1aI", 100) + "T_" + strings.Repeat("T_E", 100) + "E1g",
 		"doubling in a cast":   "_ZN1xcv" + strings.TrimSuffix(strings.TrimPrefix(doubling(60), "_Z"), "vv") + "IiEEv",
 		"doubling in a local":  "_ZZ" + strings.TrimPrefix(doubling(60), "_Z") + "E1g",
 		"nesting":              "_Z1fI" + strings.Repeat("P", cursor.MaxString-10) + "iEvv",
