@@ -281,7 +281,7 @@ telemetry:
       attributes: [receiver]
     ebpfprof_refused_files:
       enabled: true
-      description: Files that gave no names or unwind rules.
+      description: Files of targets that could not be used in full.
       stability: development
       unit: "{file}"
       sum:

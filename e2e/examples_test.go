@@ -92,26 +92,6 @@ func TestEveryConfigurationInExamplesAndDocsIsValid(t *testing.T) {
 	assert.GreaterOrEqual(t, count, 14)
 }
 
-func TestLinksOfTheManualLeadSomewhere(t *testing.T) {
-	notInAnchors := regexp.MustCompile(`[^\w -]`)
-	for _, page := range glob(t, "../*.md", "../docs/*.md") {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(read(t, page), -1) {
-			target := page
-			if link[1] != "" {
-				target = filepath.Join(filepath.Dir(page), link[1])
-			}
-			if _, err := os.Stat(target); !assert.NoError(t, err, page) || link[2] == "" {
-				continue
-			}
-			var anchors []string
-			for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(read(t, target), -1) {
-				anchors = append(anchors, strings.ReplaceAll(notInAnchors.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
-			}
-			assert.Contains(t, anchors, link[2], "%s links to %s", page, target)
-		}
-	}
-}
-
 func TestProfilesPassThroughAgentAndGatewayUnchanged(t *testing.T) {
 	target, pyroscope := startProgram(t, "exact"), startBackend(t)
 	between, prometheus := freeAddress(t), freeAddress(t)

@@ -58,7 +58,8 @@ func Open(k *kernel.Kernel, o Options) (_ *Tracker, err error) {
 		selector: selector{include: o.Include, exclude: o.Exclude, bound: map[*Rule]uint64{}},
 		files:    newFiles(),
 		all:      map[uint32]*Process{},
-		lost:     map[string]int64{},
+		// A rise can only be seen in a counter that was there before.
+		lost: map[string]int64{"out_of_descriptors": 0, "unknown_process": 0},
 	}
 	defer func() {
 		if err != nil {

@@ -40,11 +40,11 @@ func fill(t *testing.T, name string) (empty func()) {
 		return key
 	}
 	for i := range m.MaxEntries() {
-		if err := m.Put(key(i), value); errors.Is(err, unix.E2BIG) {
+		err := m.Put(key(i), value)
+		if errors.Is(err, unix.E2BIG) {
 			break
-		} else {
-			require.NoError(t, err)
 		}
+		require.NoError(t, err)
 	}
 	return func() {
 		for i := range m.MaxEntries() {
