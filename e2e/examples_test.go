@@ -108,6 +108,7 @@ service::pipelines::metrics::exporters: [prometheus, otlp_grpc]`, between, prome
 		"yaml:exporters::otlp_grpc::sending_queue::num_consumers: 1"))
 	target.work(t)
 	waitFor(t, "the heap to reach Prometheus", func() bool { return strings.Contains(scrape(t, prometheus), fmt.Sprintf("} %d\n", live)) })
+	assert.Contains(t, scrape(t, prometheus), "ebpfprof_process_key=")
 	agent.shutDown(t)
 	gateway.shutDown(t)
 

@@ -22,6 +22,9 @@ exporters:
   prometheus:
     endpoint: ${env:LISTEN:-localhost}:9464
     metric_expiration: 1m
+    # Pids repeat across nodes. The label ebpfprof_process_key tells such processes apart.
+    resource_to_telemetry_conversion:
+      enabled: true
 
 service:
   pipelines:

@@ -132,7 +132,7 @@ func (p *Placer) Forget(o *process.Object) {
 func (p *Placer) Busy() bool {
 	for _, s := range p.sessions {
 		select {
-		case <-s.idle:
+		case <-s.work.Idle():
 		default:
 			return true
 		}
@@ -146,9 +146,9 @@ func (p *Placer) Settle() {
 	p.env.Do(func() { sessions = slices.Collect(maps.Values(p.sessions)) })
 	for _, s := range sessions {
 		// A request makes more work, and each round answers at least one.
-		var idle, done chan struct{}
+		var idle, done <-chan struct{}
 		for range maxRequests + 1 {
-			if p.env.Do(func() { idle = s.idle }); idle == done {
+			if p.env.Do(func() { idle = s.work.Idle() }); idle == done {
 				break
 			}
 			<-idle

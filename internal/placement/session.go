@@ -9,6 +9,7 @@ import (
 
 	"github.com/cilium/ebpf/link"
 
+	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
@@ -21,8 +22,7 @@ type session struct {
 	target   uprobe.Target
 	files    map[question]*file
 	requests []string
-	// idle is closed when the work queued so far is done.
-	idle chan struct{}
+	work     probe.Queue
 	// sweepIsDue is set from a child's escape until its sweep begins.
 	sweepIsDue bool
 }
@@ -39,25 +39,15 @@ type file struct {
 }
 
 func newSession(p *Placer, target *process.Process) *session {
-	s := &session{Placer: p, process: target, files: map[question]*file{}, requests: []string{""}, idle: make(chan struct{})}
-	close(s.idle)
+	s := &session{Placer: p, process: target, files: map[question]*file{}, requests: []string{""}}
 	// A process that is selected again must not have two sets of probes.
 	if before := p.leaving[target.ID]; before != nil {
-		s.idle = before.idle
+		s.work = before.work
 	}
 	return s
 }
 
-// queue runs work without the lock, after the work before it.
-func (s *session) queue(work func()) {
-	before, done := s.idle, make(chan struct{})
-	s.idle = done
-	s.running.Go(func() {
-		defer close(done)
-		<-before
-		work()
-	})
-}
+func (s *session) queue(work func()) { s.work.Add(&s.running, work) }
 
 // follow lets go of the probes if their thread has exited, since the kernel may
 // have removed them. The files are then added afresh.

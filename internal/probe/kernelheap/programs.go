@@ -23,9 +23,9 @@ type programs struct {
 		bpf.KernelHeapObjects
 		Globals *ebpf.Map `ebpf:".bss"`
 	}
-	mapped  *kernel.Array[bpf.KernelHeapBucket]
-	table   table
-	links   []link.Link
+	mapped *kernel.Array[bpf.KernelHeapBucket]
+	table  table
+	links  []link.Link
 }
 
 // hook is a program and its tracepoint.

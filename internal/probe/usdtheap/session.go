@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 	"github.com/ebpfprof/ebpfprof/internal/usdt"
@@ -20,8 +21,7 @@ type session struct {
 	files  []*file
 	// attached is set once a file's probes are in place, and broken if some could not be.
 	attached, broken bool
-	// idle is closed when the work queued so far is done.
-	idle chan struct{}
+	work             probe.Queue
 }
 
 // file is one file's probes in one process.
@@ -35,21 +35,10 @@ type file struct {
 }
 
 func newSession(p *Probe, target *process.Process) *session {
-	s := &session{probe: p, process: target, books: newBooks(p, target), idle: make(chan struct{})}
-	close(s.idle)
-	return s
+	return &session{probe: p, process: target, books: newBooks(p, target)}
 }
 
-// queue runs work without the lock, after the work before it.
-func (s *session) queue(work func()) {
-	before, done := s.idle, make(chan struct{})
-	s.idle = done
-	s.probe.running.Go(func() {
-		defer close(done)
-		<-before
-		work()
-	})
-}
+func (s *session) queue(work func()) { s.work.Add(&s.probe.running, work) }
 
 // follow lets go of the probes if their thread has exited, since the kernel may
 // have removed them. The files are then added afresh.

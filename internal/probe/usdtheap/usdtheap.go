@@ -100,10 +100,10 @@ func (p *Probe) Forget(o *process.Object) { delete(p.heaps, o) }
 
 // Settle implements probe.Probe.
 func (p *Probe) Settle() {
-	var waits []chan struct{}
+	var waits []<-chan struct{}
 	p.env.Do(func() {
 		for _, s := range p.sessions {
-			waits = append(waits, s.idle)
+			waits = append(waits, s.work.Idle())
 		}
 	})
 	for _, idle := range waits {
