@@ -63,6 +63,7 @@ type fixture struct {
 	factory  xreceiver.Factory
 	settings receiver.Settings
 	config   *Config
+	instance *instance
 }
 
 func withFixture(t *testing.T, test func(*fixture)) {
@@ -81,6 +82,7 @@ func withFixture(t *testing.T, test func(*fixture)) {
 func (f *fixture) create(next xconsumer.Profiles) component.Component {
 	r, err := f.factory.CreateProfiles(f.Context(), f.settings, f.config, next)
 	require.NoError(f, err)
+	f.instance = r.(*instance)
 	return r
 }
 
@@ -94,7 +96,11 @@ func (f *fixture) start(next xconsumer.Profiles, host component.Host) component.
 }
 
 func (f *fixture) pass(intervals int) {
-	time.Sleep(time.Duration(intervals) * time.Duration(f.config.CollectionInterval))
+	// A sleep does not tell the race detector that what the test did comes first.
+	f.instance.engineMu.Lock()
+	sleep := time.Duration(intervals) * time.Duration(f.config.CollectionInterval)
+	f.instance.engineMu.Unlock()
+	time.Sleep(sleep)
 	synctest.Wait()
 }
 

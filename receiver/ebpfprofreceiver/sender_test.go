@@ -101,10 +101,10 @@ func TestTheBacklogDropsItsOldestIntervalsAndCountsThem(t *testing.T) {
 	for name, c := range map[string]struct {
 		limit     ByteSize
 		intervals int
-	}{"by size": {100 << 10, 50}, "by age": {1 << 30, 300}} {
+	}{"by size": {30 << 10, 50}, "by age": {1 << 30, 300}} {
 		t.Run(name, func(t *testing.T) {
 			withFixture(t, func(f *fixture) {
-				f.samples, f.config.Limits.BacklogBytes = 100, c.limit
+				f.samples, f.config.Limits.BacklogBytes = 30, c.limit
 				refusal := errBusy
 				p := f.startPipeline(func(context.Context, int, pprofile.Profiles) error { return refusal })
 				f.pass(c.intervals)
