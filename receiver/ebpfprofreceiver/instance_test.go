@@ -209,6 +209,7 @@ func TestStatusIsReportedOnChangeOnly(t *testing.T) {
 		var refusal error
 		host := &statusHost{}
 		r := f.start(f.consumer(func(context.Context, pprofile.Profiles) error { return refusal }), host)
+		time.Sleep(time.Second) // For the pacing of the last interval.
 		f.pass(2)
 		f.health.Trouble = errors.New("events were lost")
 		f.pass(3)
