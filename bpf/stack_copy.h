@@ -35,12 +35,12 @@ struct stack_page {
 	__u8 bytes[PAGE];
 };
 
+/* No padding: Linux 5.15 wants every byte written before a global function gets it. */
 struct copy {
 	__u64 time;
-	__u32 tid;
+	__u32 tid, pages_left;
 	__u64 next, end;
-	__u32 pages_left;
-	bool ring_full;
+	__u64 ring_full;
 };
 
 /*
