@@ -65,6 +65,18 @@ func TestTheSizeIsFoundInEachKernelsTracepoints(t *testing.T) {
 	}
 }
 
+func TestALargeKmallocIsAlsoLookedForAtTheNodeTracepoint(t *testing.T) {
+	tracepoints := tracepointsOf61()
+	kmallocs := func() []string {
+		l, err := findTracepoints(kernelWith(t, tracepoints))
+		require.NoError(t, err)
+		return l.kmallocs()
+	}
+	assert.Equal(t, []string{"kmalloc"}, kmallocs())
+	maps.Copy(tracepoints, map[string]string{"kmalloc": "ipssg", "kmem_cache_alloc": "ipssg", "kmalloc_node": "ipssgn", "kmem_cache_alloc_node": "ipssgn"})
+	assert.Equal(t, []string{"kmalloc", "kmalloc_node"}, kmallocs())
+}
+
 func TestAMissingOrStrangeTracepointIsNamed(t *testing.T) {
 	for name := range tracepointsOf61() {
 		tracepoints := tracepointsOf61()

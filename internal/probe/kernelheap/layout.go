@@ -2,6 +2,8 @@ package kernelheap
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/cilium/ebpf/btf"
 
@@ -14,6 +16,12 @@ type layout struct {
 	sized        []string
 	sizeArgument uint32
 	interrupts   kernel.Interrupts
+}
+
+// kmallocs returns the tracepoints at which a kmalloc can show. Before Linux 6.1 with
+// CONFIG_NUMA, one that comes from kvmalloc shows at kmalloc_node alone.
+func (l layout) kmallocs() []string {
+	return slices.DeleteFunc(slices.Clone(l.sized), func(name string) bool { return !strings.HasPrefix(name, "kmalloc") })
 }
 
 func readLayout() (layout, error) {

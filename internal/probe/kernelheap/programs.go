@@ -64,7 +64,7 @@ func startPrograms(k *kernel.Kernel, c Config, host layout) (_ *programs, err er
 		return nil, err
 	}
 	p.table = p.mapped.Items
-	if err := p.findDirectMap(spec.Variables[bpf.KernelHeapVarDirectMap]); err != nil {
+	if err := p.findDirectMap(host, spec.Variables[bpf.KernelHeapVarDirectMap]); err != nil {
 		return nil, err
 	}
 
@@ -101,9 +101,13 @@ func (p *programs) detach() {
 
 // findDirectMap causes large kmallocs, each of which the programs see as a page and
 // as an address, until two at different addresses agree on how those are related.
-func (p *programs) findDirectMap(found *ebpf.VariableSpec) error {
+func (p *programs) findDirectMap(host layout, found *ebpf.VariableSpec) error {
 	defer p.detach()
-	if err := p.attach(hook{"mm_page_alloc", p.objects.LearnPage}, hook{"kmalloc", p.objects.LearnAddress}); err != nil {
+	hooks := []hook{{"mm_page_alloc", p.objects.LearnPage}}
+	for _, name := range host.kmallocs() {
+		hooks = append(hooks, hook{name, p.objects.LearnAddress})
+	}
+	if err := p.attach(hooks...); err != nil {
 		return err
 	}
 	// To read a sysctl, the kernel allocates a buffer of the size of the reader's.
