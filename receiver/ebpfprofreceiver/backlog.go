@@ -72,6 +72,13 @@ func (b *backlog) each(send func(p *parcel, newest bool)) {
 	}
 }
 
+// waiting returns how many intervals have not been sent in full.
+func (b *backlog) waiting() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.parcels)
+}
+
 func (b *backlog) stats() (used, dropped int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

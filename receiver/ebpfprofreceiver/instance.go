@@ -178,7 +178,7 @@ func (r *instance) Shutdown(ctx context.Context) error {
 	case err := <-done:
 		return err
 	case <-giveUp:
-		r.settings.Logger.Warn("Gave up waiting for the last interval to be sent", zap.Duration("after", patience))
+		r.settings.Logger.Warn("Gave up waiting for the last interval to be sent", zap.Duration("after", patience), r.unsent())
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("send the last interval: %w", ctx.Err())
@@ -197,11 +197,14 @@ func (r *instance) finish(ctx context.Context) error {
 	<-r.loopDone
 	// A backend that is down is no reason for the collector to exit with an error.
 	if trouble := errors.Join(health.Trouble, r.sender.send(ctx, snapshot, nil)); trouble != nil {
-		r.settings.Logger.Warn("The last interval had trouble", zap.Error(trouble))
+		r.settings.Logger.Warn("The last interval had trouble", zap.Error(trouble), r.unsent())
 	}
 	r.observer.observe(snapshot, health, true)
 	return errors.Join(err, ctx.Err())
 }
+
+// unsent is for the log, as the receiver's own metrics end with it.
+func (r *instance) unsent() zap.Field { return zap.Int("unsent_intervals", r.sender.backlog.waiting()) }
 
 func isClosed(c <-chan struct{}) bool {
 	select {

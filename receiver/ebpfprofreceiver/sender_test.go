@@ -15,6 +15,8 @@ import (
 	"go.opentelemetry.io/collector/consumer/consumererror/xconsumererror"
 	"go.opentelemetry.io/collector/consumer/consumertest"
 	"go.opentelemetry.io/collector/pdata/pprofile"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
@@ -120,6 +122,17 @@ func TestTheBacklogDropsItsOldestIntervalsAndCountsThem(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestIntervalsThatShutdownLeavesUnsentAreCountedInTheLog(t *testing.T) {
+	withFixture(t, func(f *fixture) {
+		core, logs := observer.New(zap.WarnLevel)
+		f.settings.Logger = zap.New(core)
+		p := f.startPipeline(func(context.Context, int, pprofile.Profiles) error { return errBusy })
+		f.pass(3)
+		require.NoError(f, p.Shutdown(f.Context()))
+		assert.Equal(f, 1, logs.FilterField(zap.Int("unsent_intervals", 4)).Len())
+	})
 }
 
 func TestWhatMayHaveArrivedOrNeverWillIsNotSentAgain(t *testing.T) {
