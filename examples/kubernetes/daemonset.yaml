@@ -26,7 +26,7 @@ data:
         endpoint: ${env:PYROSCOPE}
         tls: {insecure: true}
       prometheus:
-        endpoint: ${env:POD_IP}:9464
+        endpoint: "[${env:POD_IP}]:9464"
         metric_expiration: 1m
     service:
       telemetry:

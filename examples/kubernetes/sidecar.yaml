@@ -17,9 +17,15 @@ data:
         endpoint: ${env:PYROSCOPE}
         tls: {insecure: true}
       prometheus:
-        endpoint: ${env:POD_IP}:9464
+        endpoint: "[${env:POD_IP}]:9464"
         metric_expiration: 1m
     service:
+      telemetry:
+        metrics:
+          readers:
+            - pull:
+                exporter:
+                  prometheus: {host: "${env:POD_IP}", port: 8888, without_type_suffix: true, without_units: true}
       pipelines:
         profiles: {receivers: [ebpfprof], exporters: [otlp_grpc]}
         metrics: {receivers: [ebpfprof], exporters: [prometheus]}
@@ -46,6 +52,7 @@ spec:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: metrics, containerPort: 9464}
+            - {name: health, containerPort: 8888}
           resources:
             requests: {cpu: 20m, memory: 128Mi}
             limits: {memory: 256Mi}

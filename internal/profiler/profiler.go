@@ -12,6 +12,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/rootfs"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 	"github.com/ebpfprof/ebpfprof/internal/symbolize"
 )
@@ -84,6 +85,9 @@ func (p *Profiler) open(c *Config) (err error) {
 	defer p.kernel.DoneLoading()
 	for _, gap := range kernel.CapabilityGaps() {
 		p.log.Warn("Profiles may be incomplete without a capability", zap.String("capability", gap.Name), zap.String("needed_for", gap.Use))
+	}
+	if err := rootfs.Check(); err != nil {
+		p.log.Warn("Debug files and perf maps of targets cannot be read", zap.Error(err))
 	}
 	if p.tracker, err = process.Open(p.kernel, process.Options{Include: c.Include, Exclude: c.Exclude, Prompt: c.attachesPromptly() || c.Calls != nil}); err != nil {
 		return err

@@ -5,6 +5,7 @@ package rootfs
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"strconv"
@@ -69,6 +70,20 @@ func (r *Root) resolve(path string) (handle int, err error) {
 		}
 	})
 	return handle, errors.Join(closed, err)
+}
+
+// Check returns why no Root could open anything, or nil.
+func Check() error {
+	root, err := Open("/")
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	handle, err := root.resolve(".")
+	if err != nil {
+		return fmt.Errorf("openat2: %w (allow it in the seccomp profile; systemd's DynamicUser and RestrictSUIDSGID forbid it)", err)
+	}
+	return unix.Close(handle)
 }
 
 // Close releases the handle. Files opened through it stay open.
