@@ -2,20 +2,21 @@
 # need; `all` is what the VM gets.
 OUT ?= ../../.cache/workloads
 CFLAGS := -g -O2 -Wall -Werror -fno-builtin -fomit-frame-pointer -pthread -D_GNU_SOURCE
-CC := gcc
-COMMON := workload.h Makefile
+COMMON := workload.h Makefile toolchain.make
+
+include toolchain.make
 
 ALLOCATORS := glibc jemalloc tcmalloc mimalloc
 link.jemalloc := -l:libjemalloc.so.2
 link.tcmalloc := -l:libtcmalloc_minimal.so.4
 link.mimalloc := -l:libmimalloc.so.2
 
-compile.gcc-O0 := gcc $(CFLAGS) -O0
-compile.gcc-O2 := gcc $(CFLAGS)
-compile.clang-O0 := clang-19 $(CFLAGS) -O0
-compile.clang-O2 := clang-19 $(CFLAGS) -fuse-ld=lld-19
-compile.fixed := gcc $(CFLAGS) -no-pie -fno-pie
-compile.static := gcc $(CFLAGS) -static
+compile.gcc-O0 := $(CC) $(CFLAGS) -O0
+compile.gcc-O2 := $(CC) $(CFLAGS)
+compile.clang-O0 := $(CLANG) $(CFLAGS) -O0
+compile.clang-O2 := $(CLANG) $(CFLAGS) -fuse-ld=lld-19
+compile.fixed := $(CC) $(CFLAGS) -no-pie -fno-pie
+compile.static := $(CC) $(CFLAGS) -static
 CHAINS := gcc-O0 gcc-O2 clang-O0 clang-O2 fixed static
 
 PROGRAMS := spin processes growth mappings custom loader hot-glibc \
@@ -51,16 +52,16 @@ $(OUT)/heap-stripped: heap.c $(COMMON)
 	$(CC) $(CFLAGS) -static -s -o $@ $<
 
 $(OUT)/heap-musl: heap.c $(COMMON)
-	musl-gcc $(CFLAGS) -static -o $@ $<
+	$(MUSL_CC) $(CFLAGS) -static -o $@ $<
 
 $(OUT)/operators-%: operators.cc $(COMMON)
-	g++ $(CFLAGS) -std=c++17 -o $@ $< -Wl,--no-as-needed $(link.$*)
+	$(CXX) $(CFLAGS) -std=c++17 -o $@ $< -Wl,--no-as-needed $(link.$*)
 
 $(OUT)/hot-%: hot.c Makefile
 	$(CC) -g -O2 -o $@ $< -Wl,--no-as-needed $(link.$*)
 
 $(OUT)/service-%: service.cc $(COMMON)
-	g++ $(CFLAGS) -std=c++17 -o $@ $< -Wl,--no-as-needed $(link.$*)
+	$(CXX) $(CFLAGS) -std=c++17 -o $@ $< -Wl,--no-as-needed $(link.$*)
 
 $(OUT)/extended-jemalloc: extended.c $(COMMON)
 	$(CC) $(CFLAGS) -o $@ $< $(link.jemalloc)
@@ -69,7 +70,7 @@ $(OUT)/extended-jemalloc: extended.c $(COMMON)
 PREFIXED := malloc calloc realloc free posix_memalign aligned_alloc memalign valloc \
 	malloc_usable_size mallocx rallocx xallocx dallocx sdallocx
 $(OUT)/extended-prefixed: extended.c $(COMMON)
-	objcopy $(foreach f,$(PREFIXED),--redefine-sym $f=je_$f) \
+	$(OBJCOPY) $(foreach f,$(PREFIXED),--redefine-sym $f=je_$f) \
 		$(shell $(CC) -print-file-name=libjemalloc_pic.a) $@.a
 	$(CC) $(CFLAGS) $(foreach f,$(PREFIXED),-D$f=je_$f) -o $@ $< $@.a -lm
 	rm $@.a
@@ -88,13 +89,13 @@ $(OUT)/gospin: gospin/main.go
 	go build -ldflags='-s -w' -o $@ $<
 
 $(OUT)/cgospin: cgospin/main.go cgospin/spin.c
-	CGO_ENABLED=1 go build -o $@ ./cgospin
+	CGO_ENABLED=1 CC='$(CC)' go build -o $@ ./cgospin
 
 $(OUT)/rustspin: rustspin.rs
 	rustc -O -g -o $@ $<
 
 $(OUT)/libebpfprof.so: $(wildcard ../../preload/*)
-	$(MAKE) -C ../../preload LIBRARY=$(abspath $@)
+	$(MAKE) -C ../../preload CC='$(CC)' LIBRARY=$(abspath $@)
 
 $(OUT)/libannouncer.so: announcer.c ../../preload/probes.h $(COMMON)
 	$(CC) $(CFLAGS) -shared -fPIC -o $@ $<
@@ -104,13 +105,13 @@ $(OUT)/libundecodable.so: announcer.c ../../preload/probes.h $(COMMON)
 
 # For a C program to load, which has no C++ library of its own.
 $(OUT)/libthrower.so: thrower.cc $(COMMON)
-	g++ $(CFLAGS) -shared -fPIC -o $@ $<
+	$(CXX) $(CFLAGS) -shared -fPIC -o $@ $<
 
 go.plain := go build
 go.stripped := go build -ldflags='-s -w'
 go.pie := go build -buildmode=pie -ldflags='-s -w'
 go.1.27 := GOTOOLCHAIN=go1.27.3 go build -ldflags='-s -w'
-go.cgo := CGO_ENABLED=1 go build -ldflags=-linkmode=external
+go.cgo := CGO_ENABLED=1 CC='$(CC)' go build -ldflags=-linkmode=external
 go.arm64 := GOARCH=arm64 go build
 
 $(OUT)/goheap-%: goheap/main.go Makefile

@@ -121,7 +121,7 @@ static void crowd(long count)
 
 	CHECK(count > 0 && count <= BLOCK);
 	CHECK(!pipe(gate) && !pthread_barrier_init(&arrived, NULL, count + 1));
-	CHECK(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, 64 << 10));
+	CHECK(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, 128 << 10));
 	for (long i = 0; i < count; i++)
 		CHECK(!pthread_create(&threads[i], &small, waiter, NULL));
 	pthread_barrier_wait(&arrived);

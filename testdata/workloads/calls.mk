@@ -7,7 +7,7 @@ $(OUT)/calls: calls.c $(OUT)/libjob.so $(COMMON)
 	$(CC) $(CFLAGS) -fexceptions -o $@ $< -L$(OUT) -ljob -Wl,-rpath,'$$ORIGIN'
 
 $(OUT)/exceptions: exceptions.cc $(COMMON)
-	g++ $(CFLAGS) -o $@ $<
+	$(CXX) $(CFLAGS) -o $@ $<
 
 $(OUT)/ranks: ranks.c $(COMMON)
 	mpicc $(CFLAGS) -o $@ $<
