@@ -100,12 +100,12 @@ func arm64() *architecture {
 	}
 	word := func(instruction uint32) string { return string(binary.LittleEndian.AppendUint32(nil, instruction)) }
 	loadX8 := func(value uint32) string { return word(0xd2800008 | value<<5) }
-	atEntry := plan{cfa: fromRegister(arm64SP, 0), ret: fromRegister(arm64LR, 0)}
 	return &architecture{
 		machine: elf.EM_AARCH64, sp: arm64SP, fp: arm64FP,
-		calleeSaved:  0x7ff << 19,
+		// glibc's rawmemchr keeps its return address in x15 while it calls strlen.
+		calleeSaved:  0x7ff<<19 | 1<<15,
 		addressMasks: []uint64{1<<48 - 1, 1<<47 - 1, 1<<42 - 1, 1<<39 - 1},
-		atEntry:      atEntry,
+		atEntry:      plan{cfa: fromRegister(arm64SP, 0), ret: fromRegister(arm64LR, 0)},
 		// The record can be anywhere in its frame, so it does not give the CFA.
 		frameRecord: plan{
 			cfa: fromRegister(arm64FP, 16), ret: atOffset(-8),
@@ -120,23 +120,16 @@ func arm64() *architecture {
 		returns:      word(0xd65f03c0),
 		endsInCall:   endsInARM64Call,
 		straightRun:  straightARM64Run,
-		decode: func(o *object, next uint64, exact bool) plan {
-			if s, _ := o.file.CodeSection(next); exact && s.IsPLT() {
-				return atEntry
-			}
-			return plan{kind: planGuess}
-		},
+		decode:       decodeARM64,
 	}
 }
 
 func endsInARM64Call(code []byte) bool {
-	if len(code) < 4 {
-		return false
-	}
-	// bl, or blr with or without authentication.
-	instruction := binary.LittleEndian.Uint32(code[len(code)-4:])
-	return instruction>>26 == 0x25 || instruction&0xfefff000 == 0xd63f0000
+	return len(code) >= 4 && isARM64Call(binary.LittleEndian.Uint32(code[len(code)-4:]))
 }
+
+// isARM64Call reports bl, or blr with or without authentication.
+func isARM64Call(word uint32) bool { return word>>26 == 0x25 || word&0xfefff000 == 0xd63f0000 }
 
 func straightARM64Run(code []byte) int {
 	for n := 0; n+4 <= len(code); n += 4 {

@@ -84,6 +84,10 @@ type path struct {
 	pushedFP, pushedAt value
 	// callSP is the highest stack pointer at which the path was in a call.
 	callSP value
+	// The link register of arm64, and what the path itself stored of it.
+	lr, pushedLR, pushedLRAt value
+	// scratch stands for the registers that are not followed.
+	scratch value
 }
 
 type outcome uint8
@@ -104,20 +108,29 @@ func decodeAMD64(o *object, next uint64, exact bool) plan {
 	if p, ok := lazyPLTPlan(o, next); ok && exact {
 		return p
 	}
+	var code [maxInstructionBytes]byte
+	return searchPaths(start, func(s *path) (outcome, uint64) {
+		inst, ok := decodeInstruction(o.code(code[:], s.pc))
+		if !ok {
+			return deadEnd, 0
+		}
+		return s.step(&inst)
+	}, (*path).plan)
+}
+
+// searchPaths follows every branch until a return gives a plan that is sure.
+func searchPaths(start path, step func(*path) (outcome, uint64), describe func(*path, outcome) (plan, bool)) plan {
 	best := plan{kind: planGuess}
 	seen := map[uint64]bool{}
-	var code [maxInstructionBytes]byte
 	for pending := []path{start}; len(pending) > 0 && len(seen) < maxDecoded; {
 		s := &pending[len(pending)-1]
 		result, branch := deadEnd, uint64(0)
 		if !seen[s.pc] {
 			seen[s.pc] = true
-			if inst, ok := decodeInstruction(o.code(code[:], s.pc)); ok {
-				result, branch = s.step(&inst)
-			}
+			result, branch = step(s)
 		}
 		if result == returns || result == mayReturn {
-			if p, ok := s.plan(result); ok && !p.unsure {
+			if p, ok := describe(s, result); ok && !p.unsure {
 				return p
 			} else if ok && best.kind == planGuess {
 				best = p

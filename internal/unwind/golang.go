@@ -19,7 +19,8 @@ func (o *object) goPlan(address uint64, exact bool) (plan, bool) {
 		return plan{}, false
 	}
 	p := o.goFrame(int64(size))
-	switch o.goTable.Name(fn) {
+	name, isARM64 := o.goTable.Name(fn), o.arch.machine == elf.EM_AARCH64
+	switch name {
 	case "runtime.mcall", "runtime.morestack", "runtime.gogo", "gogo":
 		// These leave a goroutine for good, so the scheduler's stack starts here.
 		return plan{kind: planEnd}, true
@@ -27,6 +28,9 @@ func (o *object) goPlan(address uint64, exact bool) (plan, bool) {
 		// The runtime calls this the top, but the kernel's signal frame is above it.
 		return p, true
 	case "runtime.asyncPreempt", "runtime.sigpanic0":
+		if isARM64 {
+			break
+		}
 		// A signal handler made these look called from where the thread was.
 		p.interrupted = true
 		return p, true
@@ -44,6 +48,9 @@ func (o *object) goPlan(address uint64, exact bool) (plan, bool) {
 	}
 	if fn.Top || o.inEntryCode(address) {
 		return plan{kind: planEnd}, true
+	}
+	if isARM64 {
+		return o.goARM64Plan(fn, name, p, address, exact), true
 	}
 	if fn.WritesSP && size > 0 {
 		// The stack pointer may be on the system stack by now, but the frame

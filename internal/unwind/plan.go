@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"debug/elf"
 	"encoding/binary"
 	"errors"
 
@@ -170,13 +171,19 @@ func (p *plan) toRule(arch *architecture) Rule {
 	}
 	fp := p.location(arch.fp)
 	rule := Rule{CFAOffset: int32(p.cfa.Offset), ReturnOffset: int16(p.ret.Offset), FPOffset: int16(fp.Offset)}
+	inLink := arch.machine == elf.EM_AARCH64 && p.ret == arch.atEntry.ret
 	if p.kind != planTable && p.kind != planDecoded || p.location(arch.sp).How != cfi.Same ||
-		p.ret != atOffset(int64(rule.ReturnOffset)) ||
+		!inLink && p.ret != atOffset(int64(rule.ReturnOffset)) ||
 		fp.How != cfi.Same && (fp != atOffset(int64(rule.FPOffset)) || rule.FPOffset == 0) {
 		return Rule{}
 	}
-	switch {
-	case p.cfa == fromRegister(arch.sp, int64(rule.CFAOffset)) && rule.CFAOffset > 0:
+	switch fromSP := p.cfa == fromRegister(arch.sp, int64(rule.CFAOffset)); {
+	case inLink:
+		if !fromSP || rule.CFAOffset < 0 {
+			return Rule{}
+		}
+		rule.Kind = RuleLink
+	case fromSP && rule.CFAOffset > 0:
 		rule.Kind = RuleSP
 	case p.cfa == fromRegister(arch.fp, int64(rule.CFAOffset)):
 		rule.Kind = RuleFP

@@ -88,6 +88,9 @@ const (
 	RuleFP
 	// RuleEnd is for the entry of a thread.
 	RuleEnd
+	// RuleLink is RuleSP for a return address that is still in arm64's link
+	// register. It holds only for the innermost frame.
+	RuleLink
 )
 
 // Rule is the step from a frame to its caller, in a form that BPF can follow.
