@@ -97,7 +97,7 @@ static __always_inline void enter(struct registers *regs, struct sample *sample,
 		/* A tail call enters with the same stack pointer, but never the same function. */
 		if ((regs->sp < outer->sp ||
 		     (regs->sp == outer->sp && regs->pc != outer->entry_pc)) &&
-		    frame_is_intact(outer->sp, outer->return_address))
+		    frame_is_intact(regs, regs->sp, outer->sp, outer->return_address))
 			return;
 		count_loss(LOSS_UNFINISHED_CALL);
 		if (releases(outer->site.action))

@@ -43,22 +43,23 @@ static __always_inline bool moves_block(enum shape shape)
 }
 
 /* Reports whether call is still running, rather than left by an exception or a longjmp. */
-static __always_inline bool encloses(const struct call *call, __u64 sp, struct site site)
+static __always_inline bool encloses(const struct registers *regs, const struct call *call,
+				     __u64 sp, struct site site)
 {
 	/* A tail call enters with the same stack pointer, but never the same function. */
 	if (sp > call->sp || (sp == call->sp && site.function == call->site.function &&
 			      site.file == call->site.file))
 		return false;
-	return frame_is_intact(call->sp, call->return_address);
+	return frame_is_intact(regs, sp, call->sp, call->return_address);
 }
 
 /* Reports whether a new call is within call. If call was abandoned, it is ended. */
-static __always_inline bool is_nested(struct call *call, struct heap *heap, __u64 sp,
-				      struct site site)
+static __always_inline bool is_nested(const struct registers *regs, struct call *call,
+				      struct heap *heap, __u64 sp, struct site site)
 {
 	if (call->serial != heap->serial)
 		return false;
-	if (encloses(call, sp, site))
+	if (encloses(regs, call, sp, site))
 		return true;
 	/* At the end of a window, the return probes may come off first. */
 	if (heap->mode != MODE_WINDOW_FREES)
@@ -108,7 +109,7 @@ static __always_inline int enter(struct registers *regs, struct heap *heap, stru
 		return 0;
 
 	struct thread_calls *thread = find_thread() ?: add_thread();
-	bool outermost = thread && !is_nested(&thread->outermost, heap, sp, site);
+	bool outermost = thread && !is_nested(regs, &thread->outermost, heap, sp, site);
 
 	if (outermost && site.shape < SHAPE_MMAP) {
 		heap->used_functions |= 1ULL << (site.function & 63);

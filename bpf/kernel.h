@@ -87,6 +87,7 @@ struct uprobe_task {
 	unsigned long vaddr;
 	struct uprobe *active_uprobe;
 	struct return_instance *return_instances;
+	unsigned long xol_vaddr;
 };
 
 struct thread_struct {

@@ -97,19 +97,14 @@ static __always_inline bool walk_user_stack(struct scratch_slot *s)
 	}
 	s->sample.walk = WALK_COPIED;
 	s->sample.pc = regs->pc;
-#ifdef __TARGET_ARCH_x86
-	/*
-	 * A system call is like any call, and recurs. A page fault can be anywhere, and
-	 * on arm64 the return address is in a register that no cached rule can name.
-	 */
-	if ((__s64)regs->orig_rax >= 0) {
+	/* A system call is like any call, and recurs. A page fault can be anywhere. */
+	if (IN_SYSCALL(regs)) {
 		s->sample.pc++; /* Rules are looked up one byte before a return address. */
 		s->sp = regs->sp;
 		s->fp = regs->fp;
 		walk_frames(s);
 		return true;
 	}
-#endif
 	return false;
 }
 

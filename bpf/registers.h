@@ -21,6 +21,9 @@ struct registers {
 #define GO_G_REGISTER(r) ((r)->r14)
 #define IS_32_BIT(r) (((r)->cs & 0xffff) == 0x23)
 #define THREAD_POINTER(task) ((task)->thread.fsbase)
+/* Where Go keeps g, from the thread pointer. */
+#define GO_G_OFFSET (-8)
+#define IN_SYSCALL(r) ((__s64)(r)->orig_rax >= 0)
 #define STRIP_SIGNATURE(pc) (pc)
 /* In a signal's ucontext, from the alternate stack's address to the interrupted stack pointer. */
 #define UCONTEXT_STACK_TO_SP 144
@@ -28,17 +31,21 @@ struct registers {
 #elif defined(__TARGET_ARCH_arm64)
 
 struct registers {
-	__u64 x[29], fp, lr, sp, pc, pstate;
+	__u64 x[29], fp, lr, sp, pc, pstate, orig_x0;
+	__s32 syscall_number, unused;
 };
 
 #define CALL_PUSHES 0
-#define RED_ZONE 0
+/* Go saves the frame pointer below its frame. */
+#define RED_ZONE 16
 
 #define ARGUMENT(r, n) ((r)->x[(n) - 1])
 #define RESULT(r) ((r)->x[0])
 #define GO_G_REGISTER(r) ((r)->x[28])
 #define IS_32_BIT(r) ((r)->pstate & 0x10)
 #define THREAD_POINTER(task) ((task)->thread.uw.tp_value)
+#define GO_G_OFFSET 16
+#define IN_SYSCALL(r) ((r)->syscall_number >= 0)
 /* Pointer authentication signs a return address in its upper bits. */
 #define STRIP_SIGNATURE(pc) ((pc) & ((1ULL << 48) - 1))
 #define UCONTEXT_STACK_TO_SP 416

@@ -109,13 +109,16 @@ type SharedProcessId struct {
 }
 
 type SharedRegisters struct {
-	_      structs.HostLayout
-	X      [29]uint64
-	Fp     uint64
-	Lr     uint64
-	Sp     uint64
-	Pc     uint64
-	Pstate uint64
+	_             structs.HostLayout
+	X             [29]uint64
+	Fp            uint64
+	Lr            uint64
+	Sp            uint64
+	Pc            uint64
+	Pstate        uint64
+	OrigX0        uint64
+	SyscallNumber int32
+	Unused        int32
 }
 
 type SharedRule struct {
@@ -135,9 +138,10 @@ type SharedRuleKey struct {
 type SharedRuleKind uint32
 
 const (
-	SharedRuleKindRULE_SP  SharedRuleKind = 0
-	SharedRuleKindRULE_FP  SharedRuleKind = 1
-	SharedRuleKindRULE_END SharedRuleKind = 2
+	SharedRuleKindRULE_SP   SharedRuleKind = 0
+	SharedRuleKindRULE_FP   SharedRuleKind = 1
+	SharedRuleKindRULE_END  SharedRuleKind = 2
+	SharedRuleKindRULE_LINK SharedRuleKind = 3
 )
 
 type SharedSample struct {

@@ -150,9 +150,10 @@ type SharedRuleKey struct {
 type SharedRuleKind uint32
 
 const (
-	SharedRuleKindRULE_SP  SharedRuleKind = 0
-	SharedRuleKindRULE_FP  SharedRuleKind = 1
-	SharedRuleKindRULE_END SharedRuleKind = 2
+	SharedRuleKindRULE_SP   SharedRuleKind = 0
+	SharedRuleKindRULE_FP   SharedRuleKind = 1
+	SharedRuleKindRULE_END  SharedRuleKind = 2
+	SharedRuleKindRULE_LINK SharedRuleKind = 3
 )
 
 type SharedSample struct {

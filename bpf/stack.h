@@ -44,7 +44,8 @@ struct rule_key {
 enum rule_kind : __u32 {
 	RULE_SP,
 	RULE_FP,
-	RULE_END
+	RULE_END,
+	RULE_LINK, /* RULE_SP, with the return address in arm64's link register. */
 };
 
 struct rule {
@@ -127,6 +128,23 @@ static __always_inline __u64 stack_word(struct scratch_slot *s, __u64 address)
 	return *(__u64 *)&s->ahead[at & (READ_AHEAD - 8)];
 }
 
+/* Returns the return address of the frame at sample.pc, or 0. */
+static __always_inline __u64 caller_of(struct scratch_slot *s, const struct rule *rule, __u64 frame)
+{
+#ifdef __TARGET_ARCH_arm64
+	if (rule->kind == RULE_LINK) {
+		struct registers *regs = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+		__u64 link = regs->lr;
+
+		/* Or the compiler merges this load with another, which the verifier refuses. */
+		barrier_var(link);
+		/* The register belongs to the frame that the thread is stopped in. */
+		return s->sample.pc == regs->pc + 1 ? link : 0;
+	}
+#endif
+	return frame > s->sp ? stack_word(s, frame + rule->return_offset) : 0;
+}
+
 /* Records the frame at sample.pc and moves to its caller. Returns whether to go on. */
 __noinline int walk_frame(struct scratch_slot *s)
 {
@@ -148,9 +166,9 @@ __noinline int walk_frame(struct scratch_slot *s)
 
 	__u64 frame = (rule->kind == RULE_FP ? s->fp : s->sp) + rule->frame_offset;
 	__u64 fp = rule->fp_offset ? stack_word(s, frame + rule->fp_offset) : s->fp;
-	__u64 caller = STRIP_SIGNATURE(stack_word(s, frame + rule->return_offset));
+	__u64 caller = STRIP_SIGNATURE(caller_of(s, rule, frame));
 
-	if (!caller || frame <= s->sp)
+	if (!caller)
 		return false;
 	s->fp = fp;
 	s->sp = frame;

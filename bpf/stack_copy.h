@@ -25,7 +25,7 @@ struct stack_registers {
 	struct event event;
 	struct registers regs;
 	__u64 trampoline; /* Also the start of the page where probed instructions are stepped. */
-	__u64 stepping; /* The address of the instruction being stepped there, or 0. */
+	__u64 stepping; /* Where the thread is in its own code while it is stepped there, or 0. */
 	struct hijack hijacks[MAX_HIJACKS];
 };
 
@@ -171,6 +171,11 @@ static __always_inline void copy_go_stacks(struct copy *copy, __u64 sp, __u64 m)
 		user = user_word(m + 192);
 	__u64 low = go_field(user, G_LOW), high = go_field(user, G_HIGH), system_sp = sp;
 
+#ifdef __TARGET_ARCH_arm64
+	/* The way back from C leads through g. Without cgo there is no thread pointer. */
+	if (low < high && THREAD_POINTER(bpf_get_current_task_btf()))
+		copy_stack(copy, user + RED_ZONE, user + RED_ZONE + 1);
+#endif
 	if (sp >= low && sp < high) {
 		copy_stack(copy, sp, high);
 		system_sp = go_field(user_word(m), G_SAVED_SP);
@@ -193,8 +198,12 @@ static __always_inline void read_uprobe_state(struct stack_registers *out, struc
 	struct return_instance *pending = BPF_CORE_READ(task, utask, return_instances);
 
 	out->trampoline = BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
-	if (BPF_CORE_READ(task, utask, active_uprobe))
-		out->stepping = BPF_CORE_READ(task, utask, vaddr);
+	if (BPF_CORE_READ(task, utask, active_uprobe)) {
+		/* Once the instruction has run, it may have moved the stack pointer. */
+		__u64 stepped = out->regs.pc - BPF_CORE_READ(task, utask, xol_vaddr);
+
+		out->stepping = BPF_CORE_READ(task, utask, vaddr) + (stepped < 16 ? stepped : 0);
+	}
 	/* For a moment at each end of a call, the kernel's list does not have it. */
 	struct thread_calls *thread = find_thread();
 	if (thread && thread->outermost.sp != BPF_CORE_READ(pending, stack))
@@ -237,7 +246,7 @@ static __always_inline void copy_thread(struct copy *copy, __u64 sp, __u64 fp)
 		sp = interrupted;
 	}
 	/* Go also keeps g in thread-local storage, for when C code has the register. */
-	__u64 m = go_thread(user_word(THREAD_POINTER(task) - 8)) ?: go_thread(g_register);
+	__u64 m = go_thread(user_word(THREAD_POINTER(task) + GO_G_OFFSET)) ?: go_thread(g_register);
 	if (m)
 		copy_go_stacks(copy, sp, m);
 	else

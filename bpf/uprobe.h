@@ -44,15 +44,20 @@ static __always_inline __u64 argument(const struct registers *regs, __u8 number)
 	return value;
 }
 
-/* Reports whether a call's return address, or a return probe's in its place, is still there. */
-static __always_inline bool frame_is_intact(__u64 entry_sp, __u64 return_address)
+/*
+ * Reports whether a call's return address, or a return probe's in its place, is still there.
+ * The thread is at a function's entry or return, with the stack pointer sp.
+ */
+static __always_inline bool frame_is_intact(const struct registers *regs, __u64 sp, __u64 entry_sp,
+					    __u64 expected)
 {
-#ifdef __TARGET_ARCH_x86
-	__u64 word = user_word(entry_sp);
-
-	return word == return_address ||
-	       (word && word == bpf_get_current_task_btf()->mm->uprobes_state.xol_area->vaddr);
-#else
-	return true;
+#ifdef __TARGET_ARCH_arm64
+	/* Once a function has made a frame, nothing tells where in it the address is. */
+	if (sp != entry_sp)
+		return true;
 #endif
+	__u64 word = return_address(regs, entry_sp);
+
+	return word == expected ||
+	       (word && word == bpf_get_current_task_btf()->mm->uprobes_state.xol_area->vaddr);
 }

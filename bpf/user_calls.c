@@ -107,7 +107,7 @@ static __always_inline void leave(struct registers *regs, const struct frame_key
 	if (!frame)
 		return;
 	/* Other functions may end in the same code, and find the frame of an abandoned call. */
-	if (has_returned || frame_is_intact(at->sp, frame->return_address)) {
+	if (has_returned || frame_is_intact(regs, at->sp, at->sp, frame->return_address)) {
 #pragma unroll
 		for (int i = 0; i < MAX_CHAIN; i++) {
 			struct call_key key = {at->process, frame->tid, frame->chain[i].function};

@@ -7,13 +7,6 @@
 #define SEMAPHORE(name)                                                                            \
 	__attribute__((section(".probes"), visibility("hidden"), used)) volatile uint16_t name
 
-#ifdef __aarch64__
-/* Has the function save its return address, so that its stack can be walked from the probe. */
-#define PROBE_CLOBBERS "memory", "x30"
-#else
-#define PROBE_CLOBBERS "memory"
-#endif
-
 /* descriptors is the assembler's text for the arguments, and the rest are its operands. */
 #define PROBE(provider, name, semaphore, descriptors, ...)                                         \
 	__asm__ volatile("7001: nop\n"                                                             \
@@ -34,4 +27,4 @@
 			 ".popsection"                                                             \
 			 :                                                                         \
 			 : __VA_ARGS__                                                             \
-			 : PROBE_CLOBBERS)
+			 : "memory")

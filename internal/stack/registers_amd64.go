@@ -15,6 +15,9 @@ func allRegisters(r *bpf.SharedRegisters) unwind.Registers {
 	}}
 }
 
+// addLinkRegister does nothing, as there is none.
+func addLinkRegister(*unwind.Registers, *bpf.SharedRegisters) {}
+
 // trampolineReturnSlot returns how far above the stack pointer the true return
 // address is, once the kernel has put it back. The trampoline of Linux 6.11 and
 // later then has two registers to pop.

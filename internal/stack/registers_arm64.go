@@ -17,5 +17,13 @@ func allRegisters(r *bpf.SharedRegisters) unwind.Registers {
 	return out
 }
 
+// addLinkRegister adds it if the walk begins where the thread is, as at a USDT probe
+// in a leaf function. The pc is then one past the thread's, which no return address is.
+func addLinkRegister(to *unwind.Registers, r *bpf.SharedRegisters) {
+	if to.PC%4 == 1 {
+		to.Set(30, r.Lr)
+	}
+}
+
 // trampolineReturnSlot finds nothing: the trampoline is a single breakpoint.
 func trampolineReturnSlot(uint64) (uint64, bool) { return 0, false }

@@ -210,6 +210,7 @@ func (r *Resolver) prepare(s kernel.Sample, atCall bool) {
 	if atCall {
 		in.Registers.Set(unwind.SP, c.registers.Regs.Sp)
 		in.Registers.Set(unwind.FP, c.registers.Regs.Fp)
+		addLinkRegister(&in.Registers, &c.registers.Regs)
 		return
 	}
 	in.Registers = allRegisters(&c.registers.Regs)
@@ -243,6 +244,8 @@ func kernelRule(rule unwind.Rule) bpf.SharedRule {
 	switch rule.Kind {
 	case unwind.RuleFP:
 		out.Kind = bpf.SharedRuleKindRULE_FP
+	case unwind.RuleLink:
+		out.Kind = bpf.SharedRuleKindRULE_LINK
 	case unwind.RuleEnd:
 		out.Kind = bpf.SharedRuleKindRULE_END
 	}

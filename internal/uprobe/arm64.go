@@ -25,6 +25,8 @@ func decodeARM64(code []byte, address uint64) (instruction, error) {
 		out.target, out.emulated = address+4*signed(word, 5, 19), true
 	case word&0x7e000000 == 0x36000000: // tbz, tbnz
 		out.target, out.emulated = address+4*signed(word, 5, 14), true
+	case word&0x1f000000 == 0x10000000, word&0xfffffc1f == 0xd61f0000: // adr, adrp, br
+		out.emulated = true
 	}
 	return out, nil
 }
