@@ -19,6 +19,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
 
+var err32Bit = errors.New("it is a 32-bit file")
+
 // userFunctions probes the functions of selected processes.
 type userFunctions struct {
 	*placement.Placer
@@ -34,6 +36,7 @@ type userFunctions struct {
 	explained []bool
 	refused   []error
 	failures  int64
+	narrow    int64
 	failed    bool
 	notices   probe.Notices
 }
@@ -61,6 +64,9 @@ func startUserFunctions(p *Probe) (*userFunctions, error) {
 
 // Plan implements placement.Client.
 func (u *userFunctions) Plan(o *process.Object, request string) (placement.Plan, error) {
+	if o.ELF.Is32Bit() {
+		return placement.Plan{}, err32Bit
+	}
 	var s *sites
 	if request == "" {
 		s = u.search(o)
@@ -142,7 +148,10 @@ func (u *userFunctions) findLateExits(o *process.Object) (s *sites) {
 
 // Placed implements placement.Client.
 func (u *userFunctions) Placed(target *process.Process, _ *process.Object, err error) {
-	if err != nil {
+	if errors.Is(err, err32Bit) {
+		u.narrow++
+		u.notices.About("32_bit", target).Info("The functions of a 32-bit process cannot be probed, so only its calls in the kernel are counted")
+	} else if err != nil {
 		u.failures++
 		u.failed = true
 		u.notices.About("attach", target).Warn("Cannot count the calls of a file's functions", zap.Error(err))
@@ -173,6 +182,9 @@ func (u *userFunctions) collect(health *profile.Health) error {
 	trouble := errors.Join(u.refused...)
 	if u.failures > 0 {
 		profile.AddCounts(health.FailedAttachments, map[string]int64{"attach_error": u.failures})
+	}
+	if u.narrow > 0 {
+		profile.AddCounts(health.FailedAttachments, map[string]int64{"32_bit": u.narrow})
 	}
 	if u.failed {
 		u.failed, trouble = false, errors.Join(trouble, errors.New("the calls of some files cannot be counted; the log has the reasons"))
