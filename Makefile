@@ -3,6 +3,11 @@ export CGO_ENABLED := 0
 
 TOOLS := $(CURDIR)/.cache/bin
 VM_KERNELS := 6.1 6.12
+# On arm64, the tests that between them reach every probe and all code that depends on the architecture.
+ARM64_TESTS := SignedReturn HasNoFrame 32Bit HeldCommand KnownCallChains AwkwardPlaces AreWhole GoAndC \
+	EveryAllocatorF NewAndDelete WithoutReturnProbes WithinItsBudget USDTOfALibrary USDTEventsCopy PreloadServes \
+	GoNeedsNo IFuncs Longjmp SyscallsAndLibc EveryLayer Kprobes CUDABytes KernelHeapAtTheDefault \
+	OffCPUTimeFollows OffCPUShows
 C_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.cc')
 
 .PHONY: bench build demo dist fuzz generate lint soak test test-host test-race test-vm
@@ -62,6 +67,7 @@ test-race:
 test-vm:
 	scripts/install-packages test vm
 	printf '%s\n' $(VM_KERNELS) | xargs -P 2 -I {} scripts/vm-test {} ./internal/profiler
+	scripts/vm-test 6.12-arm64 ./internal/profiler -test.run "$$(echo $(ARM64_TESTS) | tr ' ' '|')"
 
 # BENCH selects benchmarks, as in `make bench BENCH=Slowdown/hot`. All take over an hour.
 BENCH ?= .

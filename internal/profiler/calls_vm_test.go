@@ -96,8 +96,9 @@ func TestEveryLayerShowsWritesAndSyncs(t *testing.T) {
 }
 
 func TestAKernelPatternIsProbedByFentry(t *testing.T) {
-	got := useDisk(t, probedBy(calls.Fentry), kernelSymbols("^__x64_sys_(fsync|ftruncate)$"))
-	assert.Equal(t, map[string]int{"__x64_sys_fsync": diskBlocks, "__x64_sys_ftruncate": 1}, got.calls(calls.GroupFunctions).timed())
+	prefix := byArchitecture("__x64_sys_", "__arm64_sys_")
+	got := useDisk(t, probedBy(calls.Fentry), kernelSymbols("^"+prefix+"(fsync|ftruncate)$"))
+	assert.Equal(t, map[string]int{prefix + "fsync": diskBlocks, prefix + "ftruncate": 1}, got.calls(calls.GroupFunctions).timed())
 }
 
 func TestKprobesStandInForFentry(t *testing.T) {
@@ -119,7 +120,9 @@ func TestTracepointsStandInForKprobesWithoutTimes(t *testing.T) {
 
 func TestAKernelPatternLeavesOutLocksAndTracing(t *testing.T) {
 	program := workload.Start(t, "calls", "files", 1)
-	r := start(t, pids(program), kernelSymbols("^(_raw_spin_lock|mutex_lock|__rcu_read_lock|bpf_prog_put|htab_map_update_elem|do_exit)$"))
+	// Without full preemption, as on Debian's arm64, the first two are inlined.
+	locks := byArchitecture("_raw_spin_lock|__rcu_read_lock", "queued_spin_lock_slowpath|synchronize_rcu")
+	r := start(t, pids(program), kernelSymbols("^("+locks+"|mutex_lock|bpf_prog_put|htab_map_update_elem|do_exit)$"))
 	program.Finish()
 	assert.Equal(t, []any{int64(6)}, r.logged("not safe to probe", "count"))
 	assert.Empty(t, r.take().calls(calls.GroupFunctions))

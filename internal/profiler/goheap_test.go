@@ -1,4 +1,4 @@
-//go:build !vm
+//go:build !vm || arm64
 
 package profiler
 
@@ -47,7 +47,7 @@ func (p goProgram) own(t *testing.T) map[[2]string]int {
 }
 
 func TestGoHeapsMatchTheProgramsOwnProfile(t *testing.T) {
-	for _, build := range []string{"plain", "stripped", "pie", "cgo", "1.27"} {
+	for _, build := range []string{"plain", "stripped", "pie", "cgo", "1.27"}[:sized(5, 4)] {
 		t.Run(build, func(t *testing.T) {
 			program := startGo(t, build, "")
 			before := program.own(t)
@@ -116,7 +116,8 @@ func TestGoNeedsNoIncludeRule(t *testing.T) {
 		return
 	}
 	program := startGo(t, "pie", "memprofilerate=1")
-	r := start(t, exactHeap)
+	// The limit leaves out what the runtime allocates if a collection starts within leak.
+	r := start(t, exactHeap, func(c *Config) { c.Heap.MinSize = 4096 })
 	program.Step()
 	heap := r.take().of(program.PID)
 	assert.Equal(t, 2048*4096, heap.under("alloc_space", "main.leak"))

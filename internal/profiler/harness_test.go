@@ -3,6 +3,7 @@ package profiler
 import (
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -33,6 +34,14 @@ func sized(onHost, inVM int) int {
 		return inVM
 	}
 	return onHost
+}
+
+// byArchitecture picks what this machine's kernel has.
+func byArchitecture(amd64, arm64 string) string {
+	if runtime.GOARCH == "arm64" {
+		return arm64
+	}
+	return amd64
 }
 
 type option func(*Config)

@@ -1,4 +1,4 @@
-//go:build !vm
+//go:build !vm || arm64
 
 package profiler
 

@@ -27,8 +27,6 @@ type sqliteShell struct {
 	out *bufio.Scanner
 }
 
-func sqliteArgs() []string { return []string{"-batch", "-bail", "-init", "/dev/null", ":memory:"} }
-
 // acknowledged makes sqlite3 say when it has run the statements.
 func acknowledged(statements string) string { return statements + "\nselect 'done';\n" }
 

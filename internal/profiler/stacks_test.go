@@ -97,7 +97,7 @@ func TestSamplesInAwkwardPlacesReachMain(t *testing.T) {
 		for scenario, place := range map[string]string{
 			"in_vdso":   "[vdso]",
 			"in_plt":    "@plt",
-			"in_kernel": "syscall_64",
+			"in_kernel": byArchitecture("syscall_64", "el0_svc"),
 			"in_vfork":  "vfork",
 			"in_malloc": "uprobe", // Where a return probe has replaced a return address.
 		} {

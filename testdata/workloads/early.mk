@@ -1,3 +1,5 @@
+PROGRAMS += early-shared
+
 $(OUT)/libearly.so: early.c $(COMMON)
 	$(CC) $(CFLAGS) -shared -fPIC -DLIBRARY -o $@ $<
 

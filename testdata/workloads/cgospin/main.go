@@ -14,7 +14,7 @@ var sink int
 
 //export goCallback
 func goCallback() {
-	for end := time.Now().Add(300 * time.Millisecond); time.Now().Before(end); {
+	for end := time.Now().Add(750 * time.Millisecond); time.Now().Before(end); {
 		for i := range 1000000 {
 			sink += i
 		}

@@ -4,7 +4,7 @@
 SITE static void c_leaf(void)
 {
 	KEEP(malloc(4242));
-	BURN(300);
+	BURN(750);
 }
 
 SITE void c_work(void)
