@@ -104,6 +104,19 @@ func (o *object) clonePlan(next uint64, exact bool) (plan, bool) {
 	}
 }
 
+// followsARM64Clone recognizes a new thread's first instruction, where the table
+// describes only the parent. fork has a frame, and vfork passes its own stack.
+func (o *object) followsARM64Clone(p *plan, address uint64) bool {
+	if o.arch.machine != elf.EM_AARCH64 || p.ret != o.arch.atEntry.ret {
+		return false
+	}
+	const passOwnStack = "\xe1\x03\x00\x91" // mov x1, sp
+	var buffer [12]byte
+	before := string(o.codeBefore(buffer[:], address))
+	return !strings.HasPrefix(before, passOwnStack) &&
+		slices.ContainsFunc(o.arch.cloneNumbers, func(load string) bool { return strings.HasSuffix(before, load+o.arch.syscall) })
+}
+
 func indexAny(code []byte, patterns []string) int {
 	for _, pattern := range patterns {
 		if i := bytes.Index(code, []byte(pattern)); i >= 0 {

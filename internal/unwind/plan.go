@@ -120,6 +120,9 @@ func (o *object) makePlan(address uint64, exact bool, row *cfi.Row) plan {
 			p = plan{kind: planCorrupt}
 		}
 	}
+	if exact && o.followsARM64Clone(&p, address) {
+		p.kind = planClone
+	}
 	if !exact {
 		var before [maxCallBytes]byte
 		p.afterCall = o.arch.endsInCall(o.codeBefore(before[:], next))
