@@ -113,6 +113,10 @@ func (o *object) makePlan(address uint64, exact bool, row *cfi.Row) plan {
 			}
 			p = planFromRow(row)
 			p.uncalled = row.Signal && !exact
+			// The table of glibc's _dl_runtime_resolve leaves out the two words that the PLT pushed.
+			if o.arch.machine == elf.EM_AARCH64 && p.ret == atOffset(8) {
+				p.saved = append(p.saved, savedRegister{arm64SP, cfi.Location{How: cfi.IsOffset, Offset: 16}})
+			}
 		case errors.Is(err, cfi.ErrNotFound):
 			p = o.planWithoutTable(address, next, row)
 		default:
