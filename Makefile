@@ -52,22 +52,23 @@ lint: $(TOOLS)/golangci-lint
 test: test-host test-race test-vm
 
 # One package at a time: tests that measure CPU shares should not compete.
-test-host: build dist
+test-host: build dist-$(shell go env GOARCH)
 	scripts/install-packages test
 	scripts/install-cuda
-	go test -p 1 -count 1 -timeout 20m -exec $(CURDIR)/scripts/as-root ./...
+	go test -p 1 -count 1 -timeout 30m -exec $(CURDIR)/scripts/as-root ./...
 
 # The race detector is too slow for the tests that compare figures with a clock.
 RACE_TESTS := AnyMoment|OutlivesStop|Descriptors|BackedOff|RidOf|ComeAndGo|LostProcess|Fork|Exec|MainThread|GoLeak
 test-race:
 	CGO_ENABLED=1 go test -race -count 1 -exec $(CURDIR)/scripts/as-root ./receiver/...
-	CGO_ENABLED=1 go test -race -count 1 -exec $(CURDIR)/scripts/as-root -run '$(RACE_TESTS)' ./internal/profiler
+	CGO_ENABLED=1 go test -race -count 1 -timeout 30m -exec $(CURDIR)/scripts/as-root -run '$(RACE_TESTS)' ./internal/profiler
 
-# Both at once: on older kernels much of the time goes to waiting for probes to detach.
-test-vm:
+# Two at once: on older kernels much of the time goes to waiting for probes to detach.
+test-vm: dist-arm64
 	scripts/install-packages test vm
 	printf '%s\n' $(VM_KERNELS) | xargs -P 2 -I {} scripts/vm-test {} ./internal/profiler
 	scripts/vm-test 6.12-arm64 ./internal/profiler -test.run "$$(echo $(ARM64_TESTS) | tr ' ' '|')"
+	VM_FILES='dist/release/*_arm64.tar.gz' scripts/vm-test 6.12-arm64 ./packaging
 
 # BENCH selects benchmarks, as in `make bench BENCH=Slowdown/hot`. All take over an hour.
 BENCH ?= .

@@ -63,8 +63,6 @@ func sections() map[string]string {
 	}
 }
 
-func callGroups() []string { return []string{"syscalls", "vfs", "ext4", "page_cache", "libc", "mpi"} }
-
 func addProbeFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.Bool("cpu", false, "record where CPU time goes")
@@ -74,9 +72,9 @@ func addProbeFlags(cmd *cobra.Command) {
 	flags.Bool("short-lived", false, "record blocks that are freed soon after they are allocated")
 	flags.Bool("kernel-heap", false, "record what the kernel allocates")
 	flags.Bool("cuda", false, "record CUDA memory and copies")
-	flags.StringSlice("calls", nil, "count and time these `groups` of calls: "+strings.Join(callGroups(), ", "))
+	flags.StringSlice("calls", nil, "count and time these `groups` of calls: "+strings.Join(profile.CallGroups(), ", "))
 	flags.Bool("exact", false, "record every allocation, whatever it costs the target")
-	completes(cmd, "calls", callGroups()...)
+	completes(cmd, "calls", profile.CallGroups()...)
 }
 
 func addSettingFlags(cmd *cobra.Command) {

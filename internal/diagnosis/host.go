@@ -16,6 +16,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/profiler"
 	"github.com/ebpfprof/ebpfprof/internal/symbolize"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
@@ -100,11 +101,11 @@ func trials(ctx context.Context, features kernel.Features) []trial {
 			return "", nil
 		}},
 		starts("The kernel's heap", "", profiler.Config{KernelHeap: &profiler.KernelHeapConfig{SampleBytes: 1 << 20}}),
-		counts("Syscalls", "use a kernel built with CONFIG_FTRACE", profiler.CallsConfig{Groups: []string{calls.GroupSyscalls}}),
+		counts("Syscalls", "use a kernel built with CONFIG_FTRACE", profiler.CallsConfig{Groups: []string{profile.GroupSyscalls}}),
 		counts("Times of kernel functions", "use a kernel built with CONFIG_FUNCTION_TRACER or CONFIG_KPROBE_EVENTS, and not locked down",
 			profiler.CallsConfig{Functions: []calls.Pattern{{Kernel: true, Symbol: regexp.MustCompile("^vfs_fallocate$")}}}),
 		counts("Counts of ext4 and the page cache", "load the ext4 module",
-			profiler.CallsConfig{Groups: []string{calls.GroupExt4, calls.GroupPageCache}, KernelProbes: []calls.KernelProbe{}}),
+			profiler.CallsConfig{Groups: []string{profile.GroupExt4, profile.GroupPageCache}, KernelProbes: []calls.KernelProbe{}}),
 	}
 }
 

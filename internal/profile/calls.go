@@ -9,6 +9,23 @@ const (
 	Buckets     = 40
 )
 
+// The groups of calls.
+const (
+	GroupSyscalls  = "syscalls"
+	GroupVFS       = "vfs"
+	GroupExt4      = "ext4"
+	GroupPageCache = "page_cache"
+	GroupLibc      = "libc"
+	GroupMPI       = "mpi"
+	// GroupFunctions is that of the user's own patterns.
+	GroupFunctions = "functions"
+)
+
+// CallGroups returns those that can be asked for by name.
+func CallGroups() []string {
+	return []string{GroupSyscalls, GroupVFS, GroupExt4, GroupPageCache, GroupLibc, GroupMPI}
+}
+
 // Call is the calls of one function by one process or thread, since counting began.
 type Call struct {
 	CallSeries

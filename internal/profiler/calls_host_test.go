@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
@@ -49,10 +48,10 @@ func TestSyscallsOfFioEqualStracesAndItsOwnBytes(t *testing.T) {
 	program := held(t, directory, "strace", "-f", "-c", "-U", "name,calls,errors", "-o", "summary",
 		"fio", "--name=job", "--filename=data", "--rw=randrw", "--bs=4k", "--ioengine=pvsync", "--fsync=64", "--numjobs=2",
 		"--group_reporting", "--output-format=json", "--output=result")
-	r := start(t, pids(program), groups(calls.GroupSyscalls))
+	r := start(t, pids(program), groups(profile.GroupSyscalls))
 	program.Resume()
 	program.Exit()
-	got := r.take().where(func(p profile.Process) bool { return p.ExecutableName == "fio" }).calls(calls.GroupSyscalls)
+	got := r.take().where(func(p profile.Process) bool { return p.ExecutableName == "fio" }).calls(profile.GroupSyscalls)
 
 	counts, errors := readStraceSummary(t, filepath.Join(directory, "summary"))
 	assert.Equal(t, 2048, counts["preadv"]+counts["pwritev"])
@@ -75,13 +74,13 @@ func TestSyscallsOfFioEqualStracesAndItsOwnBytes(t *testing.T) {
 func TestEachMPIRankHasExactCounts(t *testing.T) {
 	program := held(t, t.TempDir(), append(workload.MPIRun(t), workload.Path(t, "ranks"))...)
 	ranks := program.StepInts()
-	r := start(t, pids(program), groups(calls.GroupMPI))
+	r := start(t, pids(program), groups(profile.GroupMPI))
 	program.Resume()
 	program.Exit()
 	got := r.take()
 	for rank, want := range []map[string]int{{"MPI_Send": 100}, {"MPI_Recv": 100, "MPI_Send": 1}} {
 		maps.Copy(want, map[string]int{"MPI_Allreduce": 25, "MPI_Comm_set_errhandler": 1, "MPI_Finalize": 1})
-		mpi := got.of(int(ranks[rank])).calls(calls.GroupMPI)
+		mpi := got.of(int(ranks[rank])).calls(profile.GroupMPI)
 		assert.Equal(t, want, mpi.counts(), "rank %d", rank)
 		assert.Equal(t, want, mpi.timed(), "rank %d", rank)
 		assert.Equal(t, rank, mpi.errors()["MPI_Send"])
@@ -92,12 +91,12 @@ func TestGoCodeIsNeverProbed(t *testing.T) {
 	program := workload.Start(t, "cgospin")
 	r := start(t, pids(program), symbols("", `^(main\.main|runtime\.morestack|c_)`))
 	program.Finish()
-	assert.Equal(t, map[string]int{"c_work": 1, "c_leaf": 1}, r.take().calls(calls.GroupFunctions).timed())
+	assert.Equal(t, map[string]int{"c_work": 1, "c_leaf": 1}, r.take().calls(profile.GroupFunctions).timed())
 	assert.Equal(t, []any{"main.main: it is Go code, which is never probed"}, r.logged("are not probed", "error"))
 }
 
 func TestFiveHundredFunctionsAreEachCounted(t *testing.T) {
-	got := record(t, workload.Start(t, "calls", "every_function"), symbols("libjob", "^job_part_")).calls(calls.GroupFunctions)
+	got := record(t, workload.Start(t, "calls", "every_function"), symbols("libjob", "^job_part_")).calls(profile.GroupFunctions)
 	require.Len(t, got, 500)
 	for name, c := range got {
 		assert.Equal(t, []int64{1, 1}, []int64{c.Count, int64(c.Timed())}, name)

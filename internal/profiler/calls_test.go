@@ -113,9 +113,9 @@ func (r *recorder) logged(message, key string) (values []any) {
 }
 
 func TestSyscallsAndLibcHaveExactCountsErrorsAndBytes(t *testing.T) {
-	got := record(t, workload.Start(t, "calls", "files", 10), groups(calls.GroupSyscalls, calls.GroupLibc))
+	got := record(t, workload.Start(t, "calls", "files", 10), groups(profile.GroupSyscalls, profile.GroupLibc))
 
-	syscalls := got.calls(calls.GroupSyscalls).workOnly()
+	syscalls := got.calls(profile.GroupSyscalls).workOnly()
 	delete(syscalls, "brk") // These two start the allocator.
 	delete(syscalls, "getrandom")
 	assert.Equal(t, map[string]int{
@@ -126,7 +126,7 @@ func TestSyscallsAndLibcHaveExactCountsErrorsAndBytes(t *testing.T) {
 	assert.Equal(t, map[string]int{"pread64": 10, "mmap": 10, "openat": 10}, syscalls.errors())
 	assert.Equal(t, map[string]int{"pwrite64": 10000, "writev": 500, "pread64": 7000}, syscalls.bytes())
 
-	libc := got.calls(calls.GroupLibc).workOnly()
+	libc := got.calls(profile.GroupLibc).workOnly()
 	assert.Equal(t, map[string]int{
 		"memfd_create": 10, "pwrite": 10, "writev": 10, "pread": 20, "lseek": 10, "fsync": 10, "fcntl": 10,
 		"mmap": 20, "munmap": 10, "close": 10, "open": 10, "calloc": 10, "free": 10,
@@ -138,18 +138,18 @@ func TestSyscallsAndLibcHaveExactCountsErrorsAndBytes(t *testing.T) {
 }
 
 func TestSyscallsThatDoNotExistAreCounted(t *testing.T) {
-	got := record(t, workload.Start(t, "calls", "unusual_syscalls"), groups(calls.GroupSyscalls))
-	assert.Equal(t, map[string]int{"syscall_1000": 1, "unknown": 1}, got.calls(calls.GroupSyscalls).errors())
+	got := record(t, workload.Start(t, "calls", "unusual_syscalls"), groups(profile.GroupSyscalls))
+	assert.Equal(t, map[string]int{"syscall_1000": 1, "unknown": 1}, got.calls(profile.GroupSyscalls).errors())
 }
 
 func TestCallTimesFollowTheProgramsOwnClock(t *testing.T) {
 	// Just above a power of two seconds, which leaves room for a late wake-up.
 	milliseconds, bucket := sized(260, 520), sized(-2, -1)-profile.FirstBucket
 	program := workload.Start(t, "calls", "naps", milliseconds)
-	r := start(t, pids(program), groups(calls.GroupSyscalls), symbols("", "^nap$"), symbols("libc", "^nanosleep$"))
+	r := start(t, pids(program), groups(profile.GroupSyscalls), symbols("", "^nap$"), symbols("libc", "^nanosleep$"))
 	program.Step()
 	before, own, after := r.take(), program.StepInts()[0], r.take()
-	for name, group := range map[string]string{"clock_nanosleep": calls.GroupSyscalls, "nap": calls.GroupFunctions, "nanosleep": calls.GroupFunctions} {
+	for name, group := range map[string]string{"clock_nanosleep": profile.GroupSyscalls, "nap": profile.GroupFunctions, "nanosleep": profile.GroupFunctions} {
 		got := after.calls(group)
 		got[name].Time -= before.calls(group)[name].Time
 		got.took(t, name, own)
@@ -160,7 +160,7 @@ func TestCallTimesFollowTheProgramsOwnClock(t *testing.T) {
 func TestCallsAreKeptApartByThreadAndSeriesEnd(t *testing.T) {
 	program := workload.Start(t, "calls", "two_threads")
 	second := int(program.StepInts()[0])
-	r := start(t, pids(program), perThread, groups(calls.GroupSyscalls), symbols("libjob", "^job_step$"))
+	r := start(t, pids(program), perThread, groups(profile.GroupSyscalls), symbols("libjob", "^job_step$"))
 	by := func(f figures, thread int) map[string]int {
 		return f.callsWhere(func(s profile.CallSeries) bool {
 			return s.ThreadID == thread && (s.Function == "getppid" || s.Function == "job_step")
@@ -185,47 +185,47 @@ func TestCallsAreKeptApartByThreadAndSeriesEnd(t *testing.T) {
 func TestARuleSelectsTheCallsOfOneThread(t *testing.T) {
 	program := workload.Start(t, "calls", "two_threads")
 	second := int(program.StepInts()[0])
-	r := start(t, including(process.Rule{TID: second}), groups(calls.GroupSyscalls), symbols("libjob", "^job_step$"))
+	r := start(t, including(process.Rule{TID: second}), groups(profile.GroupSyscalls), symbols("libjob", "^job_step$"))
 	program.Step()
 	got := r.take()
-	assert.Equal(t, 30, got.calls(calls.GroupSyscalls).counts()["getppid"])
-	assert.Equal(t, map[string]int{"job_step": 30}, got.calls(calls.GroupFunctions).counts())
+	assert.Equal(t, 30, got.calls(profile.GroupSyscalls).counts()["getppid"])
+	assert.Equal(t, map[string]int{"job_step": 30}, got.calls(profile.GroupFunctions).counts())
 }
 
 func TestCallsCountOnlyBetweenTheStartAndStopFunctions(t *testing.T) {
-	got := record(t, workload.Start(t, "calls", "phases"), groups(calls.GroupSyscalls), symbols("libjob", "^job_step$"),
+	got := record(t, workload.Start(t, "calls", "phases"), groups(profile.GroupSyscalls), symbols("libjob", "^job_step$"),
 		callsOption(func(c *CallsConfig) {
 			c.Between = &calls.Between{Library: "libjob", Start: "job_begin", Stop: "job_end"}
 		}))
-	assert.Equal(t, map[string]int{"getppid": 14}, got.calls(calls.GroupSyscalls).counts())
-	assert.Equal(t, map[string]int{"job_step": 14}, got.calls(calls.GroupFunctions).counts())
+	assert.Equal(t, map[string]int{"getppid": 14}, got.calls(profile.GroupSyscalls).counts())
+	assert.Equal(t, map[string]int{"job_step": 14}, got.calls(profile.GroupFunctions).counts())
 }
 
 func TestAForkedChildsCallsAreItsOwn(t *testing.T) {
 	program := workload.Start(t, "calls", "forking")
-	r := start(t, pids(program), groups(calls.GroupSyscalls), symbols("libjob", "^job_step$"))
+	r := start(t, pids(program), groups(profile.GroupSyscalls), symbols("libjob", "^job_step$"))
 	child := int(program.StepInts()[0])
 	r.settle()
 	program.Finish()
 	got := r.take()
 	for pid, count := range map[int]int{program.PID: 4, child: 9} {
-		assert.Equal(t, count, got.of(pid).calls(calls.GroupSyscalls).counts()["getppid"])
-		assert.Equal(t, map[string]int{"job_step": count}, got.of(pid).calls(calls.GroupFunctions).counts())
+		assert.Equal(t, count, got.of(pid).calls(profile.GroupSyscalls).counts()["getppid"])
+		assert.Equal(t, map[string]int{"job_step": count}, got.of(pid).calls(profile.GroupFunctions).counts())
 	}
 }
 
 func TestCallSeriesAreBoundedAndThoseOfEndedProcessesMakeRoom(t *testing.T) {
 	first, second := workload.Start(t, "calls", "files", 3), workload.Start(t, "calls", "phases")
-	r := start(t, pids(first, second), groups(calls.GroupSyscalls), callsOption(func(c *CallsConfig) { c.MaxSeries = 4 }))
+	r := start(t, pids(first, second), groups(profile.GroupSyscalls), callsOption(func(c *CallsConfig) { c.MaxSeries = 4 }))
 	first.Finish()
 	first.Exit()
 	got := r.take()
-	assert.Equal(t, map[string]int{"memfd_create": 3, "pwrite64": 3, "writev": 3, "pread64": 6}, got.calls(calls.GroupSyscalls).counts())
+	assert.Equal(t, map[string]int{"memfd_create": 3, "pwrite64": 3, "writev": 3, "pread64": 6}, got.calls(profile.GroupSyscalls).counts())
 	assert.GreaterOrEqual(t, got.lost()["call_series_full"], int64(3*8))
 	require.ErrorContains(t, got.health.Trouble, "call_series_full")
 
 	second.Finish()
-	assert.Equal(t, 314, r.take().calls(calls.GroupSyscalls).counts()["getppid"])
+	assert.Equal(t, 314, r.take().calls(profile.GroupSyscalls).counts()["getppid"])
 }
 
 func TestCostlyCallsAreWarnedOfOnceByName(t *testing.T) {
@@ -237,7 +237,7 @@ func TestCostlyCallsAreWarnedOfOnceByName(t *testing.T) {
 	assert.Empty(t, r.logged(warning, "functions"))
 
 	busy.Resume()
-	for deadline := time.Now().Add(patience); r.take().calls(calls.GroupFunctions)["job_end"] == nil; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); r.take().calls(profile.GroupFunctions)["job_end"] == nil; time.Sleep(50 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline))
 	}
 	warned := r.logged(warning, "functions")
@@ -247,10 +247,10 @@ func TestCostlyCallsAreWarnedOfOnceByName(t *testing.T) {
 
 func TestAPatternThatMatchesNothingNamesItself(t *testing.T) {
 	program := workload.Start(t, "calls", "naps", 1)
-	r := start(t, pids(program), groups(calls.GroupMPI), kernelSymbols("^no_such_thing$"),
+	r := start(t, pids(program), groups(profile.GroupMPI), kernelSymbols("^no_such_thing$"),
 		symbols("libjob", "^job_rest$"), symbols("libabsent", "."), symbols("", "^nap$"))
 	program.Finish()
-	assert.Equal(t, map[string]int{"nap": 5}, r.take().calls(calls.GroupFunctions).counts())
+	assert.Equal(t, map[string]int{"nap": 5}, r.take().calls(profile.GroupFunctions).counts())
 	assert.ElementsMatch(t, []any{
 		"the group mpi", "{kernel: ^no_such_thing$}", "{library: libjob, symbol: ^job_rest$}", "{library: libabsent, symbol: .}",
 	}, r.logged("matches no function", "pattern"))
@@ -262,5 +262,5 @@ func TestAPatternThatMatchesTooMuchIsRefused(t *testing.T) {
 	program.Finish()
 	got := r.take()
 	require.ErrorContains(t, got.health.Trouble, "{library: libc, symbol: .} is refused")
-	assert.Empty(t, got.calls(calls.GroupFunctions))
+	assert.Empty(t, got.calls(profile.GroupFunctions))
 }

@@ -54,7 +54,7 @@ func assertCounts(t *testing.T, got, want map[string]int) {
 // is written than synced.
 func assertFilesystem(t *testing.T, got figures) {
 	t.Helper()
-	ext4, cache := got.calls(calls.GroupExt4), got.calls(calls.GroupPageCache)
+	ext4, cache := got.calls(profile.GroupExt4), got.calls(profile.GroupPageCache)
 	want := map[string]int{
 		"ext4_file_open": 1, "ext4_file_write_iter": diskBlocks + 1, "ext4_file_read_iter": diskBlocks,
 		"ext4_da_write_begin": diskBlocks + 1, "ext4_da_write_end": diskBlocks + 1, "ext4_sync_file": diskBlocks,
@@ -78,36 +78,36 @@ func assertFilesystem(t *testing.T, got figures) {
 }
 
 func TestEveryLayerShowsWritesAndSyncs(t *testing.T) {
-	got := useDisk(t, groups(calls.GroupLibc, calls.GroupSyscalls, calls.GroupVFS, calls.GroupExt4, calls.GroupPageCache))
+	got := useDisk(t, groups(profile.GroupLibc, profile.GroupSyscalls, profile.GroupVFS, profile.GroupExt4, profile.GroupPageCache))
 	assert.Equal(t, map[string]int{"open": 1, "pwrite": diskBlocks + 1, "fsync": diskBlocks, "pread": diskBlocks},
-		got.calls(calls.GroupLibc).workOnly().timed())
+		got.calls(profile.GroupLibc).workOnly().timed())
 	assert.Equal(t, map[string]int{
 		"openat": 1, "pwrite64": diskBlocks + 1, "fsync": diskBlocks, "pread64": diskBlocks, "fadvise64": 1, "fallocate": 2, "ftruncate": 1,
-	}, got.calls(calls.GroupSyscalls).workOnly().timed())
+	}, got.calls(profile.GroupSyscalls).workOnly().timed())
 	// The program also writes its checkpoint.
-	assertCounts(t, got.calls(calls.GroupVFS).counts(), map[string]int{
+	assertCounts(t, got.calls(profile.GroupVFS).counts(), map[string]int{
 		"vfs_open": 1, "vfs_write": diskBlocks + 2, "vfs_fsync_range|vfs_fsync": diskBlocks, "vfs_fallocate": 2,
 	})
-	assert.Equal(t, diskBlocks*4096, got.calls(calls.GroupVFS).bytes()["vfs_read"])
+	assert.Equal(t, diskBlocks*4096, got.calls(profile.GroupVFS).bytes()["vfs_read"])
 	assertFilesystem(t, got)
 
-	layers := []*profile.Call{got.calls(calls.GroupLibc)["fsync"], got.calls(calls.GroupSyscalls)["fsync"], got.calls(calls.GroupExt4)["ext4_sync_file"]}
+	layers := []*profile.Call{got.calls(profile.GroupLibc)["fsync"], got.calls(profile.GroupSyscalls)["fsync"], got.calls(profile.GroupExt4)["ext4_sync_file"]}
 	assert.True(t, slices.IsSortedFunc(layers, func(a, b *profile.Call) int { return cmp.Compare(b.Time, a.Time) }), "each holds the time of the next")
 }
 
 func TestAKernelPatternIsProbedByFentry(t *testing.T) {
 	prefix := byArchitecture("__x64_sys_", "__arm64_sys_")
 	got := useDisk(t, probedBy(calls.Fentry), kernelSymbols("^"+prefix+"(fsync|ftruncate)$"))
-	assert.Equal(t, map[string]int{prefix + "fsync": diskBlocks, prefix + "ftruncate": 1}, got.calls(calls.GroupFunctions).timed())
+	assert.Equal(t, map[string]int{prefix + "fsync": diskBlocks, prefix + "ftruncate": 1}, got.calls(profile.GroupFunctions).timed())
 }
 
 func TestKprobesStandInForFentry(t *testing.T) {
-	assertFilesystem(t, useDisk(t, probedBy(calls.Kprobe), groups(calls.GroupExt4, calls.GroupPageCache)))
+	assertFilesystem(t, useDisk(t, probedBy(calls.Kprobe), groups(profile.GroupExt4, profile.GroupPageCache)))
 }
 
 func TestTracepointsStandInForKprobesWithoutTimes(t *testing.T) {
-	got := useDisk(t, probedBy(), groups(calls.GroupVFS, calls.GroupExt4, calls.GroupPageCache))
-	ext4, cache := got.calls(calls.GroupExt4), got.calls(calls.GroupPageCache)
+	got := useDisk(t, probedBy(), groups(profile.GroupVFS, profile.GroupExt4, profile.GroupPageCache))
+	ext4, cache := got.calls(profile.GroupExt4), got.calls(profile.GroupPageCache)
 	assertCounts(t, ext4.counts(), map[string]int{
 		"ext4_da_write_begin": diskBlocks + 1, "ext4_da_write_end": diskBlocks + 1, "ext4_da_reserve_space": diskBlocks + 1,
 		"ext4_sync_file_enter": diskBlocks, "ext4_writepages": diskBlocks, "ext4_truncate_enter": 1, "ext4_zero_range": 1,
@@ -125,7 +125,7 @@ func TestAKernelPatternLeavesOutLocksAndTracing(t *testing.T) {
 	r := start(t, pids(program), kernelSymbols("^("+locks+"|mutex_lock|bpf_prog_put|htab_map_update_elem|do_exit)$"))
 	program.Finish()
 	assert.Equal(t, []any{int64(6)}, r.logged("not safe to probe", "count"))
-	assert.Empty(t, r.take().calls(calls.GroupFunctions))
+	assert.Empty(t, r.take().calls(profile.GroupFunctions))
 }
 
 func TestAKernelPatternThatMatchesTooMuchIsRefused(t *testing.T) {

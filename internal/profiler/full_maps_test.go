@@ -14,6 +14,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
@@ -124,7 +125,7 @@ func fullMaps() map[string]func(*testing.T) {
 		},
 		"call_totals": func(t *testing.T) {
 			program := workload.Start(t, "calls", "phases")
-			r := start(t, groups(calls.GroupSyscalls), pids(program))
+			r := start(t, groups(profile.GroupSyscalls), pids(program))
 			empty := fill(t, "call_totals")
 			program.Finish()
 			empty()
@@ -144,7 +145,7 @@ func fullMaps() map[string]func(*testing.T) {
 			r := start(t, symbols("libjob", "^job_step$"), pids(program))
 			fill(t, "frames")
 			program.Finish()
-			assert.EqualValues(t, 4, r.take().of(program.PID).calls(calls.GroupFunctions)["job_step"].Timed())
+			assert.EqualValues(t, 4, r.take().of(program.PID).calls(profile.GroupFunctions)["job_step"].Timed())
 		},
 	}
 }

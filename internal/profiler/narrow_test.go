@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
@@ -15,7 +14,7 @@ import (
 func TestA32BitProcessGetsRightFiguresOrARefusal(t *testing.T) {
 	program := workload.Start(t, "narrow")
 	r := start(t, pids(program), withCPU, blockedTime, exactHeap, kernelHeap(1),
-		groups(calls.GroupSyscalls, calls.GroupLibc), symbols("", "^malloc$"))
+		groups(profile.GroupSyscalls, profile.GroupLibc), symbols("", "^malloc$"))
 	var f figures
 	steps := 0
 	for deadline := time.Now().Add(patience); f.under("samples") == 0 || len(f.health.FailedAttachments) < 2; steps++ {
@@ -41,7 +40,7 @@ func TestA32BitProcessGetsRightFiguresOrARefusal(t *testing.T) {
 	})
 	t.Run("syscalls have their own names", func(t *testing.T) {
 		// The series are cumulative, so the last interval has it all.
-		syscalls := r.take().calls(calls.GroupSyscalls)
+		syscalls := r.take().calls(profile.GroupSyscalls)
 		assert.GreaterOrEqual(t, syscalls.bytes()["write"], 1000*steps)
 		syscalls = syscalls.workOnly()
 		assert.Equal(t, map[string]int{"pipe": 10 * steps, "close": 30 * steps, "nanosleep": 10 * steps}, syscalls.counts())
@@ -49,7 +48,7 @@ func TestA32BitProcessGetsRightFiguresOrARefusal(t *testing.T) {
 	})
 	t.Run("its heap and its functions are refused", func(t *testing.T) {
 		assert.Empty(t, f.samples("alloc_space"))
-		assert.Empty(t, f.calls(calls.GroupFunctions))
+		assert.Empty(t, f.calls(profile.GroupFunctions))
 		assert.Equal(t, map[string]int64{"no_allocator": 1, "32_bit": 1}, f.health.FailedAttachments)
 		assert.Contains(t, r.logged("No heap profile", "error")[0], "32-bit")
 		assert.Len(t, r.logged("32-bit process", "pid"), 1)

@@ -18,7 +18,6 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 	"golang.org/x/sys/unix"
 
-	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
@@ -62,8 +61,8 @@ func profileWithoutRoot(t *testing.T, targets string) {
 			"go":                        f.under("alloc_space", "main.leak") > 0,
 			"cuda":                      f.under("cuda_alloc_objects", "everything", "main") == 11,
 			"kernel_heap":               f.under("kernel_alloc_space") > 0,
-			"syscalls":                  f.calls(calls.GroupSyscalls).counts()["getppid"] > 0,
-			"functions":                 f.calls(calls.GroupFunctions).counts()["job_step"] > 0,
+			"syscalls":                  f.calls(profile.GroupSyscalls).counts()["getppid"] > 0,
+			"functions":                 f.calls(profile.GroupFunctions).counts()["job_step"] > 0,
 			"service name":              len(heap(0).processes) > 0 && heap(0).processes[0].ServiceName == "shop",
 			"usdt of a deleted library": heap(1).under("inuse_space", "kept", "main") == 240 && slices.Contains(heap(1).sources(), "usdt"),
 		}

@@ -16,14 +16,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ebpfprof/ebpfprof/internal/descriptors"
-	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
 func everyProbe(c *Config) {
 	for _, o := range []option{
-		budgeted, blockedTime, kernelHeap(512 << 10), withCUDA, groups(calls.GroupSyscalls, calls.GroupPageCache), symbols("libc", "^getppid$"),
+		budgeted, blockedTime, kernelHeap(512 << 10), withCUDA, groups(profile.GroupSyscalls, profile.GroupPageCache), symbols("libc", "^getppid$"),
 	} {
 		o(c)
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/otlp"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 const (
@@ -129,7 +130,7 @@ func (p *problems) limits(l LimitsConfig) {
 
 func (p *problems) calls(c CallsConfig) {
 	for i, group := range c.Groups {
-		p.oneOf(fmt.Sprintf("calls.groups[%d]", i), group, "syscalls", "vfs", "ext4", "page_cache", "libc", "mpi")
+		p.oneOf(fmt.Sprintf("calls.groups[%d]", i), group, profile.CallGroups()...)
 	}
 	for i, f := range c.Functions {
 		key := fmt.Sprintf("calls.functions[%d]", i)

@@ -13,6 +13,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
 
@@ -51,8 +52,8 @@ func Start(env probe.Env, c Config) (_ *Probe, err error) {
 	if len(inKernel) > 0 {
 		p.inKernel = startKernelFunctions(p, inKernel)
 	}
-	if c.has(GroupSyscalls) {
-		p.turnOff(GroupSyscalls, p.startSyscalls())
+	if c.has(profile.GroupSyscalls) {
+		p.turnOff(profile.GroupSyscalls, p.startSyscalls())
 	}
 	return p, nil
 }

@@ -4,18 +4,8 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-)
 
-// The groups.
-const (
-	GroupSyscalls  = "syscalls"
-	GroupVFS       = "vfs"
-	GroupExt4      = "ext4"
-	GroupPageCache = "page_cache"
-	GroupLibc      = "libc"
-	GroupMPI       = "mpi"
-	// GroupFunctions is that of the user's own patterns.
-	GroupFunctions = "functions"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 // MaxMatches is how many functions one pattern may match, in the kernel or in one file.
@@ -66,5 +56,5 @@ func (c *Config) has(group string) bool { return slices.Contains(c.Groups, group
 
 // UsesUprobes reports whether any function in user space is to be probed.
 func (c *Config) UsesUprobes() bool {
-	return c.has(GroupLibc) || c.has(GroupMPI) || c.Between != nil || slices.ContainsFunc(c.Functions, func(p Pattern) bool { return !p.Kernel })
+	return c.has(profile.GroupLibc) || c.has(profile.GroupMPI) || c.Between != nil || slices.ContainsFunc(c.Functions, func(p Pattern) bool { return !p.Kernel })
 }

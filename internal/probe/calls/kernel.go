@@ -14,6 +14,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 // KernelProbe is a way to probe a kernel function.
@@ -109,7 +110,7 @@ func (k *kernelFunctions) attachFunction(set kernelSet, name string) bool {
 	}
 	f := function{group: set.group, name: name}
 	// Nothing is known of what a pattern's functions mean by a negative result.
-	if set.group != GroupFunctions {
+	if set.group != profile.GroupFunctions {
 		f.result, f.movesBytes = s.result, k.movesBytes.MatchString(name)
 	}
 	for _, way := range slices.Clone(k.ways) {

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 // kernelSet is a group or a pattern, with what this kernel has of it.
@@ -31,7 +32,7 @@ type signature struct {
 // chooseKernelFunctions attaches nothing.
 func chooseKernelFunctions(env probe.Env, c *Config) (sets []kernelSet, _ error) {
 	patterns := slices.DeleteFunc(slices.Clone(c.Functions), func(p Pattern) bool { return !p.Kernel })
-	if !c.has(GroupVFS) && !c.has(GroupExt4) && !c.has(GroupPageCache) && len(patterns) == 0 {
+	if !c.has(profile.GroupVFS) && !c.has(profile.GroupExt4) && !c.has(profile.GroupPageCache) && len(patterns) == 0 {
 		return nil, nil
 	}
 	signatures, err := readSignatures(env.Kernel.Types())
@@ -42,14 +43,14 @@ func chooseKernelFunctions(env probe.Env, c *Config) (sets []kernelSet, _ error)
 	add := func(label, group string, concepts []concept) {
 		sets = append(sets, kernelSet{label, group, concepts, signatures})
 	}
-	if c.has(GroupVFS) {
-		add(GroupVFS, GroupVFS, concepts(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasPrefix(name, "vfs_") })...))
+	if c.has(profile.GroupVFS) {
+		add(profile.GroupVFS, profile.GroupVFS, concepts(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasPrefix(name, "vfs_") })...))
 	}
-	if c.has(GroupExt4) {
-		add(GroupExt4, GroupExt4, ext4Concepts())
+	if c.has(profile.GroupExt4) {
+		add(profile.GroupExt4, profile.GroupExt4, ext4Concepts())
 	}
-	if c.has(GroupPageCache) {
-		add(GroupPageCache, GroupPageCache, pageCacheConcepts())
+	if c.has(profile.GroupPageCache) {
+		add(profile.GroupPageCache, profile.GroupPageCache, pageCacheConcepts())
 	}
 	unsafe := unsafeFunctions()
 	for _, pattern := range patterns {
@@ -74,7 +75,7 @@ func chooseKernelFunctions(env probe.Env, c *Config) (sets []kernelSet, _ error)
 			log.Warn("A pattern matches no function of the kernel")
 		}
 		if kept != nil {
-			add(pattern.String(), GroupFunctions, concepts(kept...))
+			add(pattern.String(), profile.GroupFunctions, concepts(kept...))
 		}
 	}
 	return sets, nil

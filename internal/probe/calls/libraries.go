@@ -6,6 +6,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 // libcFunction is a function of the libc group.
@@ -20,7 +21,7 @@ func libcFunctions() map[string]libcFunction {
 	functions := map[string]libcFunction{}
 	add := func(r result, movesBytes, hijackable bool, names string) {
 		for name := range strings.FieldsSeq(names) {
-			functions[name] = libcFunction{function{GroupLibc, name, r, movesBytes}, hijackable}
+			functions[name] = libcFunction{function{profile.GroupLibc, name, r, movesBytes}, hijackable}
 		}
 	}
 	add(resultLong, true, false, "read readv pread pread64 preadv preadv64 preadv2 preadv64v2 "+
@@ -63,8 +64,8 @@ func mpiFunctions() func(symbol string) (function, bool) {
 			return function{}, false
 		}
 		if noStatus.MatchString(symbol) {
-			return function{group: GroupMPI, name: symbol}, true
+			return function{group: profile.GroupMPI, name: symbol}, true
 		}
-		return function{group: GroupMPI, name: symbol, result: resultStatus}, true
+		return function{group: profile.GroupMPI, name: symbol, result: resultStatus}, true
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/symbolize"
 )
 
@@ -47,14 +48,14 @@ func searches(c *Config) (all []search) {
 		}
 		all = append(all, marker("stop", b.Stop, bpf.UserCallsCallPointPOINT_STOP), marker("start", b.Start, bpf.UserCallsCallPointPOINT_START))
 	}
-	if c.has(GroupLibc) {
+	if c.has(profile.GroupLibc) {
 		functions := libcFunctions()
 		all = append(all, search{label: "the group libc", in: isLibc, match: func(symbol string) (libcFunction, bool) {
 			f, ok := functions[symbol]
 			return f, ok
 		}})
 	}
-	if c.has(GroupMPI) {
+	if c.has(profile.GroupMPI) {
 		functionOf := mpiFunctions()
 		all = append(all, search{
 			label: "the group mpi", in: func(o *process.Object) bool { return isMPI(o.ELF) }, exported: true, hurried: true,
@@ -69,7 +70,7 @@ func searches(c *Config) (all []search) {
 			all = append(all, search{label: pattern.String(), in: named(pattern.Library), match: func(symbol string) (libcFunction, bool) {
 				name := sourceName(symbol)
 				// A cold part is jumped to from within its function.
-				return libcFunction{function: function{group: GroupFunctions, name: name}},
+				return libcFunction{function: function{group: profile.GroupFunctions, name: name}},
 					(pattern.Symbol.MatchString(symbol) || name != symbol && pattern.Symbol.MatchString(name)) && !strings.Contains(symbol, ".cold")
 			}})
 		}

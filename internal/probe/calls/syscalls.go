@@ -10,6 +10,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 // syscallOf returns a function without a name for the syscalls that probes make.
@@ -22,7 +23,7 @@ func syscallOn(architecture string, number uint32) function {
 	}
 	table := native
 	if first := uint32(bpf.SyscallsSyscallRangeSYSCALLS_COMPAT); number == uint32(bpf.SyscallsSyscallRangeSYSCALLS_UNKNOWN) {
-		return function{group: GroupSyscalls, name: "unknown", result: resultLong}
+		return function{group: profile.GroupSyscalls, name: "unknown", result: resultLong}
 	} else if number >= first {
 		table, number = narrow, number-first
 	}
@@ -30,7 +31,7 @@ func syscallOn(architecture string, number uint32) function {
 	if table == arch.X86_64 && (number == 335 || number == 336) {
 		return function{}
 	}
-	f := function{group: GroupSyscalls, name: table.SyscallNumbers[int(number)], result: resultLong}
+	f := function{group: profile.GroupSyscalls, name: table.SyscallNumbers[int(number)], result: resultLong}
 	switch f.name {
 	case "":
 		f.name = "syscall_" + strconv.Itoa(int(number))
