@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
@@ -49,20 +50,22 @@ func BenchmarkScale(b *testing.B) {
 }
 
 // BenchmarkShutdown gives the time from SIGTERM to the collector's exit, with uprobes
-// on 200 processes.
+// on 200 processes. Run it with -count.
 func BenchmarkShutdown(b *testing.B) {
 	target := workload.Start(b, "crowd", "ticking", 200)
 	target.Step()
-	r := results{}
-	for range 3 {
-		for name, setting := range map[string]string{"heap-s": "", "heap-and-libc-s": "calls: {groups: [libc]}"} {
-			running := startCollector(b, []int{target.PID}, setting)
+	for name, setting := range map[string]string{"heap": "", "heap-and-libc": "calls: {groups: [libc]}"} {
+		b.Run(name, func(b *testing.B) {
+			running := newCollector(filepath.Join(b.TempDir(), "recording.jsonl"), []int{target.PID}, setting)
+			// The kernel removes probes in parallel, so the collector gets both CPUs.
+			running.Cmd = onCPU(otherCPU+","+targetCPU, running.Args[3:]...)
+			running.start(b)
 			time.Sleep(time.Second)
 			began := time.Now()
 			stop(running.Cmd, syscall.SIGTERM)
-			r.add(name, time.Since(began).Seconds())
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(time.Since(began).Seconds(), "s")
 			running.finish(b, "uprobe")
-		}
+		})
 	}
-	r.report(b)
 }

@@ -23,14 +23,16 @@ type Ring struct {
 	consumerPage, producerPages []byte
 	consumed, produced          *uint64
 	// data is the buffer twice in a row, so that no record wraps.
-	data      []byte
-	asleep    *uint32
-	epoll     int
-	interrupt int
+	data   []byte
+	asleep *uint32
+	// poller owns epoll.
+	poller           *os.File
+	epoll, interrupt int
+	stopped          atomic.Bool
 }
 
 func openRing(m *ebpf.Map, asleep *uint32) (_ *Ring, err error) {
-	r := &Ring{asleep: asleep, epoll: -1, interrupt: -1}
+	r := &Ring{asleep: asleep, interrupt: -1}
 	defer func() {
 		if err != nil {
 			r.close()
@@ -50,13 +52,21 @@ func openRing(m *ebpf.Map, asleep *uint32) (_ *Ring, err error) {
 	if r.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return nil, err
 	}
+	// Go polls the descriptors that do not block.
+	if err = unix.SetNonblock(r.epoll, true); err == nil {
+		r.poller = os.NewFile(uintptr(r.epoll), "epoll")
+		err = r.poller.SetReadDeadline(time.Time{})
+	}
+	if err != nil {
+		return nil, err
+	}
 	if r.interrupt, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
 		return nil, err
 	}
 	return r, errors.Join(r.Watch(m.FD()), r.Watch(r.interrupt))
 }
 
-// Watch makes Wait return when fd becomes readable, until fd is closed.
+// Watch makes Serve drain when fd becomes readable, until fd is closed.
 func (r *Ring) Watch(fd int) error {
 	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET}
 	if err := unix.EpollCtl(r.epoll, unix.EPOLL_CTL_ADD, fd, &event); err != nil {
@@ -91,28 +101,46 @@ func (r *Ring) Drain(handle func(Record)) bool {
 	return true
 }
 
-// Wait sleeps until there is reason to drain, or for at most limit. Only one
-// goroutine may call it.
-func (r *Ring) Wait(limit time.Duration) {
-	atomic.StoreUint32(r.asleep, 1)
-	defer atomic.StoreUint32(r.asleep, 0)
-	// Records sent while the flag was clear rang no bell, however urgent.
-	if atomic.LoadUint64(r.produced) != atomic.LoadUint64(r.consumed) {
-		limit = min(limit, time.Millisecond)
+// Serve calls drain whenever there is reason to, and at least once in limit, until Stop.
+//
+// It sleeps in Go's own poller. A thread that blocked in epoll_wait would have the
+// runtime's monitor wake some sixty times after each drain, which costs far more than it.
+func (r *Ring) Serve(limit time.Duration, drain func()) {
+	conn, _ := r.poller.SyscallConn() // It fails only for a nil file.
+	// Readiness is forgotten when Read begins, and kept between its calls of this.
+	turn := func(uintptr) (done bool) {
+		atomic.StoreUint32(r.asleep, 0)
+		var events [16]unix.EpollEvent
+		for n := len(events); n == len(events); {
+			n, _ = unix.EpollWait(r.epoll, events[:], 0)
+		}
+		if r.stopped.Load() {
+			return true
+		}
+		drain()
+		atomic.StoreUint32(r.asleep, 1)
+		sleep := limit
+		// Records sent while the flag was clear rang no bell, however urgent.
+		if atomic.LoadUint64(r.produced) != atomic.LoadUint64(r.consumed) {
+			sleep = time.Millisecond
+		}
+		_ = r.poller.SetReadDeadline(time.Now().Add(sleep))
+		return false
 	}
-	var events [16]unix.EpollEvent
-	// Waking early, as after a signal, does no harm.
-	_, _ = unix.EpollWait(r.epoll, events[:], int((limit + time.Millisecond - 1).Milliseconds()))
+	for errors.Is(conn.Read(turn), os.ErrDeadlineExceeded) {
+		_ = r.poller.SetReadDeadline(time.Time{})
+	}
 }
 
-// Interrupt makes the current or the next Wait return.
-func (r *Ring) Interrupt() {
+// Stop makes Serve return.
+func (r *Ring) Stop() {
+	r.stopped.Store(true)
 	_, _ = unix.Write(r.interrupt, binary.NativeEndian.AppendUint64(nil, 1))
 }
 
 func (r *Ring) close() {
 	_ = unix.Munmap(r.consumerPage)
 	_ = unix.Munmap(r.producerPages)
-	_ = unix.Close(r.epoll)
+	_ = r.poller.Close()
 	_ = unix.Close(r.interrupt)
 }

@@ -279,7 +279,7 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	errs = errors.Join(errs, err)
 	builder.EbpfprofRefusedFiles, err = builder.meter.Int64ObservableCounter(
 		"otelcol_ebpfprof_refused_files",
-		metric.WithDescription("Files that gave no names or unwind rules. [Development]"),
+		metric.WithDescription("Files of targets that could not be used in full. [Development]"),
 		metric.WithUnit("{file}"),
 	)
 	errs = errors.Join(errs, err)

@@ -144,7 +144,7 @@ func AssertEqualEbpfprofProcesses(t *testing.T, tt *componenttest.Telemetry, dps
 func AssertEqualEbpfprofRefusedFiles(t *testing.T, tt *componenttest.Telemetry, dps []metricdata.DataPoint[int64], opts ...metricdatatest.Option) {
 	want := metricdata.Metrics{
 		Name:        "otelcol_ebpfprof_refused_files",
-		Description: "Files that gave no names or unwind rules. [Development]",
+		Description: "Files of targets that could not be used in full. [Development]",
 		Unit:        "{file}",
 		Data: metricdata.Sum[int64]{
 			Temporality: metricdata.CumulativeTemporality,

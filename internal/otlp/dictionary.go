@@ -127,7 +127,7 @@ func (d *dictionary) mapping(m profile.Mapping) int32 {
 func (d *dictionary) location(f *frame) int32 {
 	return intern(d.locations, f, func() {
 		entry := d.tables.LocationTable().AppendEmpty()
-		entry.SetMappingIndex(d.mapping(f.mapping))
+		entry.SetMappingIndex(d.mapping(f.mapping.Mapping))
 		entry.SetAddress(f.address)
 		entry.AttributeIndices().Append(d.attributeIndices(attribute{key: FrameType, text: string(f.kind)})...)
 		for _, source := range f.lines {

@@ -64,7 +64,10 @@ type Encoder struct {
 
 // clean makes text from a target valid UTF-8 of a bounded length.
 func clean(text string) string {
-	text = strings.ToValidUTF8(text, "\uFFFD")
+	// This check is many times faster than the repair.
+	if !utf8.ValidString(text) {
+		text = strings.ToValidUTF8(text, "\uFFFD")
+	}
 	if len(text) <= maxStringBytes {
 		return text
 	}

@@ -2,6 +2,7 @@ package otlp
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -18,18 +19,27 @@ const (
 // are the same pointer.
 type frame struct {
 	kind    profile.FrameKind
-	mapping profile.Mapping
+	mapping *mapping
 	address uint64
 	lines   []profile.Line
 
 	id int
 	// key spells out the content, for ordering.
 	key string
-	// maxBytes is the most that the frame adds to a request, and maxMappingBytes
-	// the most that its mapping does.
-	maxBytes, maxMappingBytes int
+	// maxBytes is the most that the frame adds to a request.
+	maxBytes int
 	// countedIn is the last stack whose size includes the frame.
 	countedIn *stack
+}
+
+// mapping is a profile.Mapping that is fit to send, or the zero one. Equal mappings
+// of one stackSet are the same pointer.
+type mapping struct {
+	profile.Mapping
+	// key stands for the content, for ordering.
+	key [16]byte
+	// maxBytes is the most that it adds to a request.
+	maxBytes int
 }
 
 // stack is within the limits on depth and size, and is never empty. Equal
@@ -48,7 +58,7 @@ func (s *stack) cost(f *frame) int {
 	case len(s.frames) > 0 && s.frames[len(s.frames)-1].mapping == f.mapping:
 		return indexBytes + f.maxBytes
 	}
-	return indexBytes + f.maxBytes + f.maxMappingBytes
+	return indexBytes + f.maxBytes + f.mapping.maxBytes
 }
 
 func (s *stack) push(f *frame) {
@@ -69,16 +79,22 @@ func (s *stack) compare(other *stack) int {
 // stackSet repairs the stacks of one snapshot, and then finds the equal ones.
 // The order matters: repair can make different stacks equal.
 type stackSet struct {
-	framesBySource map[*profile.Frame]*frame
-	frames         map[string]*frame
-	stacks         map[string]*stack
+	framesBySource   map[*profile.Frame]*frame
+	mappingsBySource map[*profile.Mapping]*mapping
+	mappings         map[profile.Mapping]*mapping
+	frames           map[string]*frame
+	stacks           map[string]*stack
+	// key is scratch space.
+	key []byte
 }
 
 func newStackSet() *stackSet {
 	return &stackSet{
-		framesBySource: map[*profile.Frame]*frame{},
-		frames:         map[string]*frame{},
-		stacks:         map[string]*stack{},
+		framesBySource:   map[*profile.Frame]*frame{},
+		mappingsBySource: map[*profile.Mapping]*mapping{},
+		mappings:         map[profile.Mapping]*mapping{},
+		frames:           map[string]*frame{},
+		stacks:           map[string]*stack{},
 	}
 }
 
@@ -99,10 +115,11 @@ func (set *stackSet) stack(source []*profile.Frame) *stack {
 		s.push(set.marker(unknownFunction))
 	}
 
-	var key []byte
+	key := set.key[:0]
 	for _, f := range s.frames {
 		key = binary.AppendUvarint(key, uint64(f.id))
 	}
+	set.key = key
 	if known, ok := set.stacks[string(key)]; ok {
 		return known
 	}
@@ -111,20 +128,14 @@ func (set *stackSet) stack(source []*profile.Frame) *stack {
 }
 
 func (set *stackSet) marker(name string) *frame {
-	return set.intern(&frame{lines: []profile.Line{{Function: name}}})
+	return set.intern(&frame{mapping: set.mapping(nil), lines: []profile.Line{{Function: name}}})
 }
 
 func (set *stackSet) frame(source *profile.Frame) *frame {
 	if f, ok := set.framesBySource[source]; ok {
 		return f
 	}
-	f := &frame{kind: source.Kind, address: source.Address}
-	if source.Mapping != nil {
-		f.mapping = *source.Mapping
-		for _, text := range []*string{&f.mapping.Path, &f.mapping.GNUBuildID, &f.mapping.GoBuildID, &f.mapping.HTLHash} {
-			*text = clean(*text)
-		}
-	}
+	f := &frame{kind: source.Kind, address: source.Address, mapping: set.mapping(source.Mapping)}
 	for _, line := range source.Lines {
 		f.lines = append(f.lines, profile.Line{
 			Function:   clean(cmp.Or(line.Function, unknownFunction)),
@@ -141,14 +152,40 @@ func (set *stackSet) frame(source *profile.Frame) *frame {
 	return f
 }
 
-func (set *stackSet) intern(f *frame) *frame {
-	var key []byte
-	for _, line := range f.lines {
-		key = fmt.Appendf(key, "%q%q%q%d", line.Function, line.SystemName, line.File, line.Line)
+// mapping accepts nil.
+func (set *stackSet) mapping(source *profile.Mapping) *mapping {
+	if m, ok := set.mappingsBySource[source]; ok {
+		return m
 	}
-	m := &f.mapping
-	key = fmt.Appendf(key, " %x %s %q%q%q%q%x %x %x",
-		f.address, f.kind, m.Path, m.GNUBuildID, m.GoBuildID, m.HTLHash, m.Start, m.Limit, m.Offset)
+	// The mapping, its path, and three attributes with their keys.
+	m := &mapping{maxBytes: 8 * entryBytes}
+	if source != nil {
+		m.Mapping = *source
+	}
+	for _, text := range []*string{&m.Path, &m.GNUBuildID, &m.GoBuildID, &m.HTLHash} {
+		*text = clean(*text)
+		m.maxBytes += len(*text)
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%#v", m.Mapping))
+	copy(m.key[:], sum[:])
+	m = cmp.Or(set.mappings[m.Mapping], m)
+	set.mappings[m.Mapping], set.mappingsBySource[source] = m, m
+	return m
+}
+
+func (set *stackSet) intern(f *frame) *frame {
+	key := set.key[:0]
+	// No valid UTF-8 has the byte that ends each text.
+	add := func(text string) { key = append(append(key, text...), 0xff) }
+	for _, line := range f.lines {
+		add(line.Function)
+		add(line.SystemName)
+		add(line.File)
+		key = binary.BigEndian.AppendUint64(key, uint64(line.Line))
+	}
+	add(string(f.kind))
+	key = append(binary.BigEndian.AppendUint64(key, f.address), f.mapping.key[:]...)
+	set.key = key
 	if known, ok := set.frames[string(key)]; ok {
 		return known
 	}
@@ -157,8 +194,6 @@ func (set *stackSet) intern(f *frame) *frame {
 	for _, line := range f.lines {
 		f.maxBytes += 2*entryBytes + 3*stringBytes + len(line.Function) + len(line.SystemName) + len(line.File)
 	}
-	// The mapping, its path, and three attributes with their keys.
-	f.maxMappingBytes = 8*entryBytes + len(m.Path) + len(m.GNUBuildID) + len(m.GoBuildID) + len(m.HTLHash)
 	set.frames[f.key] = f
 	return f
 }

@@ -72,8 +72,7 @@ func (p *Profiler) collect(last bool) (*profile.Snapshot, profile.Health, error)
 	if last {
 		// Targets need not bear their probes while names are looked up.
 		p.closed = true
-		close(p.stop)
-		p.kernel.Ring.Interrupt()
+		p.kernel.Ring.Stop()
 		<-p.stopped
 		p.shutProbes()
 		defer p.release()

@@ -29,8 +29,8 @@ const (
 type Profiler struct {
 	log    *zap.Logger
 	kernel *kernel.Kernel
-	// stop ends the event loop, which then closes stopped.
-	stop, stopped chan struct{}
+	// stopped is closed when the event loop has ended.
+	stopped chan struct{}
 
 	// events is the event lock. It guards the fields below it and all that they own.
 	events   sync.Mutex
@@ -61,7 +61,7 @@ type Profiler struct {
 // Start returns once the running processes that are selected are being profiled.
 // If it fails, nothing stays attached.
 func Start(c Config, log *zap.Logger) (*Profiler, error) {
-	p := &Profiler{log: log, stop: make(chan struct{}), stopped: make(chan struct{}), intervalStart: kernel.Now()}
+	p := &Profiler{log: log, stopped: make(chan struct{}), intervalStart: kernel.Now()}
 	if err := p.open(&c); err != nil {
 		p.shutProbes()
 		p.release()
@@ -120,15 +120,7 @@ func (p *Profiler) open(c *Config) (err error) {
 
 func (p *Profiler) run() {
 	defer close(p.stopped)
-	for {
-		p.kernel.Ring.Wait(idleDrain)
-		select {
-		case <-p.stop:
-			return
-		default:
-			p.do(func() {})
-		}
-	}
+	p.kernel.Ring.Serve(idleDrain, func() { p.do(func() {}) })
 }
 
 // do implements probe.Env.Do.

@@ -21,6 +21,8 @@ const (
 	meanInstructions = 8 << 10
 
 	indexEntryBytes = 8
+	// searchLevels of the search table are kept, which leaves only a short run to read.
+	searchLevels = 11
 )
 
 var (
@@ -44,6 +46,8 @@ type Table struct {
 	count         int
 	index         []indexEntry
 	indexBase     uint64
+	// probed has the starts that searches begin with, as a binary heap. 0 is not read yet.
+	probed []uint64
 }
 
 type indexEntry struct{ start, offset uint32 }
@@ -68,6 +72,7 @@ func FromHeader(address, textStart uint64, open func(address uint64) *cursor.Cur
 	return &Table{
 		frames: open(frames), address: frames, effort: effort.New(meanInstructions),
 		header: c, headerAddress: address, headerStart: c.Pos(), count: int(count),
+		probed: make([]uint64, min(count/16, 1<<searchLevels)),
 	}, nil
 }
 
@@ -101,7 +106,7 @@ func Index(frames *cursor.Cursor, address, textStart uint64, debug bool) *Table 
 }
 
 // Bytes returns the size of the index in memory.
-func (t *Table) Bytes() int64 { return int64(len(t.index)) * indexEntryBytes }
+func (t *Table) Bytes() int64 { return int64(len(t.index)+len(t.probed)) * indexEntryBytes }
 
 // TooLarge reports whether entries have been left out because of a limit.
 func (t *Table) TooLarge() bool { return t.effort.Exceeded() }
@@ -117,9 +122,20 @@ func (t *Table) at(i int) (start, offset uint64) {
 }
 
 func (t *Table) find(address uint64, e *entry) error {
+	node := 0
 	next := sort.Search(t.count, func(i int) bool {
-		start, _ := t.at(i)
-		return start > address
+		if node >= len(t.probed) {
+			start, _ := t.at(i)
+			return start > address
+		}
+		start := &t.probed[node]
+		if *start == 0 {
+			*start, _ = t.at(i)
+		}
+		if node = 2*node + 1; *start <= address {
+			node++
+		}
+		return *start > address
 	})
 	if next == 0 {
 		return ErrNotFound
