@@ -2,7 +2,6 @@ package symbolize
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,23 +27,28 @@ const (
 
 // kernel names kernel addresses. Reading kallsyms takes a tenth of a second, so
 // it is read again only for an address outside the kernel proper, and then only
-// if modules or BPF programs have come or gone.
+// if what was there may have changed.
 type kernel struct {
 	proc    string
 	refused map[string]int64
 	// programs lists the loaded BPF programs, if it is allowed to.
 	programs func() ([]ebpf.ProgramID, bool)
-	now      func() time.Time
+	// functionsOf returns the compiled code of programs.
+	functionsOf func([]ebpf.ProgramID) []bpfFunction
+	now         func() time.Time
 
 	core, loaded *kernelTable
-	inventory    string
-	readAt       time.Time
-	named        map[uint64]*profile.Frame
+	// What there was at readAt.
+	knownModules  string
+	knownPrograms []ebpf.ProgramID
+	functions     []bpfFunction
+	readAt        time.Time
+	named         map[uint64]*profile.Frame
 }
 
 func newKernel(proc string, refused map[string]int64) *kernel {
 	return &kernel{
-		proc: proc, refused: refused, programs: listPrograms, now: time.Now,
+		proc: proc, refused: refused, programs: listPrograms, functionsOf: functionsOf, now: time.Now,
 		core: &kernelTable{}, loaded: &kernelTable{}, named: map[uint64]*profile.Frame{},
 	}
 }
@@ -56,8 +60,8 @@ func (k *kernel) bytes() int64 {
 func (k *kernel) inCore(address uint64) bool { return address >= k.core.first && address < k.core.last }
 
 func (k *kernel) frames(addresses []uint64) []*profile.Frame {
-	if slices.ContainsFunc(addresses, func(a uint64) bool { return !k.inCore(a) }) {
-		k.refresh()
+	if outside := slices.DeleteFunc(slices.Clone(addresses), k.inCore); len(outside) > 0 {
+		k.refresh(outside)
 	}
 	frames := make([]*profile.Frame, len(addresses))
 	var scratch []byte
@@ -86,16 +90,19 @@ func (k *kernel) frames(addresses []uint64) []*profile.Frame {
 	return frames
 }
 
-func (k *kernel) refresh() {
+func (k *kernel) refresh(addresses []uint64) {
 	programs, listed := k.programs()
-	inventory := k.modules() + fmt.Sprint(programs)
+	modules := k.modules()
+	// On some hosts BPF programs come and go all the time, and seldom those that run.
+	mayHaveChanged := func(address uint64) bool { return !listed || !k.isInLastingCode(address, programs) }
+	unchanged := modules == k.knownModules && (slices.Equal(programs, k.knownPrograms) || !slices.ContainsFunc(addresses, mayHaveChanged))
 	readable := len(k.core.blocks) > 0
 	recent := !k.readAt.IsZero() && k.now().Sub(k.readAt) < kernelRefresh
-	if readable && inventory == k.inventory && (listed || recent) || !readable && recent {
+	if readable && unchanged && (listed || recent) || !readable && recent {
 		return
 	}
 	first := k.readAt.IsZero()
-	k.inventory, k.readAt = inventory, k.now()
+	k.knownModules, k.knownPrograms, k.readAt = modules, programs, k.now()
 	err := k.read(programs)
 	if errors.Is(err, errHidden) && first {
 		k.refused["kallsyms_hidden"]++
@@ -104,17 +111,30 @@ func (k *kernel) refresh() {
 	}
 }
 
+// isInLastingCode reports an address in a module, or in a known program that is still loaded.
+func (k *kernel) isInLastingCode(address uint64, loaded []ebpf.ProgramID) bool {
+	if i := slices.IndexFunc(k.functions, func(f bpfFunction) bool { return f.start <= address && address < f.end }); i >= 0 {
+		return slices.Contains(loaded, k.functions[i].program)
+	}
+	_, module, _ := strings.Cut(k.loaded.lookup(address, nil), "\t")
+	return module != "" && module != "[bpf]"
+}
+
 func (k *kernel) read(programs []ebpf.ProgramID) error {
 	f, err := os.Open(filepath.Join(k.proc, "kallsyms"))
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	core, loaded, err := parseKallsyms(f, programEnds(programs))
+	functions, ends := k.functionsOf(programs), map[uint64]uint64{}
+	for _, function := range functions {
+		ends[function.start] = function.end
+	}
+	core, loaded, err := parseKallsyms(f, ends)
 	if err != nil {
 		return err
 	}
-	k.core, k.loaded = core, loaded
+	k.core, k.loaded, k.functions = core, loaded, functions
 	clear(k.named)
 	return nil
 }
@@ -142,10 +162,13 @@ func listPrograms() (ids []ebpf.ProgramID, listed bool) {
 	return ids, false
 }
 
-// programEnds returns where each BPF function ends, by its start. kallsyms has
-// no sizes, and the gap after a program may be where another one was.
-func programEnds(ids []ebpf.ProgramID) map[uint64]uint64 {
-	ends := map[uint64]uint64{}
+// bpfFunction has what kallsyms lacks. The gap after a program may be where another one was.
+type bpfFunction struct {
+	start, end uint64
+	program    ebpf.ProgramID
+}
+
+func functionsOf(ids []ebpf.ProgramID) (functions []bpfFunction) {
 	for _, id := range ids {
 		program, err := ebpf.NewProgramFromID(id)
 		if err != nil {
@@ -158,10 +181,10 @@ func programEnds(ids []ebpf.ProgramID) map[uint64]uint64 {
 		starts, _ := info.JitedKsymAddrs()
 		sizes, _ := info.JitedFuncLens()
 		for i := range min(len(starts), len(sizes)) {
-			ends[uint64(starts[i])] = uint64(starts[i]) + uint64(sizes[i])
+			functions = append(functions, bpfFunction{uint64(starts[i]), uint64(starts[i]) + uint64(sizes[i]), id})
 		}
 	}
-	return ends
+	return functions
 }
 
 // CheckKernel returns why kernel frames would have no names, or nil.

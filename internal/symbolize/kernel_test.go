@@ -33,6 +33,15 @@ func TestKernelSymbolsComeAndGo(t *testing.T) {
 	require.Equal(t, []string{"first"}, names("a", "900000 t unread\t[a]\n", 0x900011))
 	require.Equal(t, []string{"second", "[kernel]"}, names("b", "900000 t second\t[b]\n", 0x900010, 0x900000+maxKernelFunction))
 
+	loaded := []ebpf.ProgramID{1}
+	k.programs = func() ([]ebpf.ProgramID, bool) { return loaded, true }
+	k.functionsOf = func(ids []ebpf.ProgramID) []bpfFunction { return []bpfFunction{{0xa00000, 0xa00100, ids[0]}} }
+	require.Equal(t, []string{"lasts"}, names("b", "900000 t second\t[b]\na00000 t lasts\t[bpf]\n", 0xa00010))
+	loaded = []ebpf.ProgramID{1, 2}
+	require.Equal(t, []string{"second", "lasts"}, names("b", "900000 t unread\t[b]\na00000 t unread\t[bpf]\n", 0x900010, 0xa00010))
+	loaded = []ebpf.ProgramID{2, 3}
+	require.Equal(t, []string{"successor"}, names("b", "a00000 t successor\t[bpf]\n", 0xa00010))
+
 	core.Reset()
 	k = newKernel(proc, k.refused)
 	require.Equal(t, []string{"[kernel]"}, names("b", "0000000000000000 T hidden\n", 0x100000))
