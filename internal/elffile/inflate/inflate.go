@@ -27,9 +27,10 @@ const (
 	// costs 32 KiB, and which are at least minCheckpointGap apart.
 	maxCheckpoints   = 64
 	minCheckpointGap = 256 << 10
-	// zlibPages and zstdPages are how many pages a Reader keeps. A zstd stream
-	// can only be started over, so going back costs far more.
-	zlibPages = 16
+	// zlibPages is how many pages a Section keeps, since a program's next addresses are
+	// mostly near its last. A zstd stream can only be started over, so going back
+	// costs far more: each Reader keeps zstdPages, which is too many to outlast it.
+	zlibPages = 32
 	zstdPages = 128
 	// maxZstdWindow is the history that a zstd stream may ask for. Level 19 uses 8 MiB.
 	maxZstdWindow = 32 << 20
@@ -59,6 +60,7 @@ type Section struct {
 	kind        elf.CompressionType // 0 if it is not compressed.
 	size        uint64
 	checkpoints []flate.InflateCheckpoint
+	pages       []page
 	tooLarge    bool
 }
 
@@ -108,7 +110,7 @@ func (s *Section) TooLarge() bool { return s.tooLarge }
 func (s *Section) Compressed() bool { return s.kind != 0 }
 
 // Bytes returns how much memory the Section holds.
-func (s *Section) Bytes() int64 { return int64(len(s.checkpoints)) * pageSize }
+func (s *Section) Bytes() int64 { return int64(len(s.checkpoints)+len(s.pages)) * pageSize }
 
 // Open returns a reader of the contents. It holds buffers, so drop it after use.
 func (s *Section) Open() io.ReaderAt {
@@ -117,9 +119,9 @@ func (s *Section) Open() io.ReaderAt {
 	}
 	switch s.kind {
 	case elf.COMPRESS_ZLIB:
-		return &reader{section: s, capacity: zlibPages}
+		return &reader{section: s, capacity: zlibPages, pages: &s.pages}
 	case elf.COMPRESS_ZSTD:
-		return &reader{section: s, capacity: zstdPages}
+		return &reader{section: s, capacity: zstdPages, pages: new([]page)}
 	}
 	return s.raw
 }
@@ -146,7 +148,7 @@ type page struct {
 type reader struct {
 	section  *Section
 	capacity int
-	pages    []page // The most recently used is last.
+	pages    *[]page // The most recently used is last.
 	stream   io.Reader
 	position uint64 // Of stream, in inflated bytes.
 	input    *bufio.Reader
@@ -189,9 +191,9 @@ func (r *reader) ReadAt(p []byte, offset int64) (n int, err error) {
 }
 
 func (r *reader) page(start uint64) ([]byte, error) {
-	for i, p := range slices.Backward(r.pages) {
+	for i, p := range slices.Backward(*r.pages) {
 		if p.start == start {
-			r.pages = append(slices.Delete(r.pages, i, i+1), p)
+			*r.pages = append(slices.Delete(*r.pages, i, i+1), p)
 			return p.data, nil
 		}
 	}
@@ -202,9 +204,9 @@ func (r *reader) page(start uint64) ([]byte, error) {
 		return nil, err
 	}
 	p := page{start: start}
-	if len(r.pages) == r.capacity {
-		p.data = r.pages[0].data
-		r.pages = slices.Delete(r.pages, 0, 1)
+	if len(*r.pages) == r.capacity {
+		p.data = (*r.pages)[0].data
+		*r.pages = slices.Delete(*r.pages, 0, 1)
 	} else {
 		p.data = make([]byte, pageSize)
 	}
@@ -223,7 +225,7 @@ func (r *reader) page(start uint64) ([]byte, error) {
 		}
 		r.position += n
 	}
-	r.pages = append(r.pages, p)
+	*r.pages = append(*r.pages, p)
 	return p.data, nil
 }
 
