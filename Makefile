@@ -40,6 +40,7 @@ generate: $(TOOLS)/mdatagen
 	scripts/install-packages generate
 	go generate ./...
 	scripts/generate-metadata $(TOOLS)/mdatagen
+	scripts/chart
 
 lint: $(TOOLS)/golangci-lint
 	scripts/install-packages lint
@@ -70,7 +71,7 @@ test-vm: dist-arm64
 	scripts/vm-test 6.12-arm64 ./internal/profiler -test.run "$$(echo $(ARM64_TESTS) | tr ' ' '|')"
 	VM_FILES='dist/release/*_arm64.tar.gz' scripts/vm-test 6.12-arm64 ./packaging
 
-# BENCH selects benchmarks, as in `make bench BENCH=Slowdown/hot`. All take over an hour.
+# BENCH selects benchmarks, as in `make bench BENCH=Slowdown/hot`. All take hours.
 BENCH ?= .
 COUNT ?= 1
 bench: build

@@ -36,6 +36,7 @@ func TestTheArchivesCollectorLibraryAndToolWorkTogether(t *testing.T) {
 	cmd.Env = []string{"LD_PRELOAD=" + dir + "/libebpfprof.so", "EBPFPROF_SAMPLE_BYTES=1"}
 	program := workload.StartCommand(t, cmd)
 	collector := exec.Command("./otelcol-ebpfprof", "--feature-gates=service.profilesSupport", "--config=examples/file.yaml",
+		"--config=yaml:service::telemetry::metrics::level: none",
 		fmt.Sprintf("--config=yaml:receivers::ebpfprof::include: [{pid: %d}]", program.PID))
 	log, err := os.Create("log")
 	require.NoError(t, err)
@@ -45,7 +46,7 @@ func TestTheArchivesCollectorLibraryAndToolWorkTogether(t *testing.T) {
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		said, _ := os.ReadFile("log")
 		assert.Contains(t, string(said), "Everything is ready")
-	}, 5*time.Minute, 100*time.Millisecond)
+	}, 2*time.Minute, 100*time.Millisecond)
 	program.Finish()
 	require.NoError(t, collector.Process.Signal(syscall.SIGTERM))
 	require.NoError(t, collector.Wait())
