@@ -37,7 +37,8 @@ func serve(t *testing.T, cmd *exec.Cmd) *server {
 	return s
 }
 
-// collectorWith takes values of --config, which the collector merges.
+// collectorWith takes values of --config, which the collector merges. It reads "::"
+// reliably only in keys at the top.
 func collectorWith(configs ...string) *exec.Cmd {
 	cmd := exec.Command(collectorBinary, profilesGate, "--config", "yaml:service::telemetry::metrics::level: none")
 	for _, config := range configs {

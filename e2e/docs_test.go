@@ -45,7 +45,7 @@ func TestEveryCauseOfLossIsExplained(t *testing.T) {
 	serve(t, collectorWith(config, ownMetrics(own)))
 	waitFor(t, "the first interval", func() bool { return strings.Contains(scrape(t, own), "cpu_sample") })
 	page := read(t, "../docs/limits.md")
-	for _, cause := range regexp.MustCompile(`cause="(\w+)"`).FindAllStringSubmatch(scrape(t, own), -1) {
+	for _, cause := range regexp.MustCompile(`lost_events\{cause="(\w+)"`).FindAllStringSubmatch(scrape(t, own), -1) {
 		assert.True(t, strings.Contains(page, "`"+cause[1]+"`"), cause[1])
 	}
 }

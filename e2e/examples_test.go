@@ -99,11 +99,11 @@ func TestProfilesPassThroughAgentAndGatewayUnchanged(t *testing.T) {
 	t.Setenv("PYROSCOPE", pyroscope.address)
 	gateway := serve(t, collectorWith("../examples/gateway.yaml", fmt.Sprintf(`yaml:
 receivers::otlp::protocols::grpc::endpoint: %q
-exporters: {prometheus::endpoint: %q, otlp_grpc::sending_queue::num_consumers: 1}
+exporters: {prometheus: {endpoint: %q}, otlp_grpc: {sending_queue: {num_consumers: 1}}}
 service::pipelines::metrics::exporters: [prometheus, otlp_grpc]`, between, prometheus)))
 	copied, recording := toFile(t, receiverFor(target.Process.Pid, exactHeap, "cpu: {frequency: 997}", "off_cpu: {enabled: true}"))
 	agent := serve(t, collectorWith("../examples/agent.yaml", copied,
-		"yaml:service::pipelines: {profiles::exporters: [otlp_grpc, file], metrics::exporters: [otlp_grpc, file]}",
+		"yaml:service::pipelines: {profiles: {exporters: [otlp_grpc, file]}, metrics: {exporters: [otlp_grpc, file]}}",
 		// With several, the test could not tell which metrics came last.
 		"yaml:exporters::otlp_grpc::sending_queue::num_consumers: 1"))
 	target.work(t)

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -58,8 +57,11 @@ func TestAKilledCollectorLeavesItsTargetsAsTheyWere(t *testing.T) {
 
 func TestAHundredReloadsLeaveNothingBehind(t *testing.T) {
 	target := startProgram(t, "exact")
-	config, recording := toFile(t, receiverFor(target.Process.Pid, exactHeap, "limits: {ring_bytes: 4MiB, live_blocks: 4096}"))
-	s := serve(t, collectorWith(config))
+	// Not the file exporter, which with two signals leaks a descriptor and a buffer at each reload.
+	b := startBackend(t)
+	t.Setenv("GATEWAY", b.address)
+	s := serve(t, collectorWith("../examples/agent.yaml",
+		"yaml:receivers::ebpfprof: "+receiverFor(target.Process.Pid, exactHeap, "limits: {ring_bytes: 4MiB, live_blocks: 4096}")))
 	collector, err := procfs.NewProc(s.cmd.Process.Pid)
 	require.NoError(t, err)
 	starts := 1
@@ -68,10 +70,8 @@ func TestAHundredReloadsLeaveNothingBehind(t *testing.T) {
 			require.NoError(t, s.cmd.Process.Signal(syscall.SIGHUP))
 			s.awaitStart(t, starts+1)
 		}
-		open, err := collector.FileDescriptorTargets()
+		descriptors, err := collector.FileDescriptorsLen()
 		require.NoError(t, err)
-		// The file exporter opens its file once for each signal, and closes only one.
-		descriptors = len(slices.DeleteFunc(open, func(path string) bool { return path == recording }))
 		maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", collector.PID))
 		require.NoError(t, err)
 		status, err := collector.NewStatus()
@@ -87,7 +87,7 @@ func TestAHundredReloadsLeaveNothingBehind(t *testing.T) {
 
 	target.work(t)
 	s.shutDown(t)
-	assert.Equal(t, liveBytes(), readRecording(t, recording).byLeaf(t, "inuse_space"))
+	assert.Equal(t, liveBytes(), b.results(t).byLeaf(t, "inuse_space"))
 	assert.Zero(t, workload.Breakpoints(t, target.Process.Pid))
 }
 

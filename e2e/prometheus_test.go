@@ -75,11 +75,12 @@ func TestPrometheusFeedsTheDashboardAndAlertsOnTheDemosLeak(t *testing.T) {
 	}
 	profiled, own := freeAddress(t), freeAddress(t)
 	serve(t, collectorWith("../examples/compose/collector.yaml", ownMetrics(own), fmt.Sprintf(`yaml:
-receivers::ebpfprof: {collection_interval: 1s, include: [{pid: %s}, {pid: %s}], heap::sample_bytes: 1, leak::min_age: 2s}
-receivers::ebpfprof/starved: {collection_interval: 1s, include: [{pid: %[1]s, service_name: starved}], heap::sample_bytes: 1, limits::live_blocks: 100}
-exporters: {prometheus::endpoint: %[3]q, otlp_grpc::endpoint: %[4]q}
-service::pipelines::profiles::receivers: [ebpfprof, ebpfprof/starved]`, pids[0], pids[1], profiled, startBackend(t).address),
-		"yaml:receivers: {ebpfprof::heap::max_overhead_percent: unlimited, ebpfprof/starved::heap::max_overhead_percent: unlimited}"))
+receivers:
+  ebpfprof: {collection_interval: 1s, include: [{pid: %s}, {pid: %s}], heap: %[5]s, leak: {min_age: 2s}}
+  ebpfprof/starved: {collection_interval: 1s, include: [{pid: %[1]s, service_name: starved}], heap: %[5]s, limits: {live_blocks: 100}}
+exporters: {prometheus: {endpoint: %[3]q}, otlp_grpc: {endpoint: %[4]q}}
+service::pipelines::profiles::receivers: [ebpfprof, ebpfprof/starved]`,
+		pids[0], pids[1], profiled, startBackend(t).address, "{sample_bytes: 1, max_overhead_percent: unlimited}")))
 	prometheus := startPrometheus(t, profiled, own)
 
 	var firing []string

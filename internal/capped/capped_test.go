@@ -11,7 +11,8 @@ import (
 func TestABodyThatTakesTooMuchMemoryFails(t *testing.T) {
 	if output, err := run(t, func() { runtime.KeepAlive(make([]byte, memoryBytes)) }); output != nil {
 		require.Error(t, err)
-		require.Regexp(t, "out of memory|cannot allocate memory", string(output))
+		// The collector of garbage does not check all of its own allocations.
+		require.Regexp(t, "out of memory|cannot allocate memory|SIGSEGV", string(output))
 	}
 }
 
