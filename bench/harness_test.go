@@ -4,6 +4,7 @@ package bench
 
 import (
 	"bufio"
+	"flag"
 	"io"
 	"os"
 	"os/exec"
@@ -17,7 +18,13 @@ import (
 )
 
 // Targets run on one CPU, and whatever watches or drives them on the other.
-const targetCPU, otherCPU = "1", "0"
+var targetCPU, otherCPU string
+
+func TestMain(m *testing.M) {
+	flag.StringVar(&targetCPU, "target-cpu", "1", "the CPU of the targets")
+	flag.StringVar(&otherCPU, "other-cpu", "0", "the CPU of the profilers")
+	m.Run()
+}
 
 func onCPU(cpu string, command ...string) *exec.Cmd {
 	return exec.Command("taskset", append([]string{"-c", cpu}, command...)...)

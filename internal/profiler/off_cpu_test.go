@@ -211,7 +211,8 @@ func TestOffCPURunnableIsTheTimeOnTheRunQueue(t *testing.T) {
 
 func TestOffCPUSamplesFastSwitchesWithoutBiasAndKeepsLongWaits(t *testing.T) {
 	program, began := workload.Start(t, "off_cpu", "busy", sized(400, 100)), time.Now()
-	r := start(t, offCPU(OffCPUConfig{Interruptible: true, Uninterruptible: true, Runnable: true}), onlyThread(program.PID))
+	// Until the rules are cached each sample is copied, and in the VM that outlasts the default ring.
+	r := start(t, offCPU(OffCPUConfig{Interruptible: true, Uninterruptible: true, Runnable: true}), onlyThread(program.PID), largeRing)
 	own := program.StepInts()
 	waits := r.take()
 	// A thousand samples or more put each within 3%, as a standard deviation.
