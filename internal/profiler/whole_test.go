@@ -67,9 +67,6 @@ func goEntries() []string {
 	return libcEntries("runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.mcall", "runtime.morestack", "runtime.gogo", "gogo")
 }
 
-// largeRing has room for thousands of stack copies.
-func largeRing(c *Config) { c.Limits.RingBytes = 64 << 20 }
-
 // sampleChildren samples the test's children from their first instruction.
 func sampleChildren(t *testing.T, options ...option) *recorder {
 	return start(t, append(options, withCPU, ownChildren, largeRing)...)
