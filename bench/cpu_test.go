@@ -25,33 +25,37 @@ func startCPUCollector(b *testing.B, pid, hertz int) *collector {
 	return startCollector(b, []int{pid}, fmt.Sprintf("cpu: {frequency: %d}", hertz), "heap: {enabled: false}")
 }
 
-func sampleWithCollector(b *testing.B, pid, hertz int) func() (time.Duration, float64) {
-	c := startCPUCollector(b, pid, hertz)
-	return func() (time.Duration, float64) {
-		held := footprintOf(b, c.Process.Pid)
-		c.finish(b, "samples")
-		return cpuOf(c.Cmd) - c.cpuBefore, held.peak + held.bpf
-	}
+func (c *collector) finishSampling(b *testing.B) (time.Duration, float64) {
+	held := footprintOf(b, c.Process.Pid)
+	c.finish(b, "samples")
+	return cpuOf(c.Cmd) - c.cpuBefore, held.peak + held.bpf
 }
 
-// sampleWithPerf leaves perf its default of 8 KiB of stack, and spares it inlined calls.
-func sampleWithPerf(b *testing.B, pid, hertz int) func() (time.Duration, float64) {
-	data := filepath.Join(b.TempDir(), "perf.data")
-	record := onCPU(otherCPU, "perf", "record", "-e", "cpu-clock", "-F", strconv.Itoa(hertz), "--call-graph", "dwarf",
-		"--no-buildid", "--no-bpf-event", "-p", strconv.Itoa(pid), "-o", data)
-	start(b, record)
-	require.Eventually(b, func() bool {
-		call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", record.Process.Pid))
-		return strings.Contains(string(call), "poll")
-	}, time.Minute, 10*time.Millisecond)
-	before := process.CPUTime(record.Process.Pid)
-	return func() (time.Duration, float64) {
-		stop(record, syscall.SIGINT)
-		script := onCPU(otherCPU, "perf", "script", "--no-inline", "-i", data)
-		stacks, err := script.Output()
-		require.NoError(b, err)
-		require.Contains(b, string(stacks), "cpu-clock")
-		return cpuOf(record) - before + cpuOf(script), float64(script.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
+func sampleWithCollector(b *testing.B, pid, hertz int) func() (time.Duration, float64) {
+	c := startCPUCollector(b, pid, hertz)
+	return func() (time.Duration, float64) { return c.finishSampling(b) }
+}
+
+// sampleWithPerf leaves perf its default of 8 KiB of stack. flag is for perf script.
+func sampleWithPerf(flag string) sampler {
+	return func(b *testing.B, pid, hertz int) func() (time.Duration, float64) {
+		data := filepath.Join(b.TempDir(), "perf.data")
+		record := onCPU(otherCPU, "perf", "record", "-e", "cpu-clock", "-F", strconv.Itoa(hertz), "--call-graph", "dwarf",
+			"--no-buildid", "--no-bpf-event", "-p", strconv.Itoa(pid), "-o", data)
+		start(b, record)
+		require.Eventually(b, func() bool {
+			call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", record.Process.Pid))
+			return strings.Contains(string(call), "poll")
+		}, time.Minute, 10*time.Millisecond)
+		before := process.CPUTime(record.Process.Pid)
+		return func() (time.Duration, float64) {
+			stop(record, syscall.SIGINT)
+			script := onCPU(otherCPU, "perf", "script", flag, "-i", data)
+			stacks, err := script.Output()
+			require.NoError(b, err)
+			require.Contains(b, string(stacks), "cpu-clock")
+			return cpuOf(record) - before + cpuOf(script), float64(script.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
+		}
 	}
 }
 
@@ -75,12 +79,12 @@ func sampleWithBCC(headers string) sampler {
 
 // interruptions returns what one sample takes from its target in seconds, for each
 // profiler: the timer's interrupt and all that runs in it, BPF programs too.
-func interruptions(b *testing.B, samplers map[string]sampler) map[string]float64 {
+func interruptions(b *testing.B, samplers map[string]sampler, stackKiB string) map[string]float64 {
 	const hertz, reading = 997, 0.1
-	program := workload.StartCommand(b, onCPU(targetCPU, workload.Path(b, "gaps")))
+	program := workload.StartCommand(b, onCPU(targetCPU, workload.Path(b, "gaps"), stackKiB))
 	lost := func() float64 {
 		var readings []float64
-		for range 9 {
+		for range 7 {
 			readings = append(readings, float64(program.StepInts()[0])/1e9)
 		}
 		return median(readings)
@@ -115,37 +119,48 @@ func profiledSeconds(b *testing.B, path string) (seconds float64) {
 }
 
 // BenchmarkCPUProfile gives all that a CPU profile costs, in percent of the CPU time
-// profiled. The profilers watch one run together. The figures at 99 Hz cover three
-// intervals, and that at 19 Hz the last two, when symbols have been read.
+// profiled. The profilers watch one run of 47 s together. The steady figures are of
+// its last 30 s, when most symbols have been read.
 func BenchmarkCPUProfile(b *testing.B) {
-	samplers := map[string]sampler{"ebpfprof": sampleWithCollector, "perf": sampleWithPerf, "bcc": sampleWithBCC(kernelHeaders(b))}
-	var perSample map[string]float64
+	samplers := map[string]sampler{"ebpfprof": sampleWithCollector, "perf": sampleWithPerf("--inline"), "bcc": sampleWithBCC(kernelHeaders(b))}
+	byDepth := map[string]map[string]float64{}
 	for _, j := range jobs() {
 		b.Run(j.name, func(b *testing.B) {
-			if perSample == nil {
-				perSample = interruptions(b, samplers)
+			// These are above the mean depths of the jobs' stacks.
+			stackKiB := map[bool]string{false: "12", true: "32"}[j.name == "clang"]
+			if byDepth[stackKiB] == nil {
+				byDepth[stackKiB] = interruptions(b, samplers, stackKiB)
 			}
+			perSample := byDepth[stackKiB]
+			perSample["perf-no-inline"] = perSample["perf"]
+
 			target := hold(b, j.environment, j.command(b, endless))
-			defer func() { _ = syscall.Kill(-target.Process.Pid, syscall.SIGKILL) }()
-			finishers := map[string]func() (time.Duration, float64){}
-			for _, name := range []string{"bcc", "perf", "ebpfprof"} {
-				finishers[name] = samplers[name](b, target.Process.Pid, 99)
+			pid := target.Process.Pid
+			defer func() { _ = syscall.Kill(-pid, syscall.SIGKILL) }()
+			finishers := map[string]func() (time.Duration, float64){
+				"bcc": samplers["bcc"](b, pid, 99), "perf": samplers["perf"](b, pid, 99), "perf-no-inline": sampleWithPerf("--no-inline")(b, pid, 99),
 			}
-			slow := startCPUCollector(b, target.Process.Pid, 19)
+			collectors := map[int]*collector{19: startCPUCollector(b, pid, 19), 99: startCPUCollector(b, pid, 99)}
+			finishers["ebpfprof"] = func() (time.Duration, float64) { return collectors[99].finishSampling(b) }
 			target.release()
 			if j.name == "redis" {
 				go func() { _, _ = driveRedis(target, 1<<30) }()
 			}
-			time.Sleep(17 * time.Second)
-			slow.resetLoad()
-			time.Sleep(30 * time.Second)
-			steady := slow.used().Seconds() * 47 / 30
-			require.NoError(b, syscall.Kill(-target.Process.Pid, syscall.SIGSTOP))
-			slow.finish(b, "samples")
+			steady := map[int]time.Duration{}
+			for _, phase := range []time.Duration{17 * time.Second, 30 * time.Second} {
+				time.Sleep(phase)
+				for hertz, c := range collectors {
+					steady[hertz] = c.used() - steady[hertz]
+				}
+			}
+			require.NoError(b, syscall.Kill(-pid, syscall.SIGSTOP))
+			collectors[19].finish(b, "samples")
 
-			profiled := profiledSeconds(b, slow.recording)
+			profiled := profiledSeconds(b, collectors[19].recording)
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(100*(steady/profiled+19*perSample["ebpfprof"]), "ebpfprof-19Hz-%")
+			for hertz, cpu := range steady {
+				b.ReportMetric(100*(cpu.Seconds()/(profiled*30/47)+float64(hertz)*perSample["ebpfprof"]), fmt.Sprintf("ebpfprof-steady-%dHz-%%", hertz))
+			}
 			for name, finish := range finishers {
 				cpu, memory := finish()
 				b.ReportMetric(100*(cpu.Seconds()/profiled+99*perSample[name]), name+"-%")

@@ -1,7 +1,6 @@
-/* Times the interrupts that it suffers, beneath as much stack as a large program has. */
+/* Times the interrupts that it suffers, beneath as many KiB of stack as its argument says. */
 #include "workload.h"
 
-#define FRAMES 32
 #define FRAME_BYTES 1024
 /* A shorter gap is the clock's own, and in a longer one something else has had the CPU. */
 #define SHORTEST_NS 1000
@@ -36,8 +35,9 @@ SITE static void watch_clock(int depth)
 	}
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+	CHECK(argc == 2);
 	checkpoint("ready");
-	watch_clock(FRAMES);
+	watch_clock(atoi(argv[1]));
 }
