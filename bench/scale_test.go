@@ -18,7 +18,8 @@ func BenchmarkScale(b *testing.B) {
 		size                    int
 		settings                []string
 	}{
-		{"processes", "crowd", "ticking", 200, []string{interval, "off_cpu: {enabled: true}"}},
+		{"processes", "crowd", "ticking", 200, []string{interval, "off_cpu: {enabled: true}", "heap: {source: go}"}},
+		{"probed-processes", "crowd", "ticking", 20, []string{interval}},
 		{"stacks", "heap-glibc", "distinct_stacks", 3000, []string{interval, exact}},
 		{"live-blocks", "heap-glibc", "hoard", 100_000, []string{interval, exact}},
 	} {
@@ -37,7 +38,7 @@ func BenchmarkScale(b *testing.B) {
 				held := footprintOf(b, running.Process.Pid)
 				cpu[i], memory[i] = running.used().Seconds(), held.peak+held.bpf
 				b.Logf("%d: %.2f s to start, then %.2f s and %.0f MiB", size, running.cpuBefore.Seconds(), cpu[i], memory[i])
-				running.finish(b, "uprobe")
+				running.finish(b, "service.name")
 				target.Exit()
 			}
 			b.ReportMetric(0, "ns/op")

@@ -73,7 +73,7 @@ func New(env probe.Env, c Client) *Placer {
 	return &Placer{
 		env:      env,
 		client:   c,
-		attacher: uprobe.NewAttacher(env.Kernel.Features),
+		attacher: uprobe.NewBoundedAttacher(env.Kernel),
 		working:  make(chan struct{}, concurrentWork),
 		sessions: map[*process.Process]*session{},
 		plans:    map[question]func() (Plan, error){},

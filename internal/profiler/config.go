@@ -55,11 +55,11 @@ type (
 	ShortLivedConfig = ledger.ShortLivedConfig
 )
 
-// Limits bounds memory and work. LiveBlocks, CacheBytes and RingBytes are
+// Limits bounds memory and work. Those of the second line are
 // chosen to suit the rest of the configuration when they are 0.
 type Limits struct {
-	StackDepth, StackBytes            int
-	LiveBlocks, CacheBytes, RingBytes int
+	StackDepth, StackBytes                             int
+	LiveBlocks, CacheBytes, RingBytes, ProbedProcesses int
 }
 
 // UsesUprobes reports whether any process can get uprobes on its allocator.
@@ -73,7 +73,8 @@ func (c *Config) attachesPromptly() bool {
 }
 
 const (
-	defaultCacheBytes = 48 << 20
+	defaultCacheBytes      = 48 << 20
+	defaultProbedProcesses = 512
 	// Below denseSampling, in bytes, a large share of all allocations is recorded.
 	denseSampling = 16 << 10
 )
@@ -89,5 +90,6 @@ func (c *Config) limits() Limits {
 	l.RingBytes = cmp.Or(l.RingBytes, min(ring, 64<<20))
 	l.LiveBlocks = cmp.Or(l.LiveBlocks, blocks)
 	l.CacheBytes = cmp.Or(l.CacheBytes, defaultCacheBytes)
+	l.ProbedProcesses = cmp.Or(l.ProbedProcesses, defaultProbedProcesses)
 	return l
 }

@@ -3,6 +3,7 @@ package profiler
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -105,6 +106,33 @@ func TestNoDescriptorLinkProgramOrMapOutlivesStop(t *testing.T) {
 			assert.True(t, isGone(ebpf.NewMapFromID(ebpf.MapID(id))), "map %d", id)
 		}
 	}, patience, 100*time.Millisecond)
+}
+
+func TestProcessesPastTheLimitGetNoUprobesUntilOthersEnd(t *testing.T) {
+	first := workload.Start(t, "heap-glibc", "hoard", 10)
+	path := workload.Path(t, "heap-glibc")
+	r := start(t, exactHeap, ownChildren, func(c *Config) { c.Limits.ProbedProcesses = 1 })
+	launch := func() *workload.Program {
+		program := workload.StartCommand(t, exec.Command(path, "hoard", "10"))
+		r.settle()
+		program.Finish()
+		return program
+	}
+	refused := launch()
+	first.Finish()
+	f := r.take()
+	assert.Equal(t, 240, f.of(first.PID).under("inuse_space"))
+	assert.False(t, f.of(refused.PID).hasInUse())
+	assert.Zero(t, workload.Breakpoints(t, refused.PID))
+	assert.Positive(t, f.health.FailedAttachments["attach_error"])
+	assert.Contains(t, r.logs.FilterMessage("Cannot trace a heap").All()[0].ContextMap()["error"], "limits.probed_processes")
+
+	first.Exit()
+	r.until(100*time.Millisecond, func(figures) bool {
+		program := launch()
+		defer program.Exit()
+		return r.take().of(program.PID).under("inuse_space") == 240
+	})
 }
 
 // takeDescriptors opens all that are left, and returns their number and how to give them back.

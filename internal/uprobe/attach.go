@@ -71,11 +71,19 @@ type Target struct{ PID, Thread int }
 type Attacher struct {
 	multi   bool
 	closing chan struct{}
+	census  census
 }
 
 // NewAttacher returns an Attacher that uses what the kernel has.
 func NewAttacher(f kernel.Features) *Attacher {
 	return &Attacher{multi: f.UprobeMulti, closing: make(chan struct{}, parallelCloses)}
+}
+
+// NewBoundedAttacher returns an Attacher for targets, which keeps to the kernel's ProbedProcesses.
+func NewBoundedAttacher(k *kernel.Kernel) *Attacher {
+	a := NewAttacher(k.Features)
+	a.census.limit = k.ProbedProcesses
+	return a
 }
 
 // UsesMulti reports whether t gets uprobe_multi links, which take only the main thread.
@@ -90,10 +98,13 @@ func (a *Attacher) Attach(t Target, o *process.Object, p Program, sites []Site) 
 	if t.Thread <= 0 {
 		return nil, errors.New("attach uprobes: no pid, which would probe every process")
 	}
-	err = o.WithPath(func(path string) (err error) {
-		links, err = a.attach(t, path, p, sites)
-		return err
-	})
+	if err = a.census.admit(owner{o, t.PID}); err == nil {
+		err = o.WithPath(func(path string) (err error) {
+			links, err = a.attach(t, path, p, sites)
+			return err
+		})
+		a.census.record(owner{o, t.PID}, links)
+	}
 	return links, kernel.Explain(fmt.Sprintf("attach uprobes to %q in pid %d", o.Path, t.PID), err)
 }
 
@@ -159,6 +170,7 @@ func (a *Attacher) Detach(links []link.Link) {
 		a.closing <- struct{}{}
 		closed.Go(func() {
 			_ = l.Close()
+			a.census.release(l)
 			<-a.closing
 		})
 	}

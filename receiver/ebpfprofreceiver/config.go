@@ -86,7 +86,7 @@ type SymbolsConfig struct {
 }
 
 // LimitsConfig bounds memory and work. The profiler chooses LiveBlocks,
-// CacheBytes, RingBytes, CallSeries and BacklogBytes when they are 0.
+// CacheBytes, RingBytes, CallSeries, BacklogBytes and ProbedProcesses when they are 0.
 type LimitsConfig struct {
 	StackDepth int      `mapstructure:"stack_depth"`
 	StackBytes ByteSize `mapstructure:"stack_bytes"`
@@ -96,6 +96,8 @@ type LimitsConfig struct {
 	CallSeries int      `mapstructure:"call_series"`
 	// BacklogBytes is for the intervals that the pipelines could not take yet.
 	BacklogBytes ByteSize `mapstructure:"backlog_bytes"`
+	// ProbedProcesses is how many may have uprobes of one kind on one file.
+	ProbedProcesses int `mapstructure:"probed_processes"`
 }
 
 // OffCPUConfig says which waits count as off-CPU time. MaxDuration is 0 for no limit.

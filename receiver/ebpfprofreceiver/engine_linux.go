@@ -37,11 +37,12 @@ func profilerConfig(c *Config) profiler.Config {
 		PerThread:        slices.Contains(c.SampleAttributes, otlp.ThreadID) || slices.Contains(c.SampleAttributes, otlp.ThreadName),
 		DebugDirectories: c.Symbols.DebugDirectories,
 		Limits: profiler.Limits{
-			StackDepth: c.Limits.StackDepth,
-			StackBytes: int(c.Limits.StackBytes),
-			LiveBlocks: c.Limits.LiveBlocks,
-			CacheBytes: int(c.Limits.CacheBytes),
-			RingBytes:  int(c.Limits.RingBytes),
+			StackDepth:      c.Limits.StackDepth,
+			StackBytes:      int(c.Limits.StackBytes),
+			LiveBlocks:      c.Limits.LiveBlocks,
+			CacheBytes:      int(c.Limits.CacheBytes),
+			RingBytes:       int(c.Limits.RingBytes),
+			ProbedProcesses: c.Limits.ProbedProcesses,
 		},
 	}
 	if c.CPU.Enabled {

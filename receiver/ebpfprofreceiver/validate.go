@@ -123,6 +123,7 @@ func (p *problems) limits(l LimitsConfig) {
 	p.within("limits.call_series", int64(l.CallSeries), 0, 1<<20)
 	p.require(l.CacheBytes >= 0, "limits.cache_bytes", "must not be negative")
 	p.require(l.BacklogBytes >= 0, "limits.backlog_bytes", "must not be negative")
+	p.within("limits.probed_processes", int64(l.ProbedProcesses), 0, math.MaxInt32)
 	ring := l.RingBytes
 	p.require(ring == 0 || minRingBytes <= ring && ring <= maxRingBytes && ring&(ring-1) == 0, "limits.ring_bytes",
 		"must be a power of two from 256KiB to 1GiB, or 0 to have it chosen, not %d", ring)

@@ -43,7 +43,7 @@ func loadPrograms(k *kernel.Kernel, c *Config, log *zap.Logger) (_ *programs, er
 		knobs.FreeStackWithin = uint64(c.ShortLived.MaxLifetime)
 	}
 
-	p := &programs{attacher: uprobe.NewAttacher(k.Features)}
+	p := &programs{attacher: uprobe.NewBoundedAttacher(k)}
 	costs, done, err := p.attacher.Measure()
 	if err != nil {
 		log.Warn("Cannot measure what a probe costs on this host, so the budget starts from typical figures", zap.Error(err))

@@ -34,7 +34,7 @@ type programs struct {
 type attachment struct{ frees, allocs []link.Link }
 
 func newPrograms(k *kernel.Kernel, c Config) *programs {
-	p := &programs{attacher: uprobe.NewAttacher(k.Features)}
+	p := &programs{attacher: uprobe.NewBoundedAttacher(k)}
 	p.load = sync.OnceValue(func() error {
 		spec, err := bpf.LoadUSDT()
 		if err != nil {
