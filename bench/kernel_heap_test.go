@@ -111,9 +111,9 @@ func alternate(b *testing.B, pid int, work func() int64) {
 	r.report(b)
 }
 
-// BenchmarkKernelHeapSlowdown has a real server that writes each request to a file,
+// BenchmarkKernelHeapCost has a real server that writes each request to a file,
 // and three programs that do nothing but system calls.
-func BenchmarkKernelHeapSlowdown(b *testing.B) {
+func BenchmarkKernelHeapCost(b *testing.B) {
 	b.Run("redis", func(b *testing.B) {
 		logging := []string{"--dir", b.TempDir(), "--appendonly", "yes", "--auto-aof-rewrite-percentage", "0"}
 		server := hold(b, nil, slices.Insert(redisCommand(b), 1, logging...))
