@@ -210,9 +210,11 @@ func TestOffCPURunnableIsTheTimeOnTheRunQueue(t *testing.T) {
 }
 
 func TestOffCPUSamplesFastSwitchesWithoutBiasAndKeepsLongWaits(t *testing.T) {
-	program, began := workload.Start(t, "off_cpu", "busy", sized(400, 100)), time.Now()
-	// Until the rules are cached each sample is copied, and in the VM that outlasts the default ring.
-	r := start(t, offCPU(OffCPUConfig{Interruptible: true, Uninterruptible: true, Runnable: true}), onlyThread(program.PID), largeRing)
+	program := workload.Start(t, "off_cpu", "busy", sized(400, 100))
+	r := start(t, offCPU(OffCPUConfig{Interruptible: true, Uninterruptible: true, Runnable: true}), onlyThread(program.PID))
+	// Until the rules are cached each sample is copied, and how long that takes depends on the machine.
+	program.Step()
+	cold, began := r.take().health, time.Now()
 	own := program.StepInts()
 	waits := r.take()
 	// A thousand samples or more put each within 3%, as a standard deviation.
@@ -222,10 +224,10 @@ func TestOffCPUSamplesFastSwitchesWithoutBiasAndKeepsLongWaits(t *testing.T) {
 		assert.InEpsilon(t, own[2*i], measured, 0.15, caller)
 	}
 	assertWaited(t, waits, own, 2, "one_long", "main")
-	stacks := waits.health.Stacks["off_cpu"]
+	stacks := waits.health.Stacks["off_cpu"] - cold.Stacks["off_cpu"]
 	t.Logf("%d of %d waits were sampled", stacks, own[6])
 	// However fast the machine switches, its one CPU gets an allowance, and then 2,000 a second.
 	assert.Less(t, float64(stacks), 2000*(time.Since(began).Seconds()+1))
-	assert.Less(t, waits.health.CopiedStacks["off_cpu"], stacks/4, "the kernel's cached rules were not used")
+	assert.Less(t, waits.health.CopiedStacks["off_cpu"]-cold.CopiedStacks["off_cpu"], stacks/20, "the kernel's cached rules were not used")
 	assert.Empty(t, waits.lost())
 }

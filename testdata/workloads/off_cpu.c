@@ -266,13 +266,11 @@ static SITE void one_long(void)
 }
 
 /* Switches fast. Says the time in each of three callers, and how many waits there were. */
-static void busy(long rounds)
+SITE static void switch_fast(long rounds)
 {
 	struct span waited[3] = {};
 	long delay = 20 * MICROSECOND;
 
-	pin(0, 0);
-	spawn(serve, 0);
 	for (long i = 0; i < rounds; i++) {
 		TIME(waited[0], many_brief(delay));
 		TIME(waited[1], few_longer(delay));
@@ -280,6 +278,15 @@ static void busy(long rounds)
 			TIME(waited[2], one_long());
 	}
 	report(waited, rounds * 110);
+}
+
+/* The first step is brief, and has the same stacks as the second. */
+static void busy(long rounds)
+{
+	pin(0, 0);
+	spawn(serve, 0);
+	for (volatile int step = 0; step < 2; step++)
+		switch_fast(step ? rounds : 2);
 }
 
 /*
