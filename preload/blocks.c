@@ -12,7 +12,7 @@
 SEMAPHORE(alloc_semaphore);
 SEMAPHORE(free_semaphore);
 
-_Atomic uint32_t page_counts[PAGE_COUNTS];
+_Atomic uint8_t stretch_counts[STRETCHES];
 
 /*
  * A block has one bucket in each level, and takes the first free entry among them.
@@ -57,6 +57,16 @@ static entry *replace(const void *block, int last_level, uintptr_t from, uintptr
 	return NULL;
 }
 
+/* A count that has reached its top stays there, which only costs look-ups. */
+static void change_count(const void *block, int by)
+{
+	_Atomic uint8_t *count = count_near(block);
+	uint8_t seen = *count;
+
+	while (seen != UINT8_MAX && !atomic_compare_exchange_weak(count, &seen, seen + by))
+		;
+}
+
 bool is_traced(void)
 {
 	return alloc_semaphore;
@@ -72,7 +82,7 @@ static void remove_entry(void *block, uintptr_t value)
 {
 	if (replace(block, deepest, value, 0)) {
 		announce_free(block);
-		--*page_count(block);
+		change_count(block, -1);
 	}
 }
 
@@ -100,7 +110,7 @@ void end_resize(entry *held, void *block, bool succeeded)
 		announce_free(block);
 	if (atomic_compare_exchange_strong(held, &marked, succeeded ? 0 : (uintptr_t)block) &&
 	    succeeded)
-		--*page_count(block);
+		change_count(block, -1);
 }
 
 /*
@@ -134,7 +144,7 @@ void *record(void *block, size_t size, size_t weight)
 	      "r"(weight));
 	/* A block whose free would go unnoticed must not look live. */
 	if (kept)
-		++*page_count(block);
+		change_count(block, 1);
 	else
 		announce_free(block);
 	return block;

@@ -67,24 +67,32 @@ static inline bool is_due(size_t size)
 /* Starts the next gap. Returns the bytes that the block stands for, or 0 to pass it over. */
 size_t draw(size_t size);
 
+/* pace.c: how many samples a thread can afford. */
+
+/* Returns by how many doublings the least weight of a sample now exceeds the mean gap. */
+int pace_doublings(void);
+/* Counts a sample against the thread. */
+void charge_sample(void);
+
 /* blocks.c: the sampled blocks that are live. */
 
-#define PAGE_COUNTS (1 << 20)
+#define STRETCH_BITS 10
+#define STRETCHES (1 << (32 - STRETCH_BITS))
 
 /*
- * How many sampled blocks start in each page, modulo 4 GiB. Indexing by page and
+ * How many sampled blocks start in each KiB, modulo 4 GiB. Indexing by address and
  * not by a hash keeps the counts of a program's busy blocks in a few cache lines.
  */
-extern _Atomic uint32_t page_counts[PAGE_COUNTS];
+extern _Atomic uint8_t stretch_counts[STRETCHES];
 
-static inline _Atomic uint32_t *page_count(const void *block)
+static inline _Atomic uint8_t *count_near(const void *block)
 {
-	return &page_counts[(uint32_t)(uintptr_t)block >> 12];
+	return &stretch_counts[(uint32_t)(uintptr_t)block >> STRETCH_BITS];
 }
 
 static inline bool may_be_sampled(const void *block)
 {
-	return UNLIKELY(atomic_load_explicit(page_count(block), memory_order_relaxed));
+	return UNLIKELY(atomic_load_explicit(count_near(block), memory_order_relaxed));
 }
 
 bool is_traced(void);

@@ -15,6 +15,8 @@
 PER_THREAD size_t bytes_to_sample;
 
 static _Atomic size_t mean_gap = DEFAULT_MEAN;
+/* A rate that the user has set is kept, whatever it costs. */
+static _Atomic bool paced = true;
 /* It is 0 until the thread has drawn a gap. */
 static PER_THREAD uint64_t random_state;
 
@@ -62,6 +64,24 @@ static void start_gap(size_t mean)
 	bytes_to_sample = (size_t)(exponential() * mean) + 1;
 }
 
+/*
+ * Passes over samples that the thread cannot afford, and gives their weight to the rest.
+ * The threshold depends on earlier samples only, so sums stay unbiased.
+ */
+static size_t thin(size_t weight)
+{
+	int doublings = pace_doublings();
+	size_t threshold = (size_t)DEFAULT_MEAN << doublings;
+
+	if (doublings && weight < threshold) {
+		if (random_word() % threshold >= weight)
+			return 0;
+		weight = threshold;
+	}
+	charge_sample();
+	return weight;
+}
+
 size_t draw(size_t size)
 {
 	size_t mean = atomic_load_explicit(&mean_gap, memory_order_relaxed);
@@ -82,7 +102,9 @@ size_t draw(size_t size)
 	if (!size || !is_traced())
 		return 0;
 	double p = chance((double)size / mean);
-	return p < 1 ? (size_t)(size / p + 0.5) : size;
+	size_t weight = p < 1 ? (size_t)(size / p + 0.5) : size;
+
+	return paced ? thin(weight) : weight;
 }
 
 /* Also for the child of a fork, which would otherwise sample just as its siblings do. */
@@ -100,8 +122,10 @@ AT_LOAD static void configure(void)
 		char *end;
 		unsigned long long mean = strtoull(text, &end, 10);
 
-		if (!*end && mean >= 1 && mean <= MAX_MEAN)
+		if (!*end && mean >= 1 && mean <= MAX_MEAN) {
 			mean_gap = mean;
+			paced = false;
+		}
 	}
 	find_next();
 	pthread_atfork(NULL, NULL, restart_thread);

@@ -5,6 +5,7 @@ package profiler
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -18,6 +19,22 @@ func TestPreloadServesCxxThatACProgramLoads(t *testing.T) {
 	heap := r.take()
 	assert.Equal(t, 1321, heap.byLeaf("alloc_space")["work"])
 	assert.Equal(t, 321, heap.byLeaf("inuse_space")["work"])
+}
+
+func TestPreloadHoldsAFloodToItsPaceWithoutBias(t *testing.T) {
+	rounds := sized(3000000, 300000)
+	program := preloaded(t, unsetRate, "preloaded", "flood", rounds)
+	r := start(t, exactHeap, pids(program), largeRing)
+	began := time.Now()
+	program.Step()
+	seconds, heap := time.Since(began).Seconds(), r.take()
+	samples, allocated := float64(heap.health.Stacks["heap"]), heap.byLeaf("alloc_space")
+	t.Logf("%.0f samples in %.1f s: %v", samples, seconds, allocated)
+	// Unpaced, there would be one for each nine rounds.
+	assert.Less(t, samples, 2000*(seconds+3.5))
+	assert.InEpsilon(t, rounds*50000, allocated["drops_large"], 0.15)
+	assert.InEpsilon(t, rounds*10000, allocated["drops_medium"], 0.3)
+	assert.Empty(t, heap.lost())
 }
 
 // BenchmarkPreloadPair gives what the library adds to a malloc and a free, as the

@@ -65,6 +65,16 @@ SITE static void drops_large(void)
 	free(realloc(NULL, 50000));
 }
 
+/* Drops so many blocks of each of two sizes, far faster than they could be announced. */
+static void flood(long count)
+{
+	for (long i = 0; i < count; i++) {
+		drops_large();
+		for (int j = 0; j < 10; j++)
+			drops_medium();
+	}
+}
+
 /* Each step keeps 1 MB, and drops 10 MB in each of two sizes. */
 static void sizes(long unused)
 {
@@ -155,6 +165,7 @@ static const struct scenario scenarios[] = {
 	{"opportunist", opportunist},
 	{"movers", movers},
 	{"sizes", sizes},
+	{"flood", flood},
 	{"forks", forks},
 	{"executed", executed},
 	{"leaderless", leaderless},
