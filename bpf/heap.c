@@ -14,6 +14,9 @@
 /* One call in so many is timed, unless stepping would be timed with it. */
 #define TIMED_CALLS 8
 
+/* Set where a link may run the program at an entry and, with the same cookie, at its return. */
+const volatile bool pairs_calls;
+
 static __noinline struct thread_calls *add_thread(void)
 {
 	__u64 task = bpf_get_current_task();
@@ -253,6 +256,8 @@ int on_probe(struct registers *regs)
 
 	if (!heap)
 		return 0;
+	if (pairs_calls && site.shape > SHAPE_FREE && regs->pc != bpf_get_func_ip(regs))
+		site = (struct site){.shape = SHAPE_RETURNED};
 	if (site.shape >= SHAPE_FREE) {
 		sent = enter(regs, heap, site);
 	} else if (site.shape == SHAPE_PACER) {

@@ -107,6 +107,7 @@ const (
 	HeapProgOnThreadExit = "on_thread_exit"
 	HeapVarHeapSettings  = "heap_settings"
 	HeapVarNever         = "never"
+	HeapVarPairsCalls    = "pairs_calls"
 	HeapVarSettings      = "settings"
 )
 
@@ -176,6 +177,7 @@ type HeapMapSpecs struct {
 type HeapVariableSpecs struct {
 	HeapSettings *ebpf.VariableSpec `ebpf:"heap_settings"`
 	Never        *ebpf.VariableSpec `ebpf:"never"`
+	PairsCalls   *ebpf.VariableSpec `ebpf:"pairs_calls"`
 	Settings     *ebpf.VariableSpec `ebpf:"settings"`
 }
 
@@ -228,6 +230,7 @@ func (m *HeapMaps) Close() error {
 type HeapVariables struct {
 	HeapSettings *ebpf.Variable `ebpf:"heap_settings"`
 	Never        *ebpf.Variable `ebpf:"never"`
+	PairsCalls   *ebpf.Variable `ebpf:"pairs_calls"`
 	Settings     *ebpf.Variable `ebpf:"settings"`
 }
 

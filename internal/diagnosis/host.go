@@ -120,7 +120,7 @@ func tryProbe(ctx context.Context, c profiler.Config) error {
 }
 
 func tryUprobes(features kernel.Features) (string, error) {
-	costs, done, err := uprobe.NewAttacher(features).Measure()
+	costs, done, err := uprobe.NewAttacher(features, 0).Measure()
 	done()
 	if err != nil {
 		return "", withFix(err, "use a kernel built with CONFIG_UPROBE_EVENTS, and grant CAP_SYS_ADMIN")

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 
 	"github.com/cilium/ebpf"
@@ -33,6 +34,8 @@ type Features struct {
 	Version Version
 	// UprobeMulti links exist, and see every thread of their process.
 	UprobeMulti bool
+	// UprobeSessions are such links that run one program at an entry and at its return.
+	UprobeSessions bool
 	// ReturnProbes cannot get a process killed by its own seccomp filter.
 	ReturnProbes bool
 	// OnDemandMaps means that tracing programs may allocate map entries.
@@ -54,11 +57,18 @@ func probeFeatures(types *btf.Spec) (Features, error) {
 	returnsBySyscall := runtime.GOARCH == "amd64" &&
 		(has("__do_sys_uretprobe") || has("__x64_sys_uretprobe") || has("arch_uprobe_trampoline") || Version(code) >= Release(6, 11, 0))
 	return Features{
-		Version:      Version(code),
-		UprobeMulti:  haveUprobeMulti(),
-		ReturnProbes: !returnsBySyscall || Version(code).exemptsReturnProbesFromSeccomp(),
-		OnDemandMaps: has("bpf_mem_alloc"),
+		Version:        Version(code),
+		UprobeMulti:    haveUprobeMulti(),
+		UprobeSessions: hasAttachType(types, "BPF_TRACE_UPROBE_SESSION"),
+		ReturnProbes:   !returnsBySyscall || Version(code).exemptsReturnProbesFromSeccomp(),
+		OnDemandMaps:   has("bpf_mem_alloc"),
 	}, nil
+}
+
+func hasAttachType(types *btf.Spec, name string) bool {
+	var known *btf.Enum
+	return types.TypeByName("bpf_attach_type", &known) == nil &&
+		slices.ContainsFunc(known.Values, func(v btf.EnumValue) bool { return v.Name == name })
 }
 
 // exemptsReturnProbesFromSeccomp goes by version, because making the uretprobe

@@ -39,15 +39,11 @@ type Options struct {
 	USDT bool
 	// Tracepoints makes room for the rules of probes that take user stacks from within the kernel.
 	Tracepoints bool
-	// ProbedProcesses is how many one probe may attach to in one file, or 0 for any number.
-	ProbedProcesses int
 }
 
 // Kernel is one receiver's share of the kernel.
 type Kernel struct {
 	Features Features
-	// ProbedProcesses is that of Options.
-	ProbedProcesses int
 	// Selected is for the process tracker, and Rules for the stack resolver.
 	Selected, Rules *ebpf.Map
 	Ring            *Ring
@@ -67,7 +63,7 @@ func Open(o Options) (_ *Kernel, err error) {
 	// a capability that nothing else here does.
 	_ = rlimit.RemoveMemlock()
 
-	k := &Kernel{ProbedProcesses: o.ProbedProcesses, settings: bpf.SharedKnobs{
+	k := &Kernel{settings: bpf.SharedKnobs{
 		RingBytes:  uint32(o.RingBytes),
 		StackDepth: uint32(o.StackDepth),
 		StackPages: uint32(o.StackBytes / PageSize),

@@ -55,11 +55,10 @@ type Client interface {
 // Placer has the methods of probe.Probe that are about processes and files. A
 // probe embeds it.
 type Placer struct {
-	env      probe.Env
-	client   Client
-	attacher *uprobe.Attacher
-	working  chan struct{}
-	running  sync.WaitGroup
+	env     probe.Env
+	client  Client
+	working chan struct{}
+	running sync.WaitGroup
 
 	// Under the event lock.
 	sessions map[*process.Process]*session
@@ -73,7 +72,6 @@ func New(env probe.Env, c Client) *Placer {
 	return &Placer{
 		env:      env,
 		client:   c,
-		attacher: uprobe.NewBoundedAttacher(env.Kernel),
 		working:  make(chan struct{}, concurrentWork),
 		sessions: map[*process.Process]*session{},
 		plans:    map[question]func() (Plan, error){},

@@ -130,9 +130,9 @@ func (s *session) place(t uprobe.Target, o *process.Object, stages []Stage, owne
 		for i := range sites {
 			sites[i].Cookie |= owner << 32
 		}
-		more, err := s.attacher.Attach(t, o, stage.Program, sites)
+		more, err := s.env.Uprobes.Attach(t, o, stage.Program, sites)
 		if links = append(links, more...); err != nil {
-			s.attacher.Detach(links)
+			s.env.Uprobes.Detach(links)
 			return nil, err
 		}
 	}
@@ -156,7 +156,7 @@ func (s *session) detach(files []*file) {
 		for _, f := range files {
 			links, f.links = append(links, f.links...), nil
 		}
-		s.attacher.Detach(links)
+		s.env.Uprobes.Detach(links)
 	})
 }
 
@@ -164,7 +164,7 @@ func (s *session) detach(files []*file) {
 // inherits them with its parent's pages and, under uprobe_multi, goes on trapping.
 // Detaching a probe cleans every process that nobody wants it in.
 func (s *session) sweepStrays() {
-	if s.sweepIsDue || !s.attacher.UsesMulti(s.target) {
+	if s.sweepIsDue || !s.env.Uprobes.UsesMulti(s.target) {
 		return
 	}
 	s.sweepIsDue = true
@@ -181,7 +181,7 @@ func (s *session) sweepStrays() {
 		for _, f := range files {
 			plan, _ := f.plan()
 			links, _ := s.place(target, f.object, plan.Stages, nobody)
-			s.attacher.Detach(links)
+			s.env.Uprobes.Detach(links)
 		}
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
+	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
 
 // Probe is one source of figures. Its methods are called under the event lock,
@@ -36,10 +37,11 @@ type Probe interface {
 
 // Env is what probes share.
 type Env struct {
-	Kernel *kernel.Kernel
-	Stacks *stack.Resolver
-	Budget *stack.Budget
-	Log    *zap.Logger
+	Kernel  *kernel.Kernel
+	Uprobes *uprobe.Attacher
+	Stacks  *stack.Resolver
+	Budget  *stack.Budget
+	Log     *zap.Logger
 	// Journal is nil unless single events are wanted.
 	Journal *Journal
 	// Do takes the event lock, handles the events sent so far, and calls f. It is

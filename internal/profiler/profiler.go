@@ -78,7 +78,6 @@ func (p *Profiler) open(c *Config) (err error) {
 	limits := c.limits()
 	options := kernel.Options{RingBytes: limits.RingBytes, StackDepth: limits.StackDepth, StackBytes: limits.StackBytes}
 	options.Uprobes, options.USDT = c.attachesPromptly(), c.Heap != nil && c.Heap.Source != probe.HeapGo
-	options.ProbedProcesses = limits.ProbedProcesses
 	options.Tracepoints = c.OffCPU != nil || c.KernelHeap != nil
 	if p.kernel, err = kernel.Open(options); err != nil {
 		return err

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 
 	"github.com/ebpfprof/ebpfprof/internal/descriptors"
@@ -17,35 +16,12 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
-// multiSuffix names the copy of a program that is loaded for uprobe_multi.
-const multiSuffix = "_multi"
-
 // parallelCloses bounds the threads that wait for the kernel to detach links.
 const parallelCloses = 64
 
 // StrayDelay is how long a child that is not selected keeps the breakpoints that it
 // inherited. It lets most children exec, which frees them of probes at no cost.
 const StrayDelay = 50 * time.Millisecond
-
-// Program is a uprobe program, loaded for each way of attaching it.
-type Program struct {
-	Single *ebpf.Program
-	// Multi is for kernels with uprobe_multi, and is otherwise a plain copy.
-	Multi *ebpf.Program
-	// OnReturn makes it a return probe, which replaces the return address.
-	OnReturn bool
-}
-
-// AddMultiCopies adds a copy of each named program, under its name plus "_multi".
-func AddMultiCopies(spec *ebpf.CollectionSpec, f kernel.Features, names ...string) {
-	for _, name := range names {
-		program := spec.Programs[name].Copy()
-		if f.UprobeMulti {
-			program.AttachType = ebpf.AttachTraceUprobeMulti
-		}
-		spec.Programs[name+multiSuffix] = program
-	}
-}
 
 // Site is an instruction, by its offset in the file.
 type Site struct {
@@ -69,21 +45,15 @@ type Target struct{ PID, Thread int }
 
 // Attacher attaches and detaches. It is safe for concurrent use.
 type Attacher struct {
-	multi   bool
-	closing chan struct{}
-	census  census
+	multi, paired bool
+	closing       chan struct{}
+	census        census
 }
 
-// NewAttacher returns an Attacher that uses what the kernel has.
-func NewAttacher(f kernel.Features) *Attacher {
-	return &Attacher{multi: f.UprobeMulti, closing: make(chan struct{}, parallelCloses)}
-}
-
-// NewBoundedAttacher returns an Attacher for targets, which keeps to the kernel's ProbedProcesses.
-func NewBoundedAttacher(k *kernel.Kernel) *Attacher {
-	a := NewAttacher(k.Features)
-	a.census.limit = k.ProbedProcesses
-	return a
+// NewAttacher returns an Attacher that uses what the kernel has. It lets so many processes
+// have probes on one file, or any number for 0.
+func NewAttacher(f kernel.Features, processes int) *Attacher {
+	return &Attacher{multi: f.UprobeMulti, paired: f.UprobeSessions, closing: make(chan struct{}, parallelCloses), census: census{limit: processes}}
 }
 
 // UsesMulti reports whether t gets uprobe_multi links, which take only the main thread.
@@ -91,16 +61,21 @@ func (a *Attacher) UsesMulti(t Target) bool { return a.multi && t.Thread == t.PI
 
 // Attach probes sites of o in one process. It returns the links that it made,
 // even with an error.
-func (a *Attacher) Attach(t Target, o *process.Object, p Program, sites []Site) (links []link.Link, err error) {
+func (a *Attacher) Attach(t Target, o *process.Object, p Program, sites []Site) ([]link.Link, error) {
+	return a.admit(t, o, sites, func(path string) ([]link.Link, error) { return a.attach(t, path, p, sites) })
+}
+
+// admit calls attach with a path to o, if there are sites and t may have probes there.
+func (a *Attacher) admit(t Target, o *process.Object, sites []Site, attach func(path string) ([]link.Link, error)) (links []link.Link, err error) {
 	if len(sites) == 0 {
 		return nil, nil
 	}
-	if t.Thread <= 0 {
+	if t.PID <= 0 || t.Thread <= 0 {
 		return nil, errors.New("attach uprobes: no pid, which would probe every process")
 	}
 	if err = a.census.admit(owner{o, t.PID}); err == nil {
 		err = o.WithPath(func(path string) (err error) {
-			links, err = a.attach(t, path, p, sites)
+			links, err = attach(path)
 			return err
 		})
 		a.census.record(owner{o, t.PID}, links)
@@ -121,11 +96,7 @@ func (a *Attacher) attach(t Target, path string, p Program, sites []Site) ([]lin
 
 func attachMulti(file *link.Executable, t Target, p Program, sites []Site) ([]link.Link, error) {
 	options := link.UprobeMultiOptions{PID: uint32(t.PID)}
-	for _, s := range sites {
-		options.Addresses = append(options.Addresses, s.Offset)
-		options.Cookies = append(options.Cookies, s.Cookie)
-		options.RefCtrOffsets = append(options.RefCtrOffsets, s.Semaphore)
-	}
+	options.Addresses, options.RefCtrOffsets, options.Cookies = columns(sites)
 	attach := file.UprobeMulti
 	if p.OnReturn {
 		attach = file.UretprobeMulti
@@ -135,6 +106,13 @@ func attachMulti(file *link.Executable, t Target, p Program, sites []Site) ([]li
 		return nil, err
 	}
 	return []link.Link{l}, checkDescriptor(l)
+}
+
+func columns(sites []Site) (offsets, semaphores, cookies []uint64) {
+	for _, s := range sites {
+		offsets, semaphores, cookies = append(offsets, s.Offset), append(semaphores, s.Semaphore), append(cookies, s.Cookie)
+	}
+	return offsets, semaphores, cookies
 }
 
 func checkDescriptor(l link.Link) error {

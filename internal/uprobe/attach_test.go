@@ -34,7 +34,7 @@ func TestLinksAreClosedInParallelUpToABound(t *testing.T) {
 			links[i] = slowLink{closing: &closing, grace: grace}
 		}
 		go func() {
-			NewAttacher(kernel.Features{}).Detach(links)
+			NewAttacher(kernel.Features{}, 0).Detach(links)
 			detached.Store(true)
 		}()
 		synctest.Wait()

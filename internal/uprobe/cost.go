@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
 	"github.com/prometheus/procfs"
 )
@@ -88,7 +87,7 @@ func (a *Attacher) attachToSelf(functions []func()) ([]link.Link, error) {
 		}
 		sites = append(sites, Site{Offset: uint64(address-mappings[i].StartAddr) + uint64(mappings[i].Offset)})
 	}
-	spec := &ebpf.ProgramSpec{Type: ebpf.Kprobe, License: "Dual MIT/GPL", Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}}
+	spec := emptyProgram()
 	if a.multi {
 		spec.AttachType = ebpf.AttachTraceUprobeMulti
 	}

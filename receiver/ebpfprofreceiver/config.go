@@ -96,7 +96,7 @@ type LimitsConfig struct {
 	CallSeries int      `mapstructure:"call_series"`
 	// BacklogBytes is for the intervals that the pipelines could not take yet.
 	BacklogBytes ByteSize `mapstructure:"backlog_bytes"`
-	// ProbedProcesses is how many may have uprobes of one kind on one file.
+	// ProbedProcesses is how many may have uprobes on one file.
 	ProbedProcesses int `mapstructure:"probed_processes"`
 }
 

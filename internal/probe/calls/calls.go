@@ -14,7 +14,6 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
 
 // Probe implements probe.Probe.
@@ -128,7 +127,7 @@ func (p *Probe) Close() {
 	if p.inUserSpace != nil {
 		p.inUserSpace.close()
 	}
-	uprobe.NewAttacher(p.env.Kernel.Features).Detach(p.links)
+	p.env.Uprobes.Detach(p.links)
 	if p.inKernel != nil {
 		p.inKernel.close()
 	}

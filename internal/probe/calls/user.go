@@ -46,12 +46,11 @@ func startUserFunctions(p *Probe) (*userFunctions, error) {
 	if err != nil {
 		return nil, err
 	}
-	features := p.env.Kernel.Features
-	uprobe.AddMultiCopies(spec, features, bpf.UserCallsProgOnCall)
+	uprobe.AddMultiCopy(spec, p.env.Kernel.Features, bpf.UserCallsProgOnCall)
 	u := &userFunctions{probe: p, searches: searches(&p.config), notices: probe.Notices{Log: p.env.Log}}
 	u.explained, u.refused = make([]bool, len(u.searches)), make([]error, len(u.searches))
 	// The costs only decide on a warning, for which typical ones will do.
-	costs, done, _ := uprobe.NewAttacher(features).Measure()
+	costs, done, _ := p.env.Uprobes.Measure()
 	u.measuring.Go(done)
 	constants := map[string]any{bpf.UserCallsVarEmulatedNs: uint64(costs.Emulated), bpf.UserCallsVarSteppedNs: uint64(costs.Stepped)}
 	if err := p.table.load(spec, constants, &u.programs); err != nil {

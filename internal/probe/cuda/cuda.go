@@ -56,7 +56,7 @@ func Start(env probe.Env, c Config) (probe.Probe, error) {
 	if err != nil {
 		return nil, err
 	}
-	uprobe.AddMultiCopies(spec, env.Kernel.Features, bpf.CUDAProgOnCuda)
+	uprobe.AddMultiCopy(spec, env.Kernel.Features, bpf.CUDAProgOnCuda)
 	p := &Probe{env: env, config: c, functions: catalog(), books: map[*process.Process]*books{}, notices: probe.Notices{Log: env.Log}}
 	if err := env.Kernel.Load(spec, nil, &p.objects); err != nil {
 		return nil, err

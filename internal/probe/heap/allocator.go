@@ -171,6 +171,8 @@ type function struct {
 	// hijackable means that its return address may be replaced.
 	hijackable bool
 	inGlibc    bool
+	// busiest marks malloc, which most allocations go through.
+	busiest bool
 }
 
 // find returns the allocator functions of a file in order of address, one for
@@ -206,6 +208,7 @@ func (c *catalog) find(f *elffile.File, internal bool) ([]function, error) {
 				}
 				// An exception cannot pass a replaced return address.
 				fn.hijackable = (fn.hijackable || from.known) && fn.shape != bpf.HeapShapeSHAPE_NEW
+				fn.busiest = fn.busiest || name == "malloc" || name == "mallocx"
 				found[address] = fn
 			}
 		}
@@ -221,6 +224,8 @@ func (c *catalog) find(f *elffile.File, internal bool) ([]function, error) {
 	if len(found) > 0 && (isReplacement || !isLibc && has("malloc")) && has("_ZdlPv") {
 		take(family{functions: c.operators})
 	}
+	// glibc's reallocarray only calls realloc, and every probe makes detaching slower.
+	maps.DeleteFunc(found, func(_ uint64, fn function) bool { return fn.inGlibc && fn.name == "reallocarray" })
 	if has("mmap") && has("munmap") {
 		take(family{functions: c.mappings, known: isLibc || isReplacement})
 	}

@@ -60,7 +60,7 @@ type Probe struct {
 
 // Start loads the programs. They are attached to processes as those are selected.
 func Start(env probe.Env, c Config) (*Probe, error) {
-	programs, err := loadPrograms(env.Kernel, &c, env.Log)
+	programs, err := loadPrograms(env, &c)
 	if err != nil {
 		return nil, err
 	}

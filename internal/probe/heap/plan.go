@@ -36,6 +36,8 @@ type plan struct {
 type probeSite struct {
 	offset uint64
 	site   bpf.HeapSite
+	// pairable is set on an entry and its return probe if one link may serve both.
+	pairable bool
 }
 
 func newProbeSite(file *elffile.File, at uprobe.Point, site bpf.HeapSite) (probeSite, error) {
@@ -43,7 +45,7 @@ func newProbeSite(file *elffile.File, at uprobe.Point, site bpf.HeapSite) (probe
 	if at.Stepped {
 		site.PointerAndStepped |= 1 << 4
 	}
-	return probeSite{place.Offset, site}, err
+	return probeSite{offset: place.Offset, site: site}, err
 }
 
 func (p probeSite) withCookie(slot uint16, file uint8) uprobe.Site {
@@ -159,6 +161,8 @@ func probeFunction(file *elffile.File, code *uprobe.Code, fn function, number ui
 	case !returns:
 	case fn.hijackable:
 		add(uprobe.Point{Address: entry.Address}, bpf.HeapSite{Shape: bpf.HeapShapeSHAPE_RETURNED})
+		// A paired hit costs more for each other process that has probes there.
+		probes[0].pairable, probes[1].pairable = !fn.busiest, !fn.busiest
 	default:
 		exits, failure := code.Exits(fn.address)
 		if failure != nil {

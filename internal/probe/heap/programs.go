@@ -11,6 +11,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
@@ -19,7 +20,8 @@ import (
 type programs struct {
 	objects struct {
 		bpf.HeapObjects
-		Multi *ebpf.Program `ebpf:"on_probe_multi"`
+		Multi  *ebpf.Program `ebpf:"on_probe_multi"`
+		Paired *ebpf.Program `ebpf:"on_probe_paired"`
 	}
 	attacher   *uprobe.Attacher
 	threadExit link.Link
@@ -27,12 +29,14 @@ type programs struct {
 	measuring  sync.WaitGroup
 }
 
-func loadPrograms(k *kernel.Kernel, c *Config, log *zap.Logger) (_ *programs, err error) {
+func loadPrograms(env probe.Env, c *Config) (_ *programs, err error) {
+	k := env.Kernel
 	spec, err := bpf.LoadHeap()
 	if err != nil {
 		return nil, err
 	}
-	uprobe.AddMultiCopies(spec, k.Features, bpf.HeapProgOnProbe)
+	uprobe.AddMultiCopy(spec, k.Features, bpf.HeapProgOnProbe)
+	uprobe.AddPairedCopy(spec, k.Features, bpf.HeapProgOnProbe)
 	spec.Maps[bpf.HeapMapLiveBlocks].MaxEntries = uint32(c.LiveBlocks)
 	k.AllocateOnDemand(spec.Maps[bpf.HeapMapLiveBlocks])
 	knobs := bpf.HeapHeapKnobs{SampleBytes: c.SampleBytes, MinSize: c.MinSize, MaxSize: c.MaxSize, LiveBlocks: int64(c.LiveBlocks)}
@@ -43,10 +47,10 @@ func loadPrograms(k *kernel.Kernel, c *Config, log *zap.Logger) (_ *programs, er
 		knobs.FreeStackWithin = uint64(c.ShortLived.MaxLifetime)
 	}
 
-	p := &programs{attacher: uprobe.NewBoundedAttacher(k)}
+	p := &programs{attacher: env.Uprobes}
 	costs, done, err := p.attacher.Measure()
 	if err != nil {
-		log.Warn("Cannot measure what a probe costs on this host, so the budget starts from typical figures", zap.Error(err))
+		env.Log.Warn("Cannot measure what a probe costs on this host, so the budget starts from typical figures", zap.Error(err))
 	}
 	p.measuring.Go(done)
 	knobs.StepNs = uint64(costs.Stepped - costs.Emulated)
@@ -55,7 +59,7 @@ func loadPrograms(k *kernel.Kernel, c *Config, log *zap.Logger) (_ *programs, er
 			p.close()
 		}
 	}()
-	if err := k.Load(spec, map[string]any{bpf.HeapVarHeapSettings: knobs}, &p.objects); err != nil {
+	if err := k.Load(spec, map[string]any{bpf.HeapVarHeapSettings: knobs, bpf.HeapVarPairsCalls: k.Features.UprobeSessions}, &p.objects); err != nil {
 		return nil, err
 	}
 	if p.table, err = newTable(&p.objects.HeapMaps, costs.Emulated); err != nil {
@@ -68,20 +72,28 @@ func loadPrograms(k *kernel.Kernel, c *Config, log *zap.Logger) (_ *programs, er
 // attach puts probes on a process, for the given heap and file. If it fails, none
 // of them stay.
 func (p *programs) attach(t uprobe.Target, o *process.Object, probes []probeSite, slot uint16, file uint8) ([]link.Link, error) {
-	var returnProbes, others []uprobe.Site
+	var plain, returns, paired []uprobe.Site
 	for _, probe := range probes {
-		if probe.site.Shape == bpf.HeapShapeSHAPE_RETURNED {
-			returnProbes = append(returnProbes, probe.withCookie(slot, file))
-		} else {
-			others = append(others, probe.withCookie(slot, file))
+		site, returned := probe.withCookie(slot, file), probe.site.Shape == bpf.HeapShapeSHAPE_RETURNED
+		switch pairs := probe.pairable && p.attacher.CanPair(t); {
+		case pairs && returned: // Its entry's link serves it.
+		case pairs:
+			paired = append(paired, site)
+		case returned:
+			returns = append(returns, site)
+		default:
+			plain = append(plain, site)
 		}
 	}
 	program := uprobe.Program{Single: p.objects.OnProbe, Multi: p.objects.Multi}
-	links, err := p.attacher.Attach(t, o, program, others)
+	links, err := p.attacher.Attach(t, o, program, plain)
+	var more []link.Link
+	if program.OnReturn = true; err == nil {
+		more, err = p.attacher.Attach(t, o, program, returns)
+		links = append(links, more...)
+	}
 	if err == nil {
-		program.OnReturn = true
-		var more []link.Link
-		more, err = p.attacher.Attach(t, o, program, returnProbes)
+		more, err = p.attacher.AttachPaired(t, o, p.objects.Paired, paired)
 		links = append(links, more...)
 	}
 	if err != nil {
@@ -99,5 +111,5 @@ func (p *programs) close() {
 	if p.table != nil {
 		p.table.heaps.Close()
 	}
-	_ = errors.Join(p.objects.Close(), p.objects.Multi.Close())
+	_ = errors.Join(p.objects.Close(), p.objects.Multi.Close(), p.objects.Paired.Close())
 }

@@ -33,14 +33,14 @@ type programs struct {
 // attachment is what attach made for one file.
 type attachment struct{ frees, allocs []link.Link }
 
-func newPrograms(k *kernel.Kernel, c Config) *programs {
-	p := &programs{attacher: uprobe.NewBoundedAttacher(k)}
+func newPrograms(k *kernel.Kernel, attacher *uprobe.Attacher, c Config) *programs {
+	p := &programs{attacher: attacher}
 	p.load = sync.OnceValue(func() error {
 		spec, err := bpf.LoadUSDT()
 		if err != nil {
 			return err
 		}
-		uprobe.AddMultiCopies(spec, k.Features, bpf.USDTProgOnUsdt)
+		uprobe.AddMultiCopy(spec, k.Features, bpf.USDTProgOnUsdt)
 		k.AllocateOnDemand(spec.Maps[bpf.USDTMapUsdtSites])
 		var o objects
 		err = k.Load(spec, map[string]any{

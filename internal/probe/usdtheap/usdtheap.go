@@ -58,7 +58,7 @@ func New(env probe.Env, c Config) *Probe {
 	return &Probe{
 		env:      env,
 		config:   c,
-		programs: newPrograms(env.Kernel, c),
+		programs: newPrograms(env.Kernel, env.Uprobes, c),
 		sessions: map[*process.Process]*session{},
 		heaps:    map[*process.Object]*usdt.Heap{},
 		notices:  probe.Notices{Log: env.Log},

@@ -1,0 +1,40 @@
+package uprobe
+
+import (
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+)
+
+// Program is a uprobe program, loaded for each way of attaching it.
+type Program struct {
+	// Multi is that of AddMultiCopy.
+	Single, Multi *ebpf.Program
+	// OnReturn makes it a return probe, which replaces the return address.
+	OnReturn bool
+}
+
+// AddMultiCopy adds a copy of a program for uprobe_multi, under its name plus "_multi".
+func AddMultiCopy(spec *ebpf.CollectionSpec, f kernel.Features, name string) {
+	spec.Programs[name+"_multi"] = copyFor(spec.Programs[name], ebpf.AttachTraceUprobeMulti, f.UprobeMulti)
+}
+
+// AddPairedCopy adds a copy of a program for AttachPaired, under its name plus "_paired".
+func AddPairedCopy(spec *ebpf.CollectionSpec, f kernel.Features, name string) {
+	spec.Programs[name+"_paired"] = copyFor(spec.Programs[name], attachSession, f.UprobeSessions)
+}
+
+// copyFor spares the verifier a copy that the kernel could not attach.
+func copyFor(program *ebpf.ProgramSpec, attachType ebpf.AttachType, supported bool) *ebpf.ProgramSpec {
+	if !supported {
+		return emptyProgram()
+	}
+	program = program.Copy()
+	program.AttachType = attachType
+	return program
+}
+
+func emptyProgram() *ebpf.ProgramSpec {
+	return &ebpf.ProgramSpec{Type: ebpf.Kprobe, License: "Dual MIT/GPL", Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}}
+}
