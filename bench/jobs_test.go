@@ -15,8 +15,10 @@ import (
 
 // The sizes of jobs, in roughly a third of a second of CPU time.
 const (
-	short   = 1
-	long    = 12
+	short  = 1
+	medium = 4
+	// long leaves windows the 6 to 8 s that their first estimate takes.
+	long    = 30
 	endless = 1000
 )
 
@@ -91,7 +93,7 @@ func jobs() []job {
 		name: "clang",
 		command: func(_ *testing.B, size int) []string {
 			compile := []string{"clang++-19", "-O1", "-S", "-o", "/dev/null", "testdata/small.cc"}
-			if size > short {
+			if size >= long {
 				compile[len(compile)-1] = "testdata/large.cc"
 			}
 			if size == endless {

@@ -8,7 +8,10 @@ import (
 	"time"
 )
 
-var budget = flag.Duration("budget", 10*time.Minute, "how long to repeat a comparison that does not resolve 1%")
+var (
+	resolution = flag.Float64("resolution", 0.01, "how narrow the interval of a ratio has to be")
+	budget     = flag.Duration("budget", 10*time.Minute, "how long to repeat a comparison whose interval is wider")
+)
 
 func median(values []float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
@@ -45,13 +48,13 @@ func (r results) report(b *testing.B) {
 	}
 }
 
-// resolve repeats a measurement until the interval is narrower than 1% of the median,
+// resolve repeats a measurement until the interval is narrower than the resolution,
 // or the budget is spent. A ratio above 1.5 needs no such precision.
 func resolve(b *testing.B, ratio func(round int) float64) {
 	var runs []float64
 	for began := time.Now(); time.Since(began) < *budget; {
 		runs = append(runs, ratio(len(runs)))
-		if low, high := interval(runs); len(runs) >= 6 && (high-low < 0.01*median(runs) || low > 1.5) {
+		if low, high := interval(runs); len(runs) >= 6 && (high-low < *resolution*median(runs) || low > 1.5) {
 			break
 		}
 	}

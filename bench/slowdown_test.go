@@ -14,7 +14,7 @@ import (
 // arm is one way of running a job against a baseline.
 type arm struct {
 	name string
-	// size is long where attaching has a cost, and otherwise short, for more runs.
+	// size is longer where starting has a cost that a service would not notice.
 	size              int
 	baseline, treated []string
 	// prepare, unless it is nil, is called once and returns a watcher for each run, or nil.
@@ -26,20 +26,20 @@ func arms(b *testing.B) []arm {
 	require.NoError(b, err)
 	const jemalloc = "LD_PRELOAD=libjemalloc.so.2"
 	return []arm{
-		{name: "control", size: short},
+		{name: "control", size: medium},
 		{name: "defaults", size: long, prepare: func(*testing.B) watcher {
 			return func(b *testing.B, pid int) func() {
 				c := startCollector(b, []int{pid})
 				return func() { c.finish(b, "windows") }
 			}
 		}},
-		{name: "preload", size: short, treated: []string{"LD_PRELOAD=" + preload}, prepare: func(b *testing.B) watcher {
+		{name: "preload", size: medium, treated: []string{"LD_PRELOAD=" + preload}, prepare: func(b *testing.B) watcher {
 			// jemalloc's profiler takes no CPU samples either.
 			c := startCollector(b, []int{os.Getpid()}, "cpu: {enabled: false}", "heap: {source: usdt}")
 			b.Cleanup(func() { c.finish(b, "usdt") })
 			return nil
 		}},
-		{name: "jemalloc-prof", size: short, baseline: []string{jemalloc}, treated: []string{jemalloc, "MALLOC_CONF=prof:true"}},
+		{name: "jemalloc-prof", size: medium, baseline: []string{jemalloc}, treated: []string{jemalloc, "MALLOC_CONF=prof:true"}},
 		// Without the processes that would read and compress its output.
 		{name: "heaptrack", size: short, treated: []string{"LD_PRELOAD=/usr/lib/heaptrack/libheaptrack_preload.so", "DUMP_HEAPTRACK_OUTPUT=/dev/null"}},
 		{name: "memleak", size: short, prepare: func(b *testing.B) watcher {

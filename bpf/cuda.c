@@ -5,8 +5,6 @@
 #include "stack.h"
 #include "uprobe.h"
 
-#define LOSS_BUCKETS 1024
-
 /* Arguments count from 1. Each function returns an int, which is 0 on success. */
 enum action : __u8 {
 	/* Not functions, but the ends of their calls. */
@@ -44,24 +42,6 @@ struct {
 	__type(key, struct task_key);
 	__type(value, struct cuda_call);
 } cuda_calls SEC(".maps");
-
-/* When a free last went unreported, by pid modulo the size. Only the program writes it. */
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, LOSS_BUCKETS);
-	__type(key, __u32);
-	__type(value, __u64);
-} cuda_lost_at SEC(".maps");
-
-static __always_inline void note_lost_free(__u32 pid)
-{
-	__u32 bucket = pid % LOSS_BUCKETS;
-	__u64 *at = bpf_map_lookup_elem(&cuda_lost_at, &bucket);
-
-	if (at)
-		*at = bpf_ktime_get_ns();
-	count_loss(LOSS_FREE);
-}
 
 static __always_inline bool releases(enum action action)
 {

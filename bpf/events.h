@@ -47,7 +47,6 @@ enum event_kind : __u32 {
 	EVENT_OFF_CPU,
 	EVENT_ON_CPU,
 	EVENT_KERNEL_ALLOC,
-	EVENT_KERNEL_FREE,
 	EVENT_CUDA_ALLOC, /* Its detail is whether the block is pinned. */
 	EVENT_CUDA_FREE, /* Its size is whether the block is pinned, and its detail when the call
 			    began. */
@@ -92,9 +91,12 @@ enum loss : __u32 {
 	LOSS_KINDS,
 };
 
+#define LOSS_BUCKETS 1024
+
 struct channel_state {
 	__u64 losses[LOSS_KINDS];
 	__u32 reader_asleep; /* The reader sets it, and whoever wakes the reader clears it. */
+	__u64 free_lost_at[LOSS_BUCKETS]; /* By pid, modulo the size. */
 };
 
 struct {
@@ -123,6 +125,16 @@ static __always_inline void count_loss(enum loss loss)
 
 	if (c)
 		__sync_fetch_and_add(&c->losses[loss], 1);
+}
+
+/* For sources that keep no table of blocks here, by which the collector could tell which. */
+static __always_inline void note_lost_free(__u32 pid)
+{
+	struct channel_state *c = get_channel();
+
+	if (c)
+		c->free_lost_at[pid % LOSS_BUCKETS] = bpf_ktime_get_ns();
+	count_loss(LOSS_FREE);
 }
 
 /* Reports whether less than the given number of sixteenths of the ring is in use. */

@@ -18,6 +18,7 @@ type SharedChannelState struct {
 	Losses       [11]uint64
 	ReaderAsleep uint32
 	_            [4]byte
+	FreeLostAt   [1024]uint64
 }
 
 type SharedEvent struct {
@@ -53,11 +54,10 @@ const (
 	SharedEventKindEVENT_OFF_CPU         SharedEventKind = 19
 	SharedEventKindEVENT_ON_CPU          SharedEventKind = 20
 	SharedEventKindEVENT_KERNEL_ALLOC    SharedEventKind = 21
-	SharedEventKindEVENT_KERNEL_FREE     SharedEventKind = 22
-	SharedEventKindEVENT_CUDA_ALLOC      SharedEventKind = 23
-	SharedEventKindEVENT_CUDA_FREE       SharedEventKind = 24
-	SharedEventKindEVENT_CUDA_RESET      SharedEventKind = 25
-	SharedEventKindEVENT_CUDA_COPY       SharedEventKind = 26
+	SharedEventKindEVENT_CUDA_ALLOC      SharedEventKind = 22
+	SharedEventKindEVENT_CUDA_FREE       SharedEventKind = 23
+	SharedEventKindEVENT_CUDA_RESET      SharedEventKind = 24
+	SharedEventKindEVENT_CUDA_COPY       SharedEventKind = 25
 )
 
 type SharedHijack struct {

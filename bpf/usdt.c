@@ -17,19 +17,17 @@ struct operand {
 	bool is_signed, in_memory, unused;
 };
 
-/* One probe in one process. */
+/* One probe of a file. */
 struct usdt_site {
-	struct process_id process;
 	struct operand pointer, size, weight;
 	__u64 is_free;
-	__u64 lost_at; /* When a free last went unreported. Only the program writes it. */
 };
 
-/* By cookie, which is never reused. The USDT probe writes it. */
+/* By the lower half of a cookie. The USDT probe writes it. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 16384);
-	__type(key, __u64);
+	__type(key, __u32);
 	__type(value, struct usdt_site);
 } usdt_sites SEC(".maps");
 
@@ -67,15 +65,14 @@ int on_usdt(struct registers *regs)
 
 	struct task_struct *task = bpf_get_current_task_btf();
 	__u64 cookie = bpf_get_attach_cookie(regs);
-	struct usdt_site *site = bpf_map_lookup_elem(&usdt_sites, &cookie);
+	__u32 number = cookie;
+	struct usdt_site *site = bpf_map_lookup_elem(&usdt_sites, &number);
 
-	/* Probes outlive an exec, and are shared with the children of vfork. */
-	if (!site || site->process.start_time != task->group_leader->start_time ||
-	    site->process.exec_count != (__u32)task->self_exec_id)
+	if (!site || !is_for_this_process(cookie))
 		return 0;
 
 	struct sample sample = {
-		{bpf_ktime_get_ns(), site->process, visible_id(task), EVENT_USDT_ALLOC},
+		{bpf_ktime_get_ns(), identify(task), visible_id(task), EVENT_USDT_ALLOC},
 		/* Rules are looked up one byte before a return address, which is then the probe. */
 		.pc = regs->pc + 1,
 	};
@@ -90,9 +87,7 @@ int on_usdt(struct registers *regs)
 		sample.walk = WALK_NONE;
 		if (known && send(&sample, sizeof(sample), false))
 			return 0;
-		/* In this order: the collector looks at the sites when the count has changed. */
-		site->lost_at = bpf_ktime_get_ns();
-		count_loss(LOSS_FREE);
+		note_lost_free(sample.event.process.pid);
 		return 0;
 	}
 	known = known && evaluate(regs, &site->size, &sample.size) &&

@@ -28,17 +28,10 @@ type USDTOperand struct {
 
 type USDTUsdtSite struct {
 	_       structs.HostLayout
-	Process struct {
-		_         structs.HostLayout
-		StartTime uint64
-		Pid       uint32
-		ExecCount uint32
-	}
 	Pointer USDTOperand
 	Size    USDTOperand
 	Weight  USDTOperand
 	IsFree  uint64
-	LostAt  uint64
 }
 
 // Names of all BPF objects in the ELF.

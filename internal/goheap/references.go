@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/arch/x86/x86asm"
 
+	"github.com/ebpfprof/ebpfprof/internal/arm64"
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 )
 
@@ -54,8 +55,7 @@ func arm64References(code []byte, pc uint64) (addresses []uint64) {
 		if first&adrpMask != adrp || first&31 != second>>5&31 {
 			continue
 		}
-		pages := int32((first>>5&0x7ffff<<2|first>>29&3)<<11) >> 11
-		page, within := pc&^0xfff+uint64(pages)<<12, uint64(second>>10&0xfff)
+		page, within := arm64.Page(first, pc), uint64(second>>10&0xfff)
 		switch second & withinMask {
 		case addImmediate:
 			addresses = append(addresses, page+within)

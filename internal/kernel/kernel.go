@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
@@ -172,32 +170,6 @@ func (k *Kernel) Types() *btf.Cache { return k.types.Load() }
 // Load reads it again for itself.
 func (k *Kernel) DoneLoading() { k.types.Store(nil) }
 
-// Lost returns how many events the programs have dropped for one cause.
-func (k *Kernel) Lost(cause bpf.SharedLoss) uint64 {
-	return atomic.LoadUint64(&k.channel.Items[0].Losses[cause])
-}
-
-// Losses returns every loss counter, by the name that telemetry gives it.
-func (k *Kernel) Losses() map[string]int64 {
-	losses := map[string]int64{}
-	for cause, name := range [bpf.SharedLossLOSS_KINDS]string{
-		bpf.SharedLossLOSS_LIFECYCLE:          "process_event",
-		bpf.SharedLossLOSS_PROCESS_TABLE_FULL: "process_table_full",
-		bpf.SharedLossLOSS_CPU_SAMPLE:         "cpu_sample",
-		bpf.SharedLossLOSS_ALLOCATION:         "allocation",
-		bpf.SharedLossLOSS_FREE:               "free",
-		bpf.SharedLossLOSS_LIVE_BLOCKS_FULL:   "live_blocks_full",
-		bpf.SharedLossLOSS_THREAD_TABLE_FULL:  "thread_table_full",
-		bpf.SharedLossLOSS_UNFINISHED_CALL:    "unfinished_call",
-		bpf.SharedLossLOSS_MAPPING:            "mmap_event",
-		bpf.SharedLossLOSS_CUDA_COPY:          "cuda_copy",
-		bpf.SharedLossLOSS_CALL_SERIES_FULL:   "call_series_full",
-	} {
-		losses[name] = int64(k.Lost(bpf.SharedLoss(cause)))
-	}
-	return losses
-}
-
 // Close releases the maps. Nothing may use them or the ring any more.
 func (k *Kernel) Close() {
 	if k.Ring != nil {
@@ -205,29 +177,4 @@ func (k *Kernel) Close() {
 	}
 	k.channel.Close()
 	_ = k.shared.Close()
-}
-
-// Array is a BPF array mapped into the collector's memory. The programs use it
-// at the same time, so shared fields need atomic access.
-type Array[T any] struct {
-	Items  []T
-	memory []byte
-}
-
-// MapArray maps an array that was created with BPF_F_MMAPABLE.
-func MapArray[T any](m *ebpf.Map) (*Array[T], error) {
-	page := os.Getpagesize()
-	size := (int(m.MaxEntries()*m.ValueSize()) + page - 1) / page * page
-	memory, err := unix.Mmap(m.FD(), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("map %v into memory: %w", m, err)
-	}
-	return &Array[T]{Items: unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), m.MaxEntries()), memory: memory}, nil
-}
-
-// Close unmaps the array. It accepts nil.
-func (a *Array[T]) Close() {
-	if a != nil {
-		_ = unix.Munmap(a.memory)
-	}
 }

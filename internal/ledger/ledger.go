@@ -79,6 +79,9 @@ func New(c Config, budget *stack.Budget) *Ledger {
 	return &Ledger{config: c, share: stack.Share{Budget: budget}, sites: map[stack.Stack]*site{}, blocks: map[BlockID]block{}}
 }
 
+// Kind returns which heap it is.
+func (l *Ledger) Kind() profile.HeapKind { return l.config.Kind }
+
 // Weigh returns what a block stands for if it was taken with probability
 // size/sampleBytes, and always from that size on.
 func Weigh(size, sampleBytes uint64) leak.Amount {

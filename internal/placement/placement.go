@@ -55,6 +55,9 @@ type Client interface {
 // Placer has the methods of probe.Probe that are about processes and files. A
 // probe embeds it.
 type Placer struct {
+	// Wants, unless it is nil, chooses among a process's files. It is called under the lock.
+	Wants func(*process.Process, *process.Object) bool
+
 	env     probe.Env
 	client  Client
 	working chan struct{}
@@ -130,7 +133,7 @@ func (p *Placer) Forget(o *process.Object) {
 func (p *Placer) Busy() bool {
 	for _, s := range p.sessions {
 		select {
-		case <-s.work.Idle():
+		case <-s.work.idle():
 		default:
 			return true
 		}
@@ -146,7 +149,7 @@ func (p *Placer) Settle() {
 		// A request makes more work, and each round answers at least one.
 		var idle, done <-chan struct{}
 		for range maxRequests + 1 {
-			if p.env.Do(func() { idle = s.work.Idle() }); idle == done {
+			if p.env.Do(func() { idle = s.work.idle() }); idle == done {
 				break
 			}
 			<-idle

@@ -9,7 +9,6 @@ import (
 
 	"github.com/cilium/ebpf/link"
 
-	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
@@ -22,7 +21,7 @@ type session struct {
 	target   uprobe.Target
 	files    map[question]*file
 	requests []string
-	work     probe.Queue
+	work     queue
 	// sweepIsDue is set from a child's escape until its sweep begins.
 	sweepIsDue bool
 }
@@ -47,7 +46,7 @@ func newSession(p *Placer, target *process.Process) *session {
 	return s
 }
 
-func (s *session) queue(work func()) { s.work.Add(&s.running, work) }
+func (s *session) queue(work func()) { s.work.add(&s.running, work) }
 
 // follow lets go of the probes if their thread has exited, since the kernel may
 // have removed them. The files are then added afresh.
@@ -62,6 +61,9 @@ func (s *session) follow(thread int) {
 func (s *session) update() {
 	var fresh []*file
 	for o := range s.process.Objects() {
+		if s.Wants != nil && !s.Wants(s.process, o) {
+			continue
+		}
 		for _, request := range s.requests {
 			q := question{o, request}
 			if s.plans[q] == nil {

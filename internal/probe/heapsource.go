@@ -14,9 +14,3 @@ const (
 	// HeapNone is the source of a process whose heap is not profiled.
 	HeapNone HeapSource = "none"
 )
-
-// Preparer is a probe with slow work to do for each Collect.
-type Preparer interface {
-	// Prepare is called without the lock, right before Collect.
-	Prepare()
-}

@@ -3,14 +3,11 @@
 package probe
 
 import (
-	"math"
-
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
@@ -70,65 +67,8 @@ func (Passive) Forget(*process.Object) {}
 // Settle does nothing.
 func (Passive) Settle() {}
 
-// Report gathers the figures of one interval, before their stacks are named.
-type Report struct {
-	Start, End kernel.Time
-	Processes  map[*process.Process]*Figures
-	Health     *profile.Health
-	// ListBlocks asks for the live blocks one by one.
-	ListBlocks bool
-}
-
-// Figures is one process's part of a Report.
-type Figures struct {
-	Profiles []*Profile
-	Metrics  []profile.Metric
-	Calls    []profile.Call
-	// Blocks is filled in only if ListBlocks is set.
-	Blocks, Events []Block
-	ListBlocks     bool
-}
-
-// Profile is a profile.Profile whose Samples are still Values.
-type Profile struct {
-	profile.Profile
-	Values []Value
-}
-
-// Value is a figure charged to a place.
-type Value struct {
-	stack.Place
-	Value int64
-}
-
-// For returns the figures of p.
-func (r *Report) For(p *process.Process) *Figures {
-	if r.Processes[p] == nil {
-		r.Processes[p] = &Figures{ListBlocks: r.ListBlocks}
-	}
-	return r.Processes[p]
-}
-
-// EndOf returns when the interval ended for p.
-func (r *Report) EndOf(p *process.Process) kernel.Time {
-	if p.Ended != 0 {
-		return p.Ended
-	}
-	return r.End
-}
-
-// AddProfile returns a new, empty profile of the process.
-func (f *Figures) AddProfile(t profile.Type, period int64, heapSource string) *Profile {
-	p := &Profile{Profile: profile.Profile{Type: t, Period: period, HeapSource: heapSource}}
-	f.Profiles = append(f.Profiles, p)
-	return p
-}
-
-// Add charges an estimate to a place, and returns it as it was rounded.
-func (p *Profile) Add(place stack.Place, estimate float64) int64 {
-	value := int64(math.Round(estimate))
-	if value > 0 {
-		p.Values = append(p.Values, Value{place, value})
-	}
-	return value
+// Preparer is a probe with slow work to do for each Collect.
+type Preparer interface {
+	// Prepare is called without the lock, right before Collect.
+	Prepare()
 }

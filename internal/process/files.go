@@ -1,10 +1,8 @@
 package process
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -13,44 +11,6 @@ import (
 )
 
 const vdsoPath = "[vdso]"
-
-// Object is an open file that holds code, shared by the processes that map it.
-// It stays open until a Sweep finds no use for it. Its exported fields never
-// change, and may be read from any goroutine.
-type Object struct {
-	// ID is above 0, and is never reused.
-	ID uint64
-	// Path is the file's name in the first process that was seen to map it.
-	Path string
-	// ELF is nil if the file is not valid.
-	ELF *elffile.File
-
-	file     *os.File
-	identity elffile.ID
-	usedIn   uint64
-	closed   bool
-}
-
-// wasRewritten reports whether the file has changed since it was opened.
-func (o *Object) wasRewritten() bool {
-	if o.file == nil {
-		return false
-	}
-	now, err := elffile.Identify(o.file)
-	return err == nil && now != o.identity
-}
-
-// WithPath calls use with a path that names this very file during the call,
-// even if it is deleted or in a container. It is safe for concurrent use.
-func (o *Object) WithPath(use func(path string) error) error {
-	conn, err := o.file.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var result error
-	err = conn.Control(func(fd uintptr) { result = use("/proc/self/fd/" + strconv.Itoa(int(fd))) })
-	return errors.Join(err, result)
-}
 
 // rootKey names a root by its mount, whose id is not reused while the root is
 // open. The number of a mount namespace is reused at once.

@@ -3,8 +3,6 @@ package process
 import (
 	"iter"
 	"os"
-	"path"
-	"strings"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 )
@@ -36,21 +34,4 @@ func (p *Process) Peek() iter.Seq2[elffile.ID, *os.File] {
 			}
 		}
 	}
-}
-
-// IsProgram reports an executable, as opposed to a library. o.ELF must be set.
-func (o *Object) IsProgram() bool { return o.ELF.Soname() == "" && o.ELF.Entry() != 0 }
-
-// IsNamed reports whether a user's name for a library means this file: its path, or
-// its name or soname with or without what follows a dot. A version after a
-// hyphen may be left out too, as in libc-2.31.so.
-func (o *Object) IsNamed(library string) bool {
-	matches := func(name string) bool {
-		rest, ok := strings.CutPrefix(name, library)
-		return ok && (rest == "" || rest[0] == '.' || rest[0] == '-' && strings.IndexAny(rest, "0123456789") == 1)
-	}
-	if strings.Contains(library, "/") {
-		return matches(o.Path)
-	}
-	return matches(path.Base(o.Path)) || matches(o.ELF.Soname())
 }

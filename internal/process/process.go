@@ -103,9 +103,6 @@ func (p *Process) Included() bool { return p.choice.rule != nil }
 // IsKernelThread reports whether the process has no user space.
 func (p *Process) IsKernelThread() bool { return p.kernelThread }
 
-// LeaderGone reports whether the main thread has exited before the others.
-func (p *Process) LeaderGone() bool { return p.leaderGone }
-
 // LiveThread returns a thread through which the process can be reached.
 func (p *Process) LiveThread() int {
 	if p.leaderGone {

@@ -2,8 +2,6 @@ package process
 
 import (
 	"errors"
-	"fmt"
-	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -37,7 +35,7 @@ type Tracker struct {
 	listener Listener
 	selector selector
 	objects  bpf.ProcessObjects
-	links    []link.Link
+	links    kernel.Links
 	list     *link.Iter
 	sideband *sideband
 	files    *files
@@ -81,12 +79,8 @@ func Open(k *kernel.Kernel, o Options) (_ *Tracker, err error) {
 	if t.selector.anyRule(func(r Rule) bool { return r.Comm != nil }) {
 		programs = append(programs, t.objects.OnRename)
 	}
-	for _, program := range programs {
-		l, err := link.AttachTracing(link.TracingOptions{Program: program})
-		if err != nil {
-			return nil, kernel.Explain(fmt.Sprintf("attach %v to its tracepoint", program), err)
-		}
-		t.links = append(t.links, l)
+	if err := t.links.AttachTracing(programs...); err != nil {
+		return nil, err
 	}
 	t.list, err = link.AttachIter(link.IterOptions{Program: t.objects.ListProcesses})
 	return t, kernel.Explain("attach the task iterator", err)
@@ -299,17 +293,13 @@ func (t *Tracker) Stats() Stats {
 
 // Close detaches the programs and closes every file.
 func (t *Tracker) Close() {
-	var closing sync.WaitGroup
-	for _, l := range t.links {
-		closing.Go(func() { _ = l.Close() })
-	}
+	t.links.Close()
 	if t.list != nil {
 		_ = t.list.Close()
 	}
 	if t.sideband != nil {
 		t.sideband.events.Close()
 	}
-	closing.Wait()
 	_ = t.objects.Close()
 	t.BeginInterval()
 	t.files.sweep(func(*Object) {})

@@ -94,6 +94,8 @@ func TestLibrariesOpensUpAnAllocatorThatIsNotExported(t *testing.T) {
 		r.settle()
 		program.Step()
 		assert.Equal(t, want, r.take().under("inuse_space", "work"), library)
+		warnings := r.logs.FilterMessageSnippet("heap.libraries names a library that no selected process has loaded")
+		assert.Equal(t, want == 0, warnings.Len() == 1, library)
 	}
 }
 

@@ -37,7 +37,7 @@ func fill(t *testing.T, name string) (empty func()) {
 	value := make([]byte, m.ValueSize())
 	key := func(i uint32) []byte {
 		key := slices.Repeat([]byte{0xff}, int(m.KeySize()))
-		binary.LittleEndian.PutUint32(key, i)
+		binary.LittleEndian.PutUint32(key, ^i)
 		return key
 	}
 	for i := range m.MaxEntries() {
@@ -94,9 +94,10 @@ func fullMaps() map[string]func(*testing.T) {
 			preloaded(t, 1, "heap-glibc", "hoard", 10)
 			r.settle()
 			fill(t, "usdt_sites")
-			program := preloaded(t, 1, "heap-glibc", "hoard", 10)
+			program := workload.Start(t, "loader", 0, 1, workload.Path(t, "libannouncer.so"))
+			program.Step()
 			r.settle()
-			program.Finish()
+			program.Step()
 			f := r.take()
 			assert.EqualValues(t, 1, f.health.FailedAttachments["attach_error"])
 			assert.False(t, f.of(program.PID).hasInUse())

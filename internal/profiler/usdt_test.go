@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
@@ -216,6 +217,20 @@ func TestUSDTFollowsForkAndExec(t *testing.T) {
 	heap = r.take().of(child)
 	assert.Equal(t, []string{"usdt"}, heap.sources())
 	assert.Equal(t, map[string]int{"executed": 333}, heap.byLeaf("alloc_space"))
+}
+
+func TestUSDTProbesAreTakenOutOfAChildThatIsNotSelected(t *testing.T) {
+	program := preloaded(t, 1, "preloaded", "forks")
+	r := start(t, exactHeap, including(process.Rule{PID: program.PID}))
+	child := int(program.StepInts()[0])
+	require.Positive(t, workload.Breakpoints(t, program.PID))
+	if r.kernel.Features.UprobeMulti {
+		require.Eventually(t, func() bool { return workload.Breakpoints(t, child) == 0 }, patience, 20*time.Millisecond)
+	}
+	program.Step()
+	heap := r.take()
+	assert.Equal(t, map[string]int{"forks": 111}, heap.of(program.PID).byLeaf("inuse_space"))
+	assert.Empty(t, heap.of(child).processes)
 }
 
 func TestUSDTOutlivesTheMainThread(t *testing.T) {

@@ -5,16 +5,11 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"strings"
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
-
-	"github.com/ebpfprof/ebpfprof/internal/report"
 )
 
 const save, restore, bottomRow = "\x1b7", "\x1b8", "\x1b[%d;1H\x1b[2K"
@@ -88,24 +83,4 @@ func ShowStatus(out io.Writer, status func() string) (hide func()) {
 			}
 		}()
 	})
-}
-
-// NewLogger writes each of the receiver's messages as one plain line.
-func NewLogger(out io.Writer, level zapcore.Level) *zap.Logger {
-	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{
-		MessageKey: "message", LevelKey: "level", ConsoleSeparator: " ", EncodeDuration: zapcore.StringDurationEncoder,
-		EncodeLevel: func(l zapcore.Level, to zapcore.PrimitiveArrayEncoder) {
-			if to.AppendString("ebpfprof:"); l > zapcore.InfoLevel {
-				to.AppendString("warning:")
-			}
-		},
-	})
-	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(printableLines{out}), level))
-}
-
-type printableLines struct{ out io.Writer }
-
-func (p printableLines) Write(line []byte) (int, error) {
-	_, _ = io.WriteString(p.out, report.Printable(strings.TrimSuffix(string(line), "\n"))+"\n")
-	return len(line), nil
 }

@@ -1,7 +1,6 @@
 package stack
 
 import (
-	"slices"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -12,9 +11,6 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/unwind"
 )
-
-// maxInstalled bounds the record of rules that were recently given to the kernel.
-const maxInstalled = 1 << 15
 
 // Options configures a Resolver.
 type Options struct {
@@ -186,97 +182,6 @@ func (r *Resolver) addFrame(pc uint64) *process.Mapping {
 	return m
 }
 
-// prepare sets r.input to go on from where the kernel stopped.
-func (r *Resolver) prepare(s kernel.Sample, atCall bool) {
-	in := &r.input
-	*in = unwind.Input{
-		Registers: unwind.Registers{PC: s.Pc},
-		AtReturn:  atCall,
-		Space:     &r.space,
-		Hijacks:   in.Hijacks[:0],
-		MaxFrames: r.options.Depth - len(s.User),
-	}
-	c := r.copies.find(&s.Event)
-	if c == nil {
-		in.Memory = &stackCopy{}
-		return
-	}
-	in.Memory, in.Trampoline = c, c.registers.Trampoline
-	for _, h := range c.registers.Hijacks {
-		if h.Slot != 0 {
-			in.Hijacks = append(in.Hijacks, unwind.Hijack{Slot: h.Slot, Return: h.Address})
-		}
-	}
-	if atCall {
-		in.Registers.Set(unwind.SP, c.registers.Regs.Sp)
-		in.Registers.Set(unwind.FP, c.registers.Regs.Fp)
-		addLinkRegister(&in.Registers, &c.registers.Regs)
-		return
-	}
-	in.Registers = allRegisters(&c.registers.Regs)
-	if offset := s.Pc - in.Trampoline; in.Trampoline != 0 && offset < uint64(kernel.PageSize) {
-		leaveUprobePage(in, c, offset)
-	}
-}
-
-// leaveUprobePage handles a sample in the kernel's page of trampoline and
-// stepped instructions, by moving to the program's own position.
-func leaveUprobePage(in *unwind.Input, c *stackCopy, offset uint64) {
-	sp := c.registers.Regs.Sp
-	returnTo := func(pc, slot uint64) {
-		in.Registers.PC, in.AtReturn = pc, true
-		in.Registers.Set(unwind.SP, slot+callPushes)
-	}
-	// The trampoline pushes up to three registers.
-	justLeft := func(h unwind.Hijack) bool { return h.Slot+callPushes-sp <= 3*callPushes }
-	if c.registers.Stepping != 0 {
-		in.Registers.PC = c.registers.Stepping
-	} else if i := slices.IndexFunc(in.Hijacks, justLeft); i >= 0 {
-		returnTo(in.Hijacks[i].Return, in.Hijacks[i].Slot)
-	} else if above, ok := trampolineReturnSlot(offset); ok {
-		pc, _ := c.Word(sp + above)
-		returnTo(pc, sp+above)
-	}
-}
-
-func kernelRule(rule unwind.Rule) bpf.SharedRule {
-	out := bpf.SharedRule{FrameOffset: rule.CFAOffset, ReturnOffset: rule.ReturnOffset, FpOffset: rule.FPOffset}
-	switch rule.Kind {
-	case unwind.RuleFP:
-		out.Kind = bpf.SharedRuleKindRULE_FP
-	case unwind.RuleLink:
-		out.Kind = bpf.SharedRuleKindRULE_LINK
-	case unwind.RuleEnd:
-		out.Kind = bpf.SharedRuleKindRULE_END
-	}
-	return out
-}
-
-func (r *Resolver) install(f unwind.Frame, sampled kernel.Time) {
-	key := bpf.SharedRuleKey{Pc: f.PC + 1, Space: uint64(r.space.process.Space())}
-	if r.installed[key] > sampled {
-		return
-	}
-	if len(r.installed) >= maxInstalled {
-		clear(r.installed)
-	}
-	rule := kernelRule(f.Rule)
-	_ = r.rules.Put(&key, &rule) // Without the rule, the next sample is copied again.
-	r.installed[key] = kernel.Now()
-}
-
-// ruleHeld checks a rule that the kernel used after the code at pc had been
-// replaced, but before it was told.
-func (r *Resolver) ruleHeld(pc uint64, space uint32) bool {
-	code, _ := r.space.Code(pc - 1)
-	var used bpf.SharedRule
-	if code.File == nil || r.rules.Lookup(&bpf.SharedRuleKey{Pc: pc, Space: uint64(space)}, &used) != nil {
-		return false
-	}
-	right := r.unwinder.Rule(code)
-	return right.Kind != unwind.RuleNone && kernelRule(right) == used
-}
-
 // Forget drops what is cached of a file that is about to be closed.
 func (r *Resolver) Forget(o *process.Object) { r.unwinder.Forget(o.ELF) }
 
@@ -295,31 +200,4 @@ func (r *Resolver) EndInterval(now kernel.Time, h *profile.Health) {
 	for end, count := range r.incomplete {
 		h.IncompleteStacks[end.reason()] = count
 	}
-}
-
-// addressSpace implements unwind.AddressSpace.
-type addressSpace struct{ process *process.Process }
-
-// locate returns pc's ELF address or, in a file that is not valid, its offset.
-func (s *addressSpace) locate(pc uint64) (*process.Mapping, *process.Object, uint64) {
-	m := s.process.Mapping(pc)
-	if m == nil {
-		return nil, nil, 0
-	}
-	object, offset := s.process.Object(m), pc-m.Start+m.Offset
-	if object != nil && object.ELF != nil {
-		if address, ok := object.ELF.Address(offset); ok {
-			return m, object, address
-		}
-		return m, nil, 0
-	}
-	return m, object, offset
-}
-
-func (s *addressSpace) Code(pc uint64) (unwind.Code, bool) {
-	m, object, address := s.locate(pc)
-	if object == nil {
-		return unwind.Code{}, m != nil
-	}
-	return unwind.Code{File: object.ELF, Address: address}, true
 }

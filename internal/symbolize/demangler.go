@@ -2,12 +2,12 @@ package symbolize
 
 import (
 	"regexp"
-	"runtime"
 	"strings"
 	"time"
 
 	"github.com/ianlancetaylor/demangle"
-	"golang.org/x/sys/unix"
+
+	"github.com/ebpfprof/ebpfprof/internal/cputime"
 )
 
 // This file keeps the demangler within bounds. It has no limit on its own work,
@@ -55,7 +55,7 @@ func demangled(symbol string) string {
 	}
 	for _, end := range ends {
 		var name string
-		spent := cpuTime(func() { name = decode(text[:end]) })
+		spent := cputime.Of(func() { name = decode(text[:end]) })
 		if name != "" {
 			return name
 		} else if spent > maxPartTime {
@@ -95,15 +95,4 @@ func decode(symbol string) (name string) {
 	defer func() { _ = recover() }()
 	name, _ = demangle.ToString(symbol, demangle.NoParams, demangle.NoEnclosingParams, demangle.MaxLength(maxDemangledBits))
 	return name
-}
-
-// cpuTime returns what work uses, which does not depend on the load of the host.
-func cpuTime(work func()) time.Duration {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var before, after unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &before) // Every thread has this clock.
-	work()
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &after)
-	return time.Duration(after.Nano() - before.Nano())
 }

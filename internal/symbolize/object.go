@@ -7,6 +7,7 @@ import (
 	"path"
 	"time"
 
+	"github.com/ebpfprof/ebpfprof/internal/cputime"
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/elffile/gopcln"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -79,7 +80,7 @@ func (o *object) demangle(work func()) {
 		o.refuse("", elffile.ErrTooLarge)
 		return
 	}
-	o.demangling += cpuTime(work)
+	o.demangling += cputime.Of(work)
 }
 
 // finding is what the sources say about one address. Names are still mangled.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/ebpfprof/ebpfprof/internal/arm64"
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 )
 
@@ -89,8 +90,7 @@ func arm64StubSlot(f *elffile.File, address uint64) (uint64, bool) {
 		}
 		adrp, ldr := binary.LittleEndian.Uint32(code[:]), binary.LittleEndian.Uint32(code[4:])
 		if adrp&0x9f00001f == 0x90000010 && ldr&0xffc003ff == 0xf9400211 {
-			pages := int32((adrp>>5&0x7ffff<<2|adrp>>29&3)<<11) >> 11
-			return at&^0xfff + uint64(pages)<<12 + uint64(ldr>>10&0xfff)*8, true
+			return arm64.Page(adrp, at) + uint64(ldr>>10&0xfff)*8, true
 		}
 	}
 	return 0, false

@@ -91,7 +91,7 @@ func amd64() *architecture {
 	}
 }
 
-func arm64() *architecture {
+func aarch64() *architecture {
 	// A siginfo_t, the head of a ucontext_t and the fault address come first.
 	const contextRegisters = 128 + 176 + 8
 	signal := plan{cfa: fromRegister(arm64SP, contextRegisters), ret: atOffset(8 * 32), interrupted: true}

@@ -3,6 +3,7 @@ package unwind
 import (
 	"encoding/binary"
 
+	"github.com/ebpfprof/ebpfprof/internal/arm64"
 	"github.com/ebpfprof/ebpfprof/internal/unwind/cfi"
 )
 
@@ -17,11 +18,6 @@ func arm64Word(o *object, address uint64) uint32 {
 		return binary.LittleEndian.Uint32(code)
 	}
 	return 0
-}
-
-// signedField returns some bits of an instruction as a signed number.
-func signedField(word uint32, from, bits int) int64 {
-	return int64(int32(word<<(32-from-bits)) >> (32 - bits))
 }
 
 func decodeARM64(o *object, next uint64, exact bool) plan {
@@ -87,11 +83,11 @@ func (s *path) stepARM64(word uint32) (result outcome, branch uint64) {
 	case isARM64Call(word):
 		s.lr = value{}
 	case word>>26 == 0x05: // b
-		s.pc = at + uint64(4*signedField(word, 0, 26))
+		s.pc = at + uint64(4*arm64.Signed(word, 0, 26))
 	case word>>24 == 0x54, word&0x7e000000 == 0x34000000: // b.cond, cbz, cbnz
-		return goesOn, at + uint64(4*signedField(word, 5, 19))
+		return goesOn, at + uint64(4*arm64.Signed(word, 5, 19))
 	case word&0x7e000000 == 0x36000000: // tbz, tbnz
-		return goesOn, at + uint64(4*signedField(word, 5, 14))
+		return goesOn, at + uint64(4*arm64.Signed(word, 5, 14))
 	case word&0x0a000000 == 0x08000000:
 		s.transferARM64(word)
 	case word&0x1c000000 == 0x10000000, word&0x0e000000 == 0x0a000000:
@@ -146,9 +142,9 @@ func (s *path) transferARM64(word uint32) {
 			scale = 2 + size
 		}
 		registers, whole = append(registers, word>>10), size == 2
-		mode, offset = word>>23&3, signedField(word, 15, 7)<<scale
+		mode, offset = word>>23&3, arm64.Signed(word, 15, 7)<<scale
 	case word&0x3b200000 == 0x38000000: // ldr, str with a signed offset
-		mode, offset = word>>10&3, signedField(word, 12, 9)
+		mode, offset = word>>10&3, arm64.Signed(word, 12, 9)
 	case word&0x3b000000 == 0x39000000: // ldr, str with an unsigned one
 		offset = int64(word>>10&0xfff) << size
 	default:

@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"github.com/ebpfprof/ebpfprof/internal/arm64"
 	"github.com/ebpfprof/ebpfprof/internal/elffile/gopcln"
 	"github.com/ebpfprof/ebpfprof/internal/unwind/cfi"
 )
@@ -39,8 +40,8 @@ func (o *object) goARM64Plan(fn gopcln.Func, name string, p plan, address uint64
 		word = arm64Word(o, address)
 	}
 	// Assembly may take more of the stack after its prologue.
-	if first := arm64Word(o, fn.Entry); first&goLRMask == goPushLR && size > -signedField(first, 12, 9) {
-		framed := o.goFrame(-signedField(first, 12, 9))
+	if first := arm64Word(o, fn.Entry); first&goLRMask == goPushLR && size > -arm64.Signed(first, 12, 9) {
+		framed := o.goFrame(-arm64.Signed(first, 12, 9))
 		p.ret, p.saved = framed.ret, framed.saved
 	}
 	if word == goSaveFP {
@@ -76,7 +77,7 @@ func (o *object) goARM64Plan(fn gopcln.Func, name string, p plan, address uint64
 func (o *object) crosscallRecord(fn gopcln.Func, size int64, address uint64) (ret cfi.Location, saved []savedRegister) {
 	for at := fn.Entry; at < min(address, fn.Entry+maxAssemblyBytes); at += 4 {
 		if word := arm64Word(o, at); word&goSaveRecordMask == goSaveRecord {
-			record := 8*signedField(word, 15, 7) - size
+			record := 8*arm64.Signed(word, 15, 7) - size
 			return atOffset(record + 8), []savedRegister{{arm64FP, atOffset(record)}}
 		}
 	}

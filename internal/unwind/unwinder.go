@@ -64,7 +64,7 @@ func New(o Options) *Unwinder {
 		guess:   &plan{kind: planGuess},
 	}
 	if cmp.Or(o.Machine, hostMachine) == elf.EM_AARCH64 {
-		u.arch = arm64()
+		u.arch = aarch64()
 	}
 	return u
 }

@@ -1,11 +1,10 @@
 package uprobe
 
-import "encoding/binary"
+import (
+	"encoding/binary"
 
-// signed returns the given bits of an instruction as a signed number.
-func signed(word uint32, from, bits int) uint64 {
-	return uint64(int64(int32(word<<(32-from-bits)) >> (32 - bits)))
-}
+	"github.com/ebpfprof/ebpfprof/internal/arm64"
+)
 
 // decodeARM64 marks nothing as plain, so functions are probed at their entry.
 func decodeARM64(code []byte, address uint64) (instruction, error) {
@@ -20,11 +19,11 @@ func decodeARM64(code []byte, address uint64) (instruction, error) {
 	case word&0xfc000000 == 0x94000000, word&0xfffffc1f == 0xd63f0000: // bl, blr
 		out.calls, out.emulated = true, true
 	case word&0xfc000000 == 0x14000000: // b
-		out.target, out.emulated, out.jumps = address+4*signed(word, 0, 26), true, true
+		out.target, out.emulated, out.jumps = address+uint64(4*arm64.Signed(word, 0, 26)), true, true
 	case word&0xff000010 == 0x54000000, word&0x7e000000 == 0x34000000: // b.cond, cbz, cbnz
-		out.target, out.emulated = address+4*signed(word, 5, 19), true
+		out.target, out.emulated = address+uint64(4*arm64.Signed(word, 5, 19)), true
 	case word&0x7e000000 == 0x36000000: // tbz, tbnz
-		out.target, out.emulated = address+4*signed(word, 5, 14), true
+		out.target, out.emulated = address+uint64(4*arm64.Signed(word, 5, 14)), true
 	case word&0x1f000000 == 0x10000000, word&0xfffffc1f == 0xd61f0000: // adr, adrp, br
 		out.emulated = true
 	}
@@ -38,9 +37,9 @@ func pairARM64Pages(code []instruction) {
 		in := &code[i]
 		switch page, low := pages[in.word>>5&31], uint64(in.word>>10&0xfff); {
 		case in.word&0x9f000000 == 0x90000000: // adrp
-			pages[in.word&31] = (in.address>>12 + signed(in.word, 5, 19)<<2 + uint64(in.word>>29&3)) << 12
+			pages[in.word&31] = arm64.Page(in.word, in.address)
 		case in.word&0x9f000000 == 0x10000000: // adr
-			in.takes = in.address + signed(in.word, 5, 19)<<2 + uint64(in.word>>29&3)
+			in.takes = in.address + uint64(arm64.Distance(in.word))
 		case page == 0:
 		case in.word&0xffc00000 == 0x91000000: // add
 			in.takes = page + low

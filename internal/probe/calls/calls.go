@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cilium/ebpf/link"
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
@@ -23,7 +22,7 @@ type Probe struct {
 	table   *table
 	numbers numbering
 	// links are those of syscalls and kernel functions.
-	links []link.Link
+	links kernel.Links
 	// inKernel and inUserSpace are nil if there is nothing to probe there.
 	inKernel    *kernelFunctions
 	inUserSpace *userFunctions
@@ -114,7 +113,7 @@ func (*Probe) Handle(*process.Process, kernel.Sample) {}
 func (p *Probe) Collect(r *probe.Report) error {
 	trouble := p.accounts.collect(r)
 	if p.inKernel != nil {
-		r.Health.Lost["kernel_call"] += p.inKernel.missed()
+		r.Health.Lost["kernel_call"] += kernel.RecursionMisses(p.inKernel.programs...)
 	}
 	if p.inUserSpace != nil {
 		trouble = errors.Join(trouble, p.inUserSpace.collect(r.Health))

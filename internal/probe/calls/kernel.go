@@ -218,17 +218,6 @@ func (k *kernelFunctions) attachTracepoint(set kernelSet, name string) bool {
 		}, programs.Program) == nil
 }
 
-// missed returns how often the kernel has not run a program, because it was already
-// running on that CPU.
-func (k *kernelFunctions) missed() (count int64) {
-	for _, program := range k.programs {
-		if stats, err := program.Stats(); err == nil {
-			count += int64(stats.RecursionMisses)
-		}
-	}
-	return count
-}
-
 func (k *kernelFunctions) close() {
 	for _, program := range k.programs {
 		_ = program.Close()

@@ -4,12 +4,9 @@ import (
 	"runtime"
 	"strconv"
 
-	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 	"github.com/elastic/go-seccomp-bpf/arch"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
@@ -56,12 +53,5 @@ func (p *Probe) startSyscalls() error {
 	}
 	defer programs.Close()
 	// In this order, so that no entry is left without its exit.
-	for _, program := range []*ebpf.Program{programs.OnSysExit, programs.OnSysEnter} {
-		l, err := link.AttachTracing(link.TracingOptions{Program: program})
-		if err != nil {
-			return kernel.Explain("attach to the tracepoints sys_enter and sys_exit", err)
-		}
-		p.links = append(p.links, l)
-	}
-	return nil
+	return p.links.AttachTracing(programs.OnSysExit, programs.OnSysEnter)
 }

@@ -20,37 +20,28 @@ type books struct {
 	probe          *Probe
 	process        *process.Process
 	device, pinned heap
-	// blocks has the live ones by address, which the two heaps never share.
-	blocks map[uint64]block
-	// blindUntil is the last time at which a free may have gone unseen.
-	blindUntil kernel.Time
-	copied     map[string]int64
+	// blocks has the live ones of both heaps, which never share an address.
+	blocks *ledger.Addresses
+	copied map[string]int64
 	// placed is set once a file's probes are in place, and broken if some could not be.
 	placed, broken bool
 }
 
 type heap struct {
 	*ledger.Ledger
-	kind  profile.HeapKind
 	whole leak.Heap
-}
-
-type block struct {
-	heap *heap
-	born kernel.Time
-	size uint64
 }
 
 func newBooks(p *Probe, target *process.Process) *books {
 	newHeap := func(kind profile.HeapKind) heap {
 		return heap{
-			ledger.New(ledger.Config{Kind: kind, Leak: p.config.Leak}, p.env.Budget), kind,
+			ledger.New(ledger.Config{Kind: kind, Leak: p.config.Leak}, p.env.Budget),
 			leak.Heap{Late: true, Counted: true, Exact: true},
 		}
 	}
 	return &books{
 		probe: p, process: target, device: newHeap(profile.HeapCUDA), pinned: newHeap(profile.HeapCUDAHost),
-		blocks: map[uint64]block{}, copied: map[string]int64{},
+		blocks: ledger.NewAddresses(&p.pool), copied: map[string]int64{},
 	}
 }
 
@@ -61,61 +52,33 @@ func (b *books) heap(pinned uint64) *heap {
 	return &b.device
 }
 
-func (b *books) retire(address uint64, at kernel.Time) {
-	if old, ok := b.blocks[address]; ok {
-		delete(b.blocks, address)
-		b.probe.live--
-		old.heap.Retire(ledger.BlockID{Address: address, Born: old.born}, at)
-	}
-}
-
 func (b *books) allocate(s kernel.Sample) {
 	// The free of an earlier block at this address has not returned yet, or has no probe.
-	b.retire(s.Address, s.Time())
-	p, h, amount := b.probe, b.heap(s.Detail), ledger.Weigh(s.Size, 1)
-	cell := h.Cell(p.env.Stacks.Resolve(b.process, s, "cuda", true), p.env.Stacks.Thread(s))
-	cell.Allocated(amount)
-	p.env.Journal.Allocated(b.process, h.kind, s, cell.Stack())
-	switch {
-	case s.Time() <= b.blindUntil:
-	// A process may hold up to three times what is still free, so others always find room.
-	case len(b.blocks) >= 3*(p.config.LiveBlocks-p.live):
-		p.untracked++
-	default:
-		b.blocks[s.Address] = block{h, s.Time(), s.Size}
-		p.live++
-		h.Track(ledger.BlockID{Address: s.Address, Born: s.Time()}, cell, amount)
+	if old, ok := b.blocks.Take(s.Address); ok {
+		old.Ledger.Retire(old.BlockID, s.Time())
 	}
+	env, h, amount := b.probe.env, b.heap(s.Detail), ledger.Weigh(s.Size, 1)
+	cell := h.Cell(env.Stacks.Resolve(b.process, s, "cuda", true), env.Stacks.Thread(s))
+	cell.Allocated(amount)
+	env.Journal.Allocated(b.process, h.Kind(), s, cell.Stack())
+	b.blocks.Track(ledger.Held{BlockID: ledger.BlockID{Address: s.Address, Born: s.Time()}, Ledger: h.Ledger}, cell, amount)
 }
 
 func (b *books) free(s kernel.Sample) {
-	switch old, ok := b.blocks[s.Address]; {
+	switch old, ok := b.blocks.Find(s.Address); {
 	case s.Address == 0: // Programs free nothing to have the runtime start up.
 	case !ok:
 		b.heap(s.Size).whole.UnknownFrees++
-	case old.born <= kernel.Time(s.Detail):
-		b.retire(s.Address, s.Time())
-		b.probe.env.Journal.Freed(b.process, old.heap.kind, s.Address, old.size, s.Time())
+	case old.Born <= kernel.Time(s.Detail):
+		b.blocks.Take(s.Address)
+		_, amount := old.Ledger.Retire(old.BlockID, s.Time())
+		b.probe.env.Journal.Freed(b.process, old.Ledger.Kind(), s.Address, ledger.SizeOf(amount), s.Time())
 	}
 }
 
 func (b *books) copy(s kernel.Sample) {
 	names := directions()
 	b.copied[names[min(s.Address, uint64(len(names)-1))]] += int64(s.Size)
-}
-
-// forgetUntil drops the blocks that were allocated by the given time, those whose
-// events are yet to come included, because any of them may be gone.
-func (b *books) forgetUntil(at kernel.Time) {
-	if at <= b.blindUntil {
-		return
-	}
-	b.blindUntil = at
-	for address, old := range b.blocks {
-		if old.born <= at {
-			b.retire(address, old.born)
-		}
-	}
 }
 
 func (b *books) collect(r *probe.Report) {
@@ -134,7 +97,7 @@ func (b *books) collect(r *probe.Report) {
 }
 
 func (b *books) close() {
-	b.probe.live -= len(b.blocks)
+	b.blocks.Close()
 	b.device.Close()
 	b.pinned.Close()
 }

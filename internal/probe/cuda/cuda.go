@@ -12,6 +12,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/leak"
+	"github.com/ebpfprof/ebpfprof/internal/ledger"
 	"github.com/ebpfprof/ebpfprof/internal/placement"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
@@ -41,10 +42,9 @@ type Probe struct {
 		Multi *ebpf.Program `ebpf:"on_cuda_multi"`
 	}
 
-	books map[*process.Process]*books
-	// live counts the blocks of all processes, and untracked those that found no room.
-	live                int
-	untracked, failures int64
+	books    map[*process.Process]*books
+	pool     ledger.Pool
+	failures int64
 	// found is set once any process has had CUDA, and missed once every file has been searched.
 	found, missed bool
 	notices       probe.Notices
@@ -61,6 +61,7 @@ func Start(env probe.Env, c Config) (probe.Probe, error) {
 	if err := env.Kernel.Load(spec, nil, &p.objects); err != nil {
 		return nil, err
 	}
+	p.pool.Limit = c.LiveBlocks
 	p.Placer = placement.New(env, p)
 	return p, nil
 }
@@ -106,7 +107,7 @@ func (p *Probe) Placed(target *process.Process, _ *process.Object, err error) {
 // Interrupted implements placement.Client.
 func (p *Probe) Interrupted(target *process.Process) {
 	if b := p.books[target]; b != nil {
-		b.forgetUntil(kernel.Now())
+		b.blocks.ForgetUntil(kernel.Now())
 	}
 }
 
@@ -128,7 +129,7 @@ func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 	case bpf.SharedEventKindEVENT_CUDA_FREE:
 		b.free(s)
 	case bpf.SharedEventKindEVENT_CUDA_RESET:
-		b.forgetUntil(kernel.Time(s.Detail))
+		b.blocks.ForgetUntil(kernel.Time(s.Detail))
 	default:
 		b.copy(s)
 	}
@@ -137,10 +138,7 @@ func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) (trouble error) {
 	for target, b := range p.books {
-		var lostAt kernel.Time
-		if lost := p.objects.CudaLostAt; lost.Lookup(target.ID.Pid%lost.MaxEntries(), &lostAt) == nil {
-			b.forgetUntil(lostAt)
-		}
+		b.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(target.PID()))
 		if b.broken {
 			trouble = errors.New("the CUDA calls of some processes cannot be traced; the log has the reasons")
 		} else if b.placed {
@@ -151,8 +149,7 @@ func (p *Probe) Collect(r *probe.Report) (trouble error) {
 			delete(p.books, target)
 		}
 	}
-	r.Health.LiveBlocks += int64(p.live)
-	r.Health.Lost["live_blocks_full"] += p.untracked
+	p.pool.Account(r.Health)
 	if p.failures > 0 {
 		profile.AddCounts(r.Health.FailedAttachments, map[string]int64{"attach_error": p.failures})
 	}

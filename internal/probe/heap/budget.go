@@ -1,10 +1,8 @@
 package heap
 
 import (
-	"runtime"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
@@ -68,14 +66,3 @@ func (h hostBudget) reserve(cost time.Duration) *rate.Reservation {
 }
 
 func (h hostBudget) isSpent() bool { return h.microseconds.Tokens() <= 0 }
-
-// cpuTimeOf returns the CPU time that f takes, in the kernel too.
-func cpuTimeOf(f func()) time.Duration {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var before, after unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &before)
-	f()
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &after)
-	return time.Duration(after.Nano() - before.Nano())
-}

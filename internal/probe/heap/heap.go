@@ -3,6 +3,7 @@ package heap
 
 import (
 	"errors"
+	"slices"
 	"sync"
 
 	"go.uber.org/zap"
@@ -46,7 +47,9 @@ type Probe struct {
 	plans    map[*process.Object]*plan
 	failures map[string]int64
 	trouble  error
-	notices  probe.Notices
+	// unseen is the part of config.Libraries that has been neither mapped nor warned of.
+	unseen  []string
+	notices probe.Notices
 	// lostBlocks counts the mappings and survivors for which there was no room.
 	lostBlocks int64
 
@@ -71,6 +74,7 @@ func Start(env probe.Env, c Config) (*Probe, error) {
 		programs:     programs,
 		sessions:     map[*process.Process]*session{},
 		plans:        map[*process.Object]*plan{},
+		unseen:       slices.Clone(c.Libraries),
 		failures:     map[string]int64{},
 		notices:      probe.Notices{Log: env.Log},
 		windowBudget: newHostBudget(hostWindowShare, hostWindowBurst),
@@ -163,6 +167,10 @@ func (p *Probe) Collect(r *probe.Report) error {
 		if target.Ended != 0 {
 			delete(p.sessions, target)
 		}
+	}
+	if len(p.unseen) > 0 && len(p.sessions) > 0 {
+		p.env.Log.Warn("heap.libraries names a library that no selected process has loaded so far", zap.Strings("libraries", p.unseen))
+		p.unseen = nil
 	}
 	profile.AddCounts(r.Health.FailedAttachments, p.failures)
 	r.Health.Lost["live_blocks_full"] += p.lostBlocks

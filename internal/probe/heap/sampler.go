@@ -11,6 +11,7 @@ import (
 	"github.com/cilium/ebpf/link"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/cputime"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
@@ -112,7 +113,7 @@ func (w *sampler) step() time.Duration {
 	before := w.usage()
 	reserved, length := w.hostCost, time.Duration(0)
 	w.hostCost = 0
-	w.hostCost += cpuTimeOf(func() {
+	w.hostCost += cputime.Of(func() {
 		w.checkSurvivors()
 		wanted, paced := w.preparePacer()
 		if w.steps++; paced && (w.steps%paceEvery == 0 || wanted && w.steps%4 != 1) {
@@ -146,7 +147,7 @@ func (w *sampler) run(attach func() ([]link.Link, error), length, maxCost time.D
 	began := kernel.Now()
 	w.finish = w.detach
 	var err error
-	w.hostCost += detachFactor * cpuTimeOf(func() { w.links, err = attach() })
+	w.hostCost += detachFactor * cputime.Of(func() { w.links, err = attach() })
 	if err != nil {
 		w.fail("attach_error", err)
 		return windows.Period{}, false

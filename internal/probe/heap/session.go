@@ -11,6 +11,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"go.uber.org/zap"
 
+	"github.com/ebpfprof/ebpfprof/internal/cputime"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
@@ -193,7 +194,7 @@ func (s *session) update() {
 			if s.plans = append(s.plans, pl); s.backedOff {
 				continue
 			}
-			if cost := cpuTimeOf(func() { s.attach(len(s.plans) - 1) }); rationed {
+			if cost := cputime.Of(func() { s.attach(len(s.plans) - 1) }); rationed {
 				p.attachBudget.reserve((1 + detachFactor) * cost)
 			}
 		}
@@ -218,6 +219,7 @@ func (s *session) newPlans() (fresh []*plan) {
 		if pl == nil {
 			pl = &plan{object: object, isProgram: object.IsProgram()}
 			s.probe.plans[object] = pl
+			s.probe.unseen = slices.DeleteFunc(s.probe.unseen, object.IsNamed)
 		}
 		if s.seen[pl] = true; !before[pl] {
 			fresh = append(fresh, pl)

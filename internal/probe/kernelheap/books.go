@@ -45,10 +45,8 @@ func (bs *books) of(p *process.Process) *ledger.Ledger {
 	return bs.ledgers[p]
 }
 
-// hasRoom lets a process hold up to three times what is still free, so that others
-// always find room.
 func (bs *books) hasRoom(l *ledger.Ledger) bool {
-	return l.Len() < 3*(bs.config.LiveBlocks-len(bs.blocks))
+	return ledger.HasRoom(l.Len(), bs.config.LiveBlocks-len(bs.blocks))
 }
 
 // track enters a block, unless it has ended already.

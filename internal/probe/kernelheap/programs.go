@@ -6,7 +6,6 @@ import (
 	"math/bits"
 	"os"
 	"slices"
-	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -25,7 +24,7 @@ type programs struct {
 	}
 	mapped *kernel.Array[bpf.KernelHeapBucket]
 	table  table
-	links  []link.Link
+	links  kernel.Links
 }
 
 // hook is a program and its tracepoint.
@@ -90,19 +89,10 @@ func (p *programs) attach(hooks ...hook) error {
 	return nil
 }
 
-func (p *programs) detach() {
-	var closing sync.WaitGroup
-	for _, l := range p.links {
-		closing.Go(func() { _ = l.Close() })
-	}
-	closing.Wait()
-	p.links = nil
-}
-
 // findDirectMap causes large kmallocs, each of which the programs see as a page and
 // as an address, until two at different addresses agree on how those are related.
 func (p *programs) findDirectMap(host layout, found *ebpf.VariableSpec) error {
-	defer p.detach()
+	defer p.links.Close()
 	hooks := []hook{{"mm_page_alloc", p.objects.LearnPage}}
 	for _, name := range host.kmallocs() {
 		hooks = append(hooks, hook{name, p.objects.LearnAddress})
@@ -141,18 +131,13 @@ func (p *programs) checkBlocks() error {
 }
 
 // nested returns how often a program was not run because it was running already.
-func (p *programs) nested() (count int64) {
+func (p *programs) nested() int64 {
 	o := &p.objects
-	for _, program := range []*ebpf.Program{o.OnKmalloc, o.OnCacheAlloc, o.OnPageAlloc, o.OnKfree, o.OnCacheFree, o.OnPageFree} {
-		if stats, err := program.Stats(); err == nil {
-			count += int64(stats.RecursionMisses)
-		}
-	}
-	return count
+	return kernel.RecursionMisses(o.OnKmalloc, o.OnCacheAlloc, o.OnPageAlloc, o.OnKfree, o.OnCacheFree, o.OnPageFree)
 }
 
 func (p *programs) close() {
-	p.detach()
+	p.links.Close()
 	p.mapped.Close()
 	_ = errors.Join(p.objects.Close(), p.objects.Globals.Close())
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -20,7 +19,7 @@ const listBatch = 128
 // programs is the probe's part in the kernel.
 type programs struct {
 	objects bpf.OffCPUObjects
-	links   []link.Link
+	links   kernel.Links
 	list    *link.Iter
 	// interrupters is nil without user stacks.
 	interrupters *interrupters
@@ -43,12 +42,8 @@ func (p *programs) open(k *kernel.Kernel, spec *ebpf.CollectionSpec, c *Config) 
 	if c.needsWakeups() {
 		attached = append(attached, p.objects.OnWakeup)
 	}
-	for _, program := range append(attached, p.objects.OnSwitch) {
-		l, err := link.AttachTracing(link.TracingOptions{Program: program})
-		if err != nil {
-			return kernel.Explain(fmt.Sprintf("attach %v to its tracepoint", program), err)
-		}
-		p.links = append(p.links, l)
+	if err := p.links.AttachTracing(append(attached, p.objects.OnSwitch)...); err != nil {
+		return err
 	}
 	p.list, err = link.AttachIter(link.IterOptions{Program: p.objects.ListWaits})
 	return kernel.Explain("attach the task iterator", err)
@@ -95,14 +90,10 @@ func (p *programs) lost(cause bpf.OffCPUWaitLoss) (count int64) {
 }
 
 func (p *programs) close() {
-	var closing sync.WaitGroup
-	for _, l := range p.links {
-		closing.Go(func() { _ = l.Close() })
-	}
+	p.links.Close()
 	if p.list != nil {
 		_ = p.list.Close()
 	}
-	closing.Wait()
 	p.interrupters.close()
 	_ = p.objects.Close()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
+	"github.com/ebpfprof/ebpfprof/internal/usdt"
 )
 
 // maxWeight bounds what a target can claim for one block, so that sums stay in range.
@@ -23,15 +24,15 @@ type books struct {
 	probe   *Probe
 	process *process.Process
 	ledger  *ledger.Ledger
-	// born has the live blocks, by address.
-	born map[uint64]kernel.Time
-	// blindUntil is the last time at which a free may have gone unseen.
-	blindUntil kernel.Time
+	blocks  *ledger.Addresses
+	// files has the provider of each file whose probes are used.
+	files map[*process.Object]string
 	// sampler is the preload library, whose frames are of no interest, or nil.
 	sampler *process.Object
 	heap    leak.Heap
-	// heard is set by the first allocation.
-	heard bool
+	// placed is set once a file's probes are in place, broken if some could not be, and
+	// heard by the first allocation.
+	placed, broken, heard bool
 }
 
 func newBooks(p *Probe, target *process.Process) *books {
@@ -39,10 +40,30 @@ func newBooks(p *Probe, target *process.Process) *books {
 		probe:   p,
 		process: target,
 		ledger:  ledger.New(ledger.Config{Kind: profile.HeapUser, Leak: p.config.Leak, ShortLived: p.config.ShortLived}, p.env.Budget),
-		born:    map[uint64]kernel.Time{},
+		blocks:  ledger.NewAddresses(&p.pool),
+		files:   map[*process.Object]string{},
 		// Even a new process runs for a moment before its probes are in place.
 		heap: leak.Heap{Late: true},
 	}
+}
+
+// accept refuses a file that may announce the same blocks as one that it has accepted.
+// Copies of one sampler can be inlined in several files, but two samplers are likely
+// to be one above the other.
+func (b *books) accept(o *process.Object, provider string) bool {
+	if _, accepted := b.files[o]; accepted {
+		return true
+	}
+	isPreload := o.ELF.Soname() == usdt.PreloadSoname
+	for _, other := range b.files {
+		if other != provider || isPreload || b.sampler != nil {
+			return false
+		}
+	}
+	if b.files[o] = provider; isPreload {
+		b.sampler = o
+	}
+	return true
 }
 
 func (b *books) cell(s kernel.Sample) *ledger.Cell {
@@ -62,61 +83,27 @@ func weigh(size, weighted uint64) leak.Amount {
 	return leak.Amount{Bytes: blocks * float64(size), Blocks: blocks}
 }
 
-// take removes the block at an address from born.
-func (b *books) take(address uint64) (ledger.BlockID, bool) {
-	born, ok := b.born[address]
-	if ok {
-		delete(b.born, address)
-		b.probe.live--
-	}
-	return ledger.BlockID{Address: address, Born: born}, ok
-}
-
 func (b *books) allocate(s kernel.Sample) {
 	// An earlier block at this address was freed in a way that has no probe.
-	if id, ok := b.take(s.Address); ok {
-		b.ledger.Untrack(id)
+	if old, ok := b.blocks.Take(s.Address); ok {
+		b.ledger.Untrack(old.BlockID)
 	}
 	p, cell, amount := b.probe, b.cell(s), weigh(s.Size, s.Detail)
 	cell.Allocated(amount)
 	p.env.Journal.Allocated(b.process, profile.HeapUser, s, cell.Stack())
 	b.heard = true
-	switch {
-	case s.Time() <= b.blindUntil:
-	// A process may hold up to three times what is still free, so others always find room.
-	case len(b.born) >= 3*(p.config.LiveBlocks-p.live):
-		p.untracked++
-	default:
-		b.born[s.Address] = s.Time()
-		p.live++
-		b.ledger.Track(ledger.BlockID{Address: s.Address, Born: s.Time()}, cell, amount)
-	}
+	b.blocks.Track(ledger.Held{BlockID: ledger.BlockID{Address: s.Address, Born: s.Time()}, Ledger: b.ledger}, cell, amount)
 }
 
 func (b *books) free(s kernel.Sample) {
-	if id, ok := b.take(s.Address); ok {
-		size, _ := b.ledger.Free(id, s.Time(), func() *ledger.Cell {
+	if old, ok := b.blocks.Take(s.Address); ok {
+		size, _ := b.ledger.Free(old.BlockID, s.Time(), func() *ledger.Cell {
 			if s.Walk == bpf.SharedWalkWALK_NONE {
 				return nil
 			}
 			return b.cell(s)
 		})
 		b.probe.env.Journal.Freed(b.process, profile.HeapUser, s.Address, size, s.Time())
-	}
-}
-
-// forgetUntil drops the blocks that were allocated by the given time, those whose
-// events are yet to come included, because any of them may be gone.
-func (b *books) forgetUntil(at kernel.Time) {
-	if at <= b.blindUntil {
-		return
-	}
-	b.blindUntil = at
-	for id := range b.ledger.Blocks() {
-		if id.Born <= at {
-			b.take(id.Address)
-			b.ledger.Untrack(id)
-		}
 	}
 }
 
@@ -140,6 +127,6 @@ func (b *books) collect(r *probe.Report) {
 }
 
 func (b *books) close() {
-	b.probe.live -= len(b.born)
+	b.blocks.Close()
 	b.ledger.Close()
 }

@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/placement"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 	"github.com/ebpfprof/ebpfprof/internal/usdt"
 )
@@ -24,17 +24,13 @@ type objects struct {
 
 // programs is the USDT object, loaded on first use. It is safe for concurrent use.
 type programs struct {
-	load       func() error
-	loaded     atomic.Pointer[objects]
-	attacher   *uprobe.Attacher
-	lastCookie atomic.Uint64
+	load     func() error
+	loaded   atomic.Pointer[objects]
+	lastSite atomic.Uint32
 }
 
-// attachment is what attach made for one file.
-type attachment struct{ frees, allocs []link.Link }
-
-func newPrograms(k *kernel.Kernel, attacher *uprobe.Attacher, c Config) *programs {
-	p := &programs{attacher: attacher}
+func newPrograms(k *kernel.Kernel, c Config) *programs {
+	p := &programs{}
 	p.load = sync.OnceValue(func() error {
 		spec, err := bpf.LoadUSDT()
 		if err != nil {
@@ -56,8 +52,17 @@ func newPrograms(k *kernel.Kernel, attacher *uprobe.Attacher, c Config) *program
 	return p
 }
 
-// cookies returns the first of count new cookies.
-func (p *programs) cookies(count int) uint64 { return p.lastCookie.Add(uint64(count)) - uint64(count) }
+// file is one file's probes, which its processes share.
+type file struct {
+	*usdt.Heap
+	// firstSite is the number of the first in the kernel's table, and the rest follow.
+	firstSite uint32
+}
+
+func (p *programs) newFile(heap *usdt.Heap) *file {
+	count := uint32(len(heap.Sites))
+	return &file{heap, p.lastSite.Add(count) - count}
+}
 
 func operand(a usdt.Argument) bpf.USDTOperand {
 	return bpf.USDTOperand{
@@ -66,56 +71,37 @@ func operand(a usdt.Argument) bpf.USDTOperand {
 	}
 }
 
-// attach puts a file's probes on a process. Even after an error, detach must follow.
-func (p *programs) attach(f *file, id bpf.SharedProcessId, t uprobe.Target) (err error) {
+// plan tells the kernel of a file's probes, until forget.
+func (p *programs) plan(f *file) (placement.Plan, error) {
 	if err := p.load(); err != nil {
-		return err
+		return placement.Plan{}, err
 	}
 	o := p.loaded.Load()
 	var frees, allocs []uprobe.Site
-	for i, s := range f.heap.Sites {
-		site := uprobe.Site{Offset: s.Offset, Semaphore: s.Semaphore, Cookie: f.firstCookie + uint64(i)}
-		entry := bpf.USDTUsdtSite{Process: id, Pointer: operand(s.Arguments[0])}
+	for i, s := range f.Sites {
+		number := f.firstSite + uint32(i)
+		site := uprobe.Site{Offset: s.Offset, Semaphore: s.Semaphore, Cookie: uint64(number)}
+		entry := bpf.USDTUsdtSite{Pointer: operand(s.Arguments[0])}
 		if s.IsFree {
 			entry.IsFree, frees = 1, append(frees, site)
 		} else {
 			entry.Size, entry.Weight, allocs = operand(s.Arguments[1]), operand(s.Arguments[2]), append(allocs, site)
 		}
-		if err := o.UsdtSites.Put(site.Cookie, &entry); err != nil {
-			return fmt.Errorf("add to the table of %d USDT probes: %w", o.UsdtSites.MaxEntries(), err)
+		if err := o.UsdtSites.Put(number, &entry); err != nil {
+			return placement.Plan{}, fmt.Errorf("add to the table of %d USDT probes: %w", o.UsdtSites.MaxEntries(), err)
 		}
 	}
 	// No allocation may be seen while its free would not be.
 	program := uprobe.Program{Single: o.OnUsdt, Multi: o.Multi}
-	if f.attachment.frees, err = p.attacher.Attach(t, f.object, program, frees); err == nil {
-		f.attachment.allocs, err = p.attacher.Attach(t, f.object, program, allocs)
-	}
-	return err
+	return placement.Plan{Stages: []placement.Stage{{Program: program, Sites: frees}, {Program: program, Sites: allocs}}}, nil
 }
 
-func (p *programs) detach(f *file) {
-	o := p.loaded.Load()
-	if o == nil {
-		return
-	}
-	// Without its entry a probe is silent at once, and the frees are the last to go.
-	for i := len(f.heap.Sites) - 1; i >= 0; i-- {
-		_ = o.UsdtSites.Delete(f.firstCookie + uint64(i))
-	}
-	p.attacher.Detach(append(f.attachment.allocs, f.attachment.frees...))
-	f.attachment = attachment{}
-}
-
-// lastLoss returns when a free of the file last went unreported, or 0.
-func (p *programs) lastLoss(f *file) (at kernel.Time) {
-	o := p.loaded.Load()
-	for i, s := range f.heap.Sites {
-		var entry bpf.USDTUsdtSite
-		if o != nil && s.IsFree && o.UsdtSites.Lookup(f.firstCookie+uint64(i), &entry) == nil {
-			at = max(at, kernel.Time(entry.LostAt))
+func (p *programs) forget(f *file) {
+	if o := p.loaded.Load(); o != nil {
+		for i := range f.Sites {
+			_ = o.UsdtSites.Delete(f.firstSite + uint32(i))
 		}
 	}
-	return at
 }
 
 func (p *programs) close() {

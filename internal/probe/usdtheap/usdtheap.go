@@ -4,7 +4,6 @@ package usdtheap
 
 import (
 	"errors"
-	"sync"
 
 	"go.uber.org/zap"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
+	"github.com/ebpfprof/ebpfprof/internal/placement"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -33,36 +33,34 @@ type Config struct {
 
 // Probe implements probe.Probe.
 type Probe struct {
-	probe.Passive
+	*placement.Placer
 	env      probe.Env
 	config   Config
 	programs *programs
 
-	sessions map[*process.Process]*session
-	// heaps has nil for the files without probes that can be used.
-	heaps map[*process.Object]*usdt.Heap
-	// live counts the blocks of all sessions, and untracked those that found no room.
-	live      int
-	untracked int64
-	// lostFrees is the kernel's count as of the last Collect.
-	lostFrees uint64
-	failures  int64
-	trouble   error
-	notices   probe.Notices
-
-	running sync.WaitGroup
+	books map[*process.Process]*books
+	// files has nil for those without probes that can be used.
+	files    map[*process.Object]*file
+	pool     ledger.Pool
+	failures int64
+	trouble  error
+	notices  probe.Notices
 }
 
 // New returns a probe that loads its program when the first process needs it.
 func New(env probe.Env, c Config) *Probe {
-	return &Probe{
+	p := &Probe{
 		env:      env,
 		config:   c,
-		programs: newPrograms(env.Kernel, env.Uprobes, c),
-		sessions: map[*process.Process]*session{},
-		heaps:    map[*process.Object]*usdt.Heap{},
+		programs: newPrograms(env.Kernel, c),
+		books:    map[*process.Process]*books{},
+		files:    map[*process.Object]*file{},
+		pool:     ledger.Pool{Limit: c.LiveBlocks},
 		notices:  probe.Notices{Log: env.Log},
 	}
+	p.Placer = placement.New(env, p)
+	p.Wants = p.wants
+	return p
 }
 
 // Update implements process.Listener.
@@ -70,45 +68,68 @@ func (p *Probe) Update(target *process.Process) {
 	if p.env.HeapSource(target) != probe.HeapUSDT || !target.IsCurrent() {
 		return
 	}
-	s := p.sessions[target]
-	if s == nil {
-		s = newSession(p, target)
-		p.sessions[target] = s
+	if p.books[target] == nil {
+		p.books[target] = newBooks(p, target)
 	}
-	s.follow(target.LiveThread())
-	for object := range target.Objects() {
-		heap, known := p.heaps[object]
-		if !known {
-			heap, _ = usdt.FindHeap(object.ELF) // The chooser has reported any error.
-			p.heaps[object] = heap
-		}
-		if heap != nil {
-			s.add(object, heap)
-		}
-	}
+	p.Placer.Update(target)
 }
 
-// Remove implements process.Listener.
-func (p *Probe) Remove(target *process.Process) {
-	if s := p.sessions[target]; s != nil {
-		s.end()
+func (p *Probe) wants(target *process.Process, o *process.Object) bool {
+	f, known := p.files[o]
+	if !known {
+		// The chooser has reported any error.
+		if heap, _ := usdt.FindHeap(o.ELF); heap != nil {
+			f = p.programs.newFile(heap)
+		}
+		p.files[o] = f
+	}
+	return f != nil && p.books[target].accept(o, f.Provider)
+}
+
+// Plan implements placement.Client.
+func (p *Probe) Plan(o *process.Object, _ string) (plan placement.Plan, err error) {
+	var f *file
+	if p.env.Do(func() { f = p.files[o] }); f == nil {
+		return plan, nil
+	}
+	plan, err = p.programs.plan(f)
+	p.env.Do(func() {
+		// The file may have been closed meanwhile.
+		if p.files[o] != f {
+			p.programs.forget(f)
+		}
+	})
+	return plan, err
+}
+
+// Placed implements placement.Client.
+func (p *Probe) Placed(target *process.Process, _ *process.Object, err error) {
+	b := p.books[target]
+	if err == nil {
+		b.placed = true
+		return
+	}
+	// This file may free what another allocates.
+	b.broken = true
+	p.failures++
+	p.trouble = errors.New("some USDT heap probes cannot be attached; the log has the reasons")
+	p.notices.About("attach", target).Warn("Cannot attach to USDT heap probes", zap.Error(err))
+}
+
+// Interrupted implements placement.Client.
+func (p *Probe) Interrupted(target *process.Process) {
+	if target.Ended == 0 {
+		p.books[target].blocks.ForgetUntil(kernel.Now())
 	}
 }
 
 // Forget implements probe.Probe.
-func (p *Probe) Forget(o *process.Object) { delete(p.heaps, o) }
-
-// Settle implements probe.Probe.
-func (p *Probe) Settle() {
-	var waits []<-chan struct{}
-	p.env.Do(func() {
-		for _, s := range p.sessions {
-			waits = append(waits, s.work.Idle())
-		}
-	})
-	for _, idle := range waits {
-		<-idle
+func (p *Probe) Forget(o *process.Object) {
+	p.Placer.Forget(o)
+	if f := p.files[o]; f != nil {
+		p.programs.forget(f)
 	}
+	delete(p.files, o)
 }
 
 // Kinds implements probe.Probe.
@@ -118,33 +139,28 @@ func (*Probe) Kinds() []bpf.SharedEventKind {
 
 // Handle implements probe.Probe.
 func (p *Probe) Handle(from *process.Process, sample kernel.Sample) {
-	switch s := p.sessions[from]; {
-	case s == nil:
+	switch b := p.books[from]; {
+	case b == nil:
 	case sample.Event.Kind == bpf.SharedEventKindEVENT_USDT_ALLOC:
-		s.books.allocate(sample)
+		b.allocate(sample)
 	default:
-		s.books.free(sample)
+		b.free(sample)
 	}
 }
 
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
-	lost := p.env.Kernel.Lost(bpf.SharedLossLOSS_FREE)
-	for target, s := range p.sessions {
-		if lost != p.lostFrees {
-			s.mend()
-		}
-		if s.attached && !s.broken {
-			s.books.collect(r)
+	for target, b := range p.books {
+		b.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(target.PID()))
+		if b.placed && !b.broken {
+			b.collect(r)
 		}
 		if target.Ended != 0 {
-			s.books.close()
-			delete(p.sessions, target)
+			b.close()
+			delete(p.books, target)
 		}
 	}
-	p.lostFrees = lost
-	r.Health.LiveBlocks += int64(p.live)
-	r.Health.Lost["live_blocks_full"] += p.untracked
+	p.pool.Account(r.Health)
 	if p.failures > 0 {
 		profile.AddCounts(r.Health.FailedAttachments, map[string]int64{"attach_error": p.failures})
 	}
@@ -153,22 +169,8 @@ func (p *Probe) Collect(r *probe.Report) error {
 	return trouble
 }
 
-// fail reports an error, unless its cause is that the process has gone.
-func (p *Probe) fail(target *process.Process, err error) {
-	if target.IsCurrent() && target.IsAlive() {
-		p.failures++
-		p.trouble = errors.New("some USDT heap probes cannot be attached; the log has the reasons")
-		p.notices.About("attach", target).Warn("Cannot attach to USDT heap probes", zap.Error(err))
-	}
-}
-
 // Close implements probe.Probe.
 func (p *Probe) Close() {
-	p.env.Do(func() {
-		for _, s := range p.sessions {
-			s.end()
-		}
-	})
-	p.running.Wait()
+	p.Placer.Close()
 	p.programs.close()
 }
