@@ -7,13 +7,6 @@
 const volatile bool want_user_stack;
 const volatile bool want_kernel_stack;
 
-/* While a thread execs or exits, its user registers and its memory do not belong together. */
-static __always_inline bool has_user_stack(struct task_struct *task)
-{
-	return !(task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING)) && task->mm &&
-	       !BPF_CORE_READ_BITFIELD_PROBED(task, in_execve);
-}
-
 SEC("perf_event")
 int on_tick(void *ctx)
 {

@@ -64,7 +64,7 @@ static __always_inline void send_plain(struct sample *sample, const struct cuda_
 	/* Another thread may have been given the address since the call began. */
 	sample->detail = call->entered;
 	if (!send(sample, sizeof(*sample), false))
-		note_lost_free(sample->event.process.pid);
+		note_lost_free(FREES_OF_CUDA, sample->event.process.pid);
 }
 
 static __always_inline void enter(struct registers *regs, struct sample *sample,

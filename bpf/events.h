@@ -91,12 +91,18 @@ enum loss : __u32 {
 	LOSS_KINDS,
 };
 
+/* These keep no table of blocks in the kernel, so after a lost free any block may be gone. */
+enum free_source : __u32 {
+	FREES_OF_USDT,
+	FREES_OF_CUDA,
+	FREE_SOURCES,
+};
 #define LOSS_BUCKETS 1024
 
 struct channel_state {
 	__u64 losses[LOSS_KINDS];
 	__u32 reader_asleep; /* The reader sets it, and whoever wakes the reader clears it. */
-	__u64 free_lost_at[LOSS_BUCKETS]; /* By pid, modulo the size. */
+	__u64 free_lost_at[FREE_SOURCES][LOSS_BUCKETS]; /* By pid, modulo the size. */
 };
 
 struct {
@@ -127,13 +133,12 @@ static __always_inline void count_loss(enum loss loss)
 		__sync_fetch_and_add(&c->losses[loss], 1);
 }
 
-/* For sources that keep no table of blocks here, by which the collector could tell which. */
-static __always_inline void note_lost_free(__u32 pid)
+static __always_inline void note_lost_free(enum free_source source, __u32 pid)
 {
 	struct channel_state *c = get_channel();
 
 	if (c)
-		c->free_lost_at[pid % LOSS_BUCKETS] = bpf_ktime_get_ns();
+		c->free_lost_at[source][pid % LOSS_BUCKETS] = bpf_ktime_get_ns();
 	count_loss(LOSS_FREE);
 }
 

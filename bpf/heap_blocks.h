@@ -60,6 +60,7 @@ struct block_key {
 	__u64 address;
 	__u64 heap; /* Its serial. Two processes can hold the same address. */
 };
+_Static_assert(sizeof(struct block_key) == 16, "hashed, so no padding");
 
 /*
  * The value is the time of the allocation. When a free event is lost, this table

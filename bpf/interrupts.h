@@ -2,7 +2,7 @@
 /* Tells an interrupt from the task that it has landed on. */
 #pragma once
 
-#include "kernel.h"
+#include "run_queue.h"
 
 #define SERVING_SOFTIRQ 0x100
 
@@ -13,14 +13,6 @@ const volatile struct {
 } interrupts;
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-
-struct cfs_rq {
-	struct rq *rq;
-};
-
-struct sched_entity {
-	struct cfs_rq *cfs_rq;
-};
 
 struct thread_info {
 	__u64 preempt_count;
@@ -34,8 +26,11 @@ struct task_struct___context {
 
 #pragma clang attribute pop
 
-/* Reports whether the running code is an interrupt, hard or soft, rather than the task's own. */
-static __always_inline bool in_interrupt(void)
+/*
+ * Reports whether the running code is an interrupt, hard or soft, rather than the task's own.
+ * may_have_trapped is for kprobes: x86 counts their breakpoint as a hard interrupt and an NMI.
+ */
+static __always_inline bool in_interrupt(bool may_have_trapped)
 {
 	struct task_struct___context *task = (void *)bpf_get_current_task();
 	__u32 count;
@@ -45,6 +40,13 @@ static __always_inline bool in_interrupt(void)
 	void *queue = BPF_CORE_READ(task, se.cfs_rq, rq);
 
 	bpf_probe_read_kernel(&count, sizeof(count), queue + interrupts.preempt_count_offset);
+	if (may_have_trapped) {
+		__u32 hard = interrupts.mask & ~0xffff, one_hard = hard & -hard,
+		      one_nmi = one_hard << 4;
+
+		if (count & hard & -one_nmi)
+			count -= one_nmi + one_hard;
+	}
 #else
 	count = BPF_CORE_READ(task, thread_info.preempt_count);
 #endif

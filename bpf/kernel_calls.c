@@ -14,6 +14,7 @@ const volatile enum call_result result_kind;
 struct kernel_frame_key {
 	__u64 address, function;
 };
+_Static_assert(sizeof(struct kernel_frame_key) == 16, "hashed, so no padding");
 
 struct kernel_frame {
 	struct call_key key;
@@ -28,9 +29,9 @@ struct {
 	__type(value, struct kernel_frame);
 } kernel_frames SEC(".maps");
 
-static __always_inline bool count_call(struct call_key *key)
+static __always_inline bool count_call(struct call_key *key, bool by_kprobe)
 {
-	if (!is_measured(key) || in_interrupt())
+	if (!is_measured(key) || in_interrupt(by_kprobe))
 		return false;
 	key->function = function;
 
@@ -40,12 +41,12 @@ static __always_inline bool count_call(struct call_key *key)
 	return sums;
 }
 
-static __always_inline int enter(__u64 address)
+static __always_inline int enter(__u64 address, bool by_kprobe)
 {
 	struct kernel_frame_key at = {address, function};
 	struct kernel_frame frame;
 
-	if (count_call(&frame.key)) {
+	if (count_call(&frame.key, by_kprobe)) {
 		frame.entered = bpf_ktime_get_ns();
 		if (bpf_map_update_elem(&kernel_frames, &at, &frame, BPF_ANY))
 			count_loss(LOSS_THREAD_TABLE_FULL);
@@ -75,7 +76,7 @@ static __always_inline int leave(__u64 address, __u64 result)
 SEC("fentry")
 int on_fentry(__u64 *context)
 {
-	return enter((__u64)context);
+	return enter((__u64)context, false);
 }
 
 SEC("fexit")
@@ -92,7 +93,7 @@ int on_fexit(__u64 *context)
 SEC("kprobe")
 int on_kprobe(struct registers *regs)
 {
-	return enter(regs->sp);
+	return enter(regs->sp, true);
 }
 
 SEC("kretprobe")
@@ -106,6 +107,6 @@ int on_tracepoint(void *context)
 {
 	struct call_key key;
 
-	count_call(&key);
+	count_call(&key, false);
 	return 0;
 }

@@ -68,7 +68,7 @@ static __always_inline bool find_owner(struct sample *sample)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 
-	if (!task->pid || in_interrupt())
+	if (!task->pid || in_interrupt(false))
 		return heap_settings.whole_host;
 	sample->event.process = identify(task);
 
@@ -87,9 +87,7 @@ static __always_inline bool walk_user_stack(struct scratch_slot *s)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct registers *regs = (void *)bpf_task_pt_regs(task);
 
-	/* While a thread execs or exits, its registers and its memory do not belong together. */
-	if (task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING) || !task->mm ||
-	    BPF_CORE_READ_BITFIELD_PROBED(task, in_execve))
+	if (!has_user_stack(task))
 		return false;
 	if (IS_32_BIT(regs)) {
 		s->sample.walk = WALK_32_BIT;
@@ -286,7 +284,7 @@ static __always_inline bool is_collector(void)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 
-	return identify(task).pid == heap_settings.collector && !in_interrupt();
+	return identify(task).pid == heap_settings.collector && !in_interrupt(false);
 }
 
 __u64 last_page, last_page_task;

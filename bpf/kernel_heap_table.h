@@ -121,7 +121,7 @@ __noinline __u32 begin_block(__u64 address, __u64 time, __u32 slab)
 		bucket->slabs[way] = slab;
 		bucket->addresses[way] = address;
 		*summary_of(index) = 1;
-		return bucket_of(address) * WAYS + way;
+		return index * WAYS + way;
 	}
 	return NO_SLOT;
 }

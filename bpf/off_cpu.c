@@ -62,9 +62,7 @@ static __always_inline bool describe(struct scratch_slot *s, struct task_struct 
 
 static __always_inline void begin_user_stack(struct scratch_slot *s, struct task_struct *task)
 {
-	/* In an exec or an exit, the registers are not those of the memory. */
-	if (!filter.user_stacks || task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING) ||
-	    !task->mm || BPF_CORE_READ_BITFIELD_PROBED(task, in_execve))
+	if (!filter.user_stacks || !has_user_stack(task))
 		return;
 	struct registers *regs = (void *)bpf_task_pt_regs(task);
 	s->sample.pc = regs->pc + 1;

@@ -2,28 +2,16 @@
 /*
  * The time of a switch. Calling a helper for it costs nearly half as much as the
  * tracepoint itself, so when switches come fast they use the run queue's clock,
- * which the scheduler has just read.
+ * which the scheduler has just read. Where a wake-up preempts, that was at the wake-up.
  */
 #pragma once
 
-#include "kernel.h"
+#include "run_queue.h"
 
 /* After so many nanoseconds the two clocks are compared again. */
 #define RECALIBRATE 50000
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-
-struct rq {
-	__u64 clock;
-};
-
-struct cfs_rq {
-	struct rq *rq;
-};
-
-struct sched_entity {
-	struct cfs_rq *cfs_rq;
-};
 
 struct sched_info {
 	unsigned long long last_arrival;

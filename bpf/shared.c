@@ -9,6 +9,7 @@ const struct stack_page *export_stack_page;
 const struct lifecycle *export_lifecycle;
 const struct sample *export_sample;
 const enum loss *export_loss;
+const enum free_source *export_free_source;
 
 /* Where find_namespace puts its answer. */
 struct {

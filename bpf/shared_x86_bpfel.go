@@ -18,7 +18,7 @@ type SharedChannelState struct {
 	Losses       [11]uint64
 	ReaderAsleep uint32
 	_            [4]byte
-	FreeLostAt   [1024]uint64
+	FreeLostAt   [2][1024]uint64
 }
 
 type SharedEvent struct {
@@ -58,6 +58,14 @@ const (
 	SharedEventKindEVENT_CUDA_FREE       SharedEventKind = 23
 	SharedEventKindEVENT_CUDA_RESET      SharedEventKind = 24
 	SharedEventKindEVENT_CUDA_COPY       SharedEventKind = 25
+)
+
+type SharedFreeSource uint32
+
+const (
+	SharedFreeSourceFREES_OF_USDT SharedFreeSource = 0
+	SharedFreeSourceFREES_OF_CUDA SharedFreeSource = 1
+	SharedFreeSourceFREE_SOURCES  SharedFreeSource = 2
 )
 
 type SharedHijack struct {
@@ -239,6 +247,7 @@ const (
 	SharedMapScratch              = "scratch"
 	SharedMapSelected             = "selected"
 	SharedProgFindNamespace       = "find_namespace"
+	SharedVarExportFreeSource     = "export_free_source"
 	SharedVarExportLifecycle      = "export_lifecycle"
 	SharedVarExportLoss           = "export_loss"
 	SharedVarExportSample         = "export_sample"
@@ -309,6 +318,7 @@ type SharedMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type SharedVariableSpecs struct {
+	ExportFreeSource     *ebpf.VariableSpec `ebpf:"export_free_source"`
 	ExportLifecycle      *ebpf.VariableSpec `ebpf:"export_lifecycle"`
 	ExportLoss           *ebpf.VariableSpec `ebpf:"export_loss"`
 	ExportSample         *ebpf.VariableSpec `ebpf:"export_sample"`
@@ -362,6 +372,7 @@ func (m *SharedMaps) Close() error {
 //
 // It can be passed to LoadSharedObjects or ebpf.CollectionSpec.LoadAndAssign.
 type SharedVariables struct {
+	ExportFreeSource     *ebpf.Variable `ebpf:"export_free_source"`
 	ExportLifecycle      *ebpf.Variable `ebpf:"export_lifecycle"`
 	ExportLoss           *ebpf.Variable `ebpf:"export_loss"`
 	ExportSample         *ebpf.Variable `ebpf:"export_sample"`

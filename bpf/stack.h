@@ -40,6 +40,7 @@ struct rule_key {
 	__u64 pc; /* A return address. */
 	__u64 space;
 };
+_Static_assert(sizeof(struct rule_key) == 16, "hashed, so no padding");
 
 enum rule_kind : __u32 {
 	RULE_SP,
@@ -80,6 +81,17 @@ struct {
 	__type(key, __u32);
 	__type(value, struct scratch_slot);
 } scratch SEC(".maps");
+
+/*
+ * While a thread execs or exits, its user registers and its memory do not belong together.
+ * The workers of vhost have a process's memory, but have never run in it.
+ */
+static __always_inline bool has_user_stack(struct task_struct *task)
+{
+	return !(task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING)) && task->mm &&
+	       !BPF_CORE_READ_BITFIELD_PROBED(task, in_execve) &&
+	       ((struct registers *)bpf_task_pt_regs(task))->sp;
+}
 
 static __always_inline void release_scratch(struct scratch_slot *s)
 {

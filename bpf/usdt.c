@@ -87,7 +87,7 @@ int on_usdt(struct registers *regs)
 		sample.walk = WALK_NONE;
 		if (known && send(&sample, sizeof(sample), false))
 			return 0;
-		note_lost_free(sample.event.process.pid);
+		note_lost_free(FREES_OF_USDT, sample.event.process.pid);
 		return 0;
 	}
 	known = known && evaluate(regs, &site->size, &sample.size) &&

@@ -31,6 +31,7 @@ struct frame_key {
 	struct process_id process;
 	__u64 sp;
 };
+_Static_assert(sizeof(struct frame_key) == 24, "hashed, so no padding");
 
 /* Functions that end in a jump to the next share a frame, and return together. */
 struct frame {

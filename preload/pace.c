@@ -10,7 +10,8 @@
 #define SAMPLE_DEBT (MILLISECOND / 2)
 #define ALLOWANCE (2000 * MILLISECOND)
 #define DOUBLING (64 * MILLISECOND)
-#define MAX_DOUBLINGS 20
+/* Heavier samples would say too little of what is in use. */
+#define MAX_DOUBLINGS 6
 
 static PER_THREAD int64_t paid_at;
 

@@ -8,6 +8,8 @@ import (
 	"encoding/hex"
 	"io"
 	"iter"
+
+	"github.com/ebpfprof/ebpfprof/internal/elffile/cursor"
 )
 
 const (
@@ -18,8 +20,9 @@ const (
 	// hashedBytes is how much of each end of a file its htlhash covers.
 	hashedBytes = 4096
 
-	noteGNUBuildID = 3
-	noteGoBuildID  = 4
+	noteGNUBuildID    = 3
+	noteGoBuildID     = 4
+	noteGNUProperties = 5
 )
 
 // Note is an ELF note. Data is valid until the next note.
@@ -71,7 +74,26 @@ func (f *File) Notes() iter.Seq[Note] {
 	}
 }
 
-type identifiers struct{ gnu, goID, htlhash string }
+// identifiers is what the notes say of a file.
+type identifiers struct {
+	gnu, goID, htlhash string
+	shadowStack        bool
+}
+
+// AllowsShadowStack reports an x86 file that is marked as fit to run with one.
+func (f *File) AllowsShadowStack() bool { return f.ids().shadowStack }
+
+func allowsShadowStack(properties []byte) bool {
+	const x86Features, shadowStack = 0xc0000002, 2
+	for c := cursor.Over(properties); c.Before(c.Size()); {
+		kind, size := c.U32(), uint64(c.U32())
+		if kind == x86Features {
+			return c.U32()&shadowStack != 0
+		}
+		c.Skip(size + -size%8)
+	}
+	return false
+}
 
 // IDs returns the GNU build id in hex, the Go build id, and OpenTelemetry's
 // hash of the file's head, tail and length. Each is "" if there is none.
@@ -87,6 +109,8 @@ func (f *File) readIdentifiers() identifiers {
 		case len(n.Data) > maxBuildID:
 		case n.Owner == "GNU" && n.Type == noteGNUBuildID:
 			ids.gnu = hex.EncodeToString(n.Data)
+		case n.Owner == "GNU" && n.Type == noteGNUProperties:
+			ids.shadowStack = allowsShadowStack(n.Data)
 		case n.Owner == "Go" && n.Type == noteGoBuildID:
 			ids.goID = string(n.Data)
 		}

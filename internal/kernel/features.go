@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"runtime"
-	"slices"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -57,16 +56,10 @@ func probeFeatures(types *btf.Spec) (Features, error) {
 	return Features{
 		Version:        Version(code),
 		UprobeMulti:    haveUprobeMulti(),
-		UprobeSessions: hasAttachType(types, "BPF_TRACE_UPROBE_SESSION"),
+		UprobeSessions: hasMember(types, "bpf_uprobe", "session"),
 		ReturnProbes:   !returnsBySyscall || Version(code).exemptsReturnProbesFromSeccomp(),
 		OnDemandMaps:   has("bpf_mem_alloc"),
 	}, nil
-}
-
-func hasAttachType(types *btf.Spec, name string) bool {
-	var known *btf.Enum
-	return types.TypeByName("bpf_attach_type", &known) == nil &&
-		slices.ContainsFunc(known.Values, func(v btf.EnumValue) bool { return v.Name == name })
 }
 
 // exemptsReturnProbesFromSeccomp goes by version, because making the uretprobe
@@ -98,4 +91,13 @@ func haveUprobeMulti() bool {
 	}
 	_, err = directory.UprobeMulti(nil, program, &link.UprobeMultiOptions{Addresses: []uint64{1}, PID: math.MaxUint32})
 	return errors.Is(err, unix.EINVAL)
+}
+
+func hasMember(types *btf.Spec, structure, name string) bool {
+	var s *btf.Struct
+	if types.TypeByName(structure, &s) != nil {
+		return false
+	}
+	_, found := member(s, name)
+	return found
 }

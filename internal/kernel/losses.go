@@ -32,9 +32,9 @@ func (k *Kernel) Losses() map[string]int64 {
 	return losses
 }
 
-// FreeLostAt returns when a free of USDT or CUDA last went unreported in a process, or
+// FreeLostAt returns when a free of a source last went unreported in a process, or
 // in one that shares its entry. It is 0 for never.
-func (k *Kernel) FreeLostAt(pid int) Time {
-	times := &k.channel.Items[0].FreeLostAt
+func (k *Kernel) FreeLostAt(source bpf.SharedFreeSource, pid int) Time {
+	times := &k.channel.Items[0].FreeLostAt[source]
 	return Time(atomic.LoadUint64(&times[pid%len(times)]))
 }

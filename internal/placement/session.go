@@ -24,6 +24,9 @@ type session struct {
 	work     queue
 	// sweepIsDue is set from a child's escape until its sweep begins.
 	sweepIsDue bool
+	// sweeping is held throughout one, and everPlaced belongs to the queue.
+	sweeping   sync.Mutex
+	everPlaced bool
 }
 
 // file is one file's probes in one process.
@@ -51,8 +54,13 @@ func (s *session) queue(work func()) { s.work.add(&s.running, work) }
 // follow lets go of the probes if their thread has exited, since the kernel may
 // have removed them. The files are then added afresh.
 func (s *session) follow(thread int) {
-	if thread != s.target.Thread && s.detachAll() {
-		s.queue(func() { s.env.Do(func() { s.client.Interrupted(s.process) }) })
+	if thread != s.target.Thread && len(s.files) > 0 {
+		s.detachAll()
+		s.queue(func() {
+			if s.everPlaced {
+				s.env.Do(func() { s.client.Interrupted(s.process) })
+			}
+		})
 	}
 	s.target = uprobe.Target{PID: s.process.PID(), Thread: thread}
 }
@@ -90,9 +98,11 @@ func (s *session) forget(o *process.Object) {
 	}
 }
 
+// owner is what is_for_this_process in bpf/uprobe.h expects.
+func (s *session) owner() uint32 { return uint32(s.process.ID.StartTime) + s.process.ID.ExecCount }
+
 func (s *session) attach(files []*file) {
-	target, id := s.target, s.process.ID
-	owner := uint64(uint32(id.StartTime) + id.ExecCount)
+	target, owner := s.target, s.owner()
 	s.queue(func() {
 		s.working <- struct{}{}
 		defer func() { <-s.working }()
@@ -106,6 +116,7 @@ func (s *session) attach(files []*file) {
 			}
 			if err == nil {
 				f.links, err = s.place(target, f.object, plan.Stages, owner)
+				s.everPlaced = s.everPlaced || len(f.links) > 0
 			}
 			s.env.Do(func() { s.conclude(f, plan.Request, err) })
 		}
@@ -126,11 +137,11 @@ func (s *session) conclude(f *file, request string, err error) {
 }
 
 // place attaches all of the stages or none.
-func (s *session) place(t uprobe.Target, o *process.Object, stages []Stage, owner uint64) (links []link.Link, _ error) {
+func (s *session) place(t uprobe.Target, o *process.Object, stages []Stage, owner uint32) (links []link.Link, _ error) {
 	for _, stage := range stages {
 		sites := slices.Clone(stage.Sites)
 		for i := range sites {
-			sites[i].Cookie |= owner << 32
+			sites[i].Cookie |= uint64(owner) << 32
 		}
 		more, err := s.env.Uprobes.Attach(t, o, stage.Program, sites)
 		if links = append(links, more...); err != nil {
@@ -141,12 +152,10 @@ func (s *session) place(t uprobe.Target, o *process.Object, stages []Stage, owne
 	return links, nil
 }
 
-// detachAll reports whether any probe was in place.
-func (s *session) detachAll() bool {
+func (s *session) detachAll() {
 	files := slices.Collect(maps.Values(s.files))
 	clear(s.files)
 	s.detach(files)
-	return slices.ContainsFunc(files, func(f *file) bool { return f.placed })
 }
 
 func (s *session) detach(files []*file) {
@@ -171,6 +180,8 @@ func (s *session) sweepStrays() {
 	}
 	s.sweepIsDue = true
 	s.running.Go(func() {
+		s.sweeping.Lock()
+		defer s.sweeping.Unlock()
 		time.Sleep(uprobe.StrayDelay)
 		var files []*file
 		var target uprobe.Target
@@ -178,11 +189,10 @@ func (s *session) sweepStrays() {
 			s.sweepIsDue, target = false, s.target
 			files = slices.DeleteFunc(slices.Collect(maps.Values(s.files)), func(f *file) bool { return !f.placed })
 		})
-		// The probes name another owner, so they do nothing.
-		nobody := uint64(^(uint32(s.process.ID.StartTime) + s.process.ID.ExecCount))
 		for _, f := range files {
 			plan, _ := f.plan()
-			links, _ := s.place(target, f.object, plan.Stages, nobody)
+			// The probes name another owner, so they do nothing.
+			links, _ := s.place(target, f.object, plan.Stages, ^s.owner())
 			s.env.Uprobes.Detach(links)
 		}
 	})

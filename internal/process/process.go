@@ -7,8 +7,10 @@ package process
 import (
 	"bytes"
 	"iter"
+	"maps"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -259,4 +261,12 @@ func (p *Process) readStatus() {
 			p.Details.UID = uint32(last)
 		}
 	}
+}
+
+// MayHaveShadowStack is false only if the process is known to run without one of x86's.
+func (p *Process) MayHaveShadowStack() bool { return mayHaveShadowStack(p.status()) }
+
+func mayHaveShadowStack(status iter.Seq2[string, []string]) bool {
+	fields := maps.Collect(status)
+	return len(fields) == 0 || slices.Contains(fields["x86_Thread_features"], "shstk")
 }

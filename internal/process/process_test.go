@@ -1,6 +1,7 @@
 package process
 
 import (
+	"maps"
 	"math/rand/v2"
 	"regexp"
 	"strings"
@@ -106,4 +107,10 @@ func TestRulesSelectAlongAChainOfDescendants(t *testing.T) {
 		}
 		assert.Equal(t, c.want, got, name)
 	}
+}
+
+func TestAShadowStackIsAssumedUnlessTheStatusRulesItOut(t *testing.T) {
+	assert.True(t, mayHaveShadowStack(maps.All(map[string][]string{"x86_Thread_features": {"shstk", "wrss"}})))
+	assert.True(t, mayHaveShadowStack(maps.All(map[string][]string{})))
+	assert.False(t, mayHaveShadowStack(maps.All(map[string][]string{"Name": {"shstk"}, "x86_Thread_features_locked": {"shstk"}})))
 }

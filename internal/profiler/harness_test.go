@@ -56,9 +56,6 @@ func withCPU(c *Config) {
 	c.Limits.RingBytes = 16 << 20
 }
 
-// largeRing has room for thousands of stack copies.
-func largeRing(c *Config) { c.Limits.RingBytes = 64 << 20 }
-
 func userStacksOnly(c *Config) { c.CPU.KernelStacks = false }
 
 func including(rules ...process.Rule) option { return func(c *Config) { c.Include = rules } }

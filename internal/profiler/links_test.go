@@ -35,6 +35,7 @@ func TestUprobeMultiIsUsedWhereItSeesEveryThread(t *testing.T) {
 	if version := r.kernel.Features.Version; version < kernel.Release(6, 6, 0) || version >= kernel.Release(6, 10, 0) {
 		assert.Equal(t, version >= kernel.Release(6, 10, 0), r.kernel.Features.UprobeMulti)
 	}
+	assert.Equal(t, r.kernel.Features.Version >= kernel.Release(6, 13, 0), r.kernel.Features.UprobeSessions)
 	assert.Equal(t, r.kernel.Features.UprobeMulti, links["uprobe_multi"] > 0, links)
 	assert.Equal(t, r.kernel.Features.UprobeMulti, links["perf"] == 0, links)
 

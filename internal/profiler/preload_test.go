@@ -22,6 +22,7 @@ func TestPreloadServesCxxThatACProgramLoads(t *testing.T) {
 }
 
 func TestPreloadHoldsAFloodToItsPaceWithoutBias(t *testing.T) {
+	const unsetRate = 0 // The library refuses it, and keeps its own.
 	rounds := sized(3000000, 300000)
 	program := preloaded(t, unsetRate, "preloaded", "flood", rounds)
 	r := start(t, exactHeap, pids(program), largeRing)
@@ -30,8 +31,8 @@ func TestPreloadHoldsAFloodToItsPaceWithoutBias(t *testing.T) {
 	seconds, heap := time.Since(began).Seconds(), r.take()
 	samples, allocated := float64(heap.health.Stacks["heap"]), heap.byLeaf("alloc_space")
 	t.Logf("%.0f samples in %.1f s: %v", samples, seconds, allocated)
-	// Unpaced, there would be one for each nine rounds.
-	assert.Less(t, samples, 2000*(seconds+3.5))
+	// Unpaced, there would be one for each nine rounds. None stands for more than 32 MiB.
+	assert.Less(t, samples, 2000*(seconds+2.5)+float64(rounds*60000)/(32<<20))
 	assert.InEpsilon(t, rounds*50000, allocated["drops_large"], 0.15)
 	assert.InEpsilon(t, rounds*10000, allocated["drops_medium"], 0.3)
 	assert.Empty(t, heap.lost())
@@ -61,3 +62,6 @@ func BenchmarkPreloadPair(b *testing.B) {
 		b.ReportMetric(values[len(values)/2], unit+"/pair")
 	}
 }
+
+// largeRing has room for thousands of stack copies.
+func largeRing(c *Config) { c.Limits.RingBytes = 64 << 20 }

@@ -24,9 +24,6 @@ func preloaded(t testing.TB, mean int, name string, args ...any) *workload.Progr
 	return workload.StartCommand(t, cmd)
 }
 
-// unsetRate is no rate that the library accepts, so it keeps its own.
-const unsetRate = 0
-
 func fromSource(source probe.HeapSource) option { return func(c *Config) { c.Heap.Source = source } }
 
 // sources returns the source of each profile of allocated bytes.

@@ -30,8 +30,12 @@ type Site struct {
 	Semaphore uint64
 }
 
-// SiteAt returns the site of an address, which must be in the file's code.
-func SiteAt(file *elffile.File, address, cookie uint64) (Site, error) {
+// SiteAt returns the site of a point, which must be safe and in the file's code.
+func SiteAt(file *elffile.File, at Point, cookie uint64) (Site, error) {
+	if at.hazard != nil {
+		return Site{}, at.hazard
+	}
+	address := at.Address
 	offset, ok := file.Offset(address)
 	if start, limit, _ := file.Text(); !ok || address < start || address >= limit {
 		return Site{}, fmt.Errorf("address %#x is not in its code", address)
@@ -47,13 +51,20 @@ type Target struct{ PID, Thread int }
 type Attacher struct {
 	multi, paired bool
 	closing       chan struct{}
-	census        census
+	census        *census
 }
 
 // NewAttacher returns an Attacher that uses what the kernel has. It lets so many processes
 // have probes on one file, or any number for 0.
 func NewAttacher(f kernel.Features, processes int) *Attacher {
-	return &Attacher{multi: f.UprobeMulti, paired: f.UprobeSessions, closing: make(chan struct{}, parallelCloses), census: census{limit: processes}}
+	return &Attacher{multi: f.UprobeMulti, paired: f.UprobeSessions, closing: make(chan struct{}, parallelCloses), census: &census{limit: processes}}
+}
+
+// Apart returns an Attacher within the same limit whose detaching does not wait behind a's.
+func (a *Attacher) Apart() *Attacher {
+	apart := *a
+	apart.closing = make(chan struct{}, parallelCloses)
+	return &apart
 }
 
 // UsesMulti reports whether t gets uprobe_multi links, which take only the main thread.

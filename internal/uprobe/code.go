@@ -37,9 +37,12 @@ type instruction struct {
 	// emulated means that the kernel does the instruction's work itself when it is
 	// probed. Stepping any other takes a second trap, and is several times dearer.
 	emulated bool
+	// vector marks a VEX or EVEX instruction, which must never be probed. Linux goes by the
+	// opcode without its prefix, and so takes vpor or vpbroadcastb for a jump and leaves it out.
+	vector bool
 	// plain means that its only effects are on the flags, on the argument registers
 	// in clobbers (bit 0 is the first), on scratch registers and on the stack
-	// pointer, which it lowers by grows.
+	// pointer, which it lowers by grows. A vector instruction may change any argument.
 	plain    bool
 	clobbers uint8
 	grows    uint64

@@ -63,11 +63,41 @@ func TestTheEntryMovesOnlyWhereThatIsProvablySafe(t *testing.T) {
 		"frame pointer changed": {"here: mov %rsp,%rbp; push %rbx; ret", 0, Point{Stepped: true}},
 		"head of a loop":        {"here: test %rdi,%rdi; 1: push %rbx; jne 1b; ret", 0, Point{Stepped: true}},
 		"jump into an operand":  {"here: test %rdi,%rdi; je 1f+1; 1: mov $0xc3,%eax; ret", 0, Point{Stepped: true}},
+		"vector instruction":    {"here: vpor %xmm1,%xmm2,%xmm0; push %rbx; ret", 0, Point{Stepped: true, hazard: errVector}},
 		"not code":              {"here: test %rdi,%rdi; je 1f; .byte 6; 1: ret", 0, Point{Stepped: true}},
 	} {
 		code, at := assemble(t, "x86_64", map[string]string{"f": c.body})
 		c.want.Address = at["here"]
 		assert.Equal(t, c.want, code.Entry(at["f"], 1, c.maxStack), name)
+	}
+}
+
+func TestAVectorInstructionIsNeverProbed(t *testing.T) {
+	for body, want := range map[string]Point{
+		"vpbroadcastb %esi,%ymm16; here: mov %rdi,%rax; mov %al,(%rdi); ret":  {Stepped: true},
+		"vmovdqu %xmm0,%fs:8; mov %rdi,%rax; vzeroupper; here: je 1f; 1: ret": {},
+		"here: vzeroupper; 1: vpor %xmm1,%xmm2,%xmm0; jne 1b; ret":            {Stepped: true, hazard: errVector},
+		"here: vzeroupper; ret; .byte 6":                                      {Stepped: true, hazard: errVector},
+	} {
+		code, at := assemble(t, "x86_64", map[string]string{"f": body})
+		want.Address = at["here"]
+		assert.Equal(t, want, code.Entry(at["f"], 0, 0), body)
+		assert.Equal(t, want, code.First(at["f"]), body)
+		_, err := SiteAt(code.file, want.ForReturn(), 0)
+		assert.Equal(t, want.hazard, err, body)
+	}
+}
+
+func TestNoEntryIsACallWhereThereMayBeAShadowStack(t *testing.T) {
+	const marked = `; .pushsection .note.gnu.property,"a",@note; .p2align 3; .long 4, 16, 5; .asciz "GNU"; .long 0xc0000002, 4, 2, 0; .popsection`
+	for body, want := range map[string]Point{
+		"here: call 1f; 1: ret":                       {},
+		"here: call 1f; 1: ret" + marked:              {hazard: errCall},
+		"here: sub $8,%rsp; call 1f; 1: ret" + marked: {Stepped: true},
+	} {
+		code, at := assemble(t, "x86_64", map[string]string{"f": body})
+		want.Address = at["here"]
+		assert.Equal(t, want, code.Entry(at["f"], 0, 64), body)
 	}
 }
 

@@ -2,6 +2,7 @@ package uprobe
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -16,7 +17,17 @@ type Point struct {
 	Stepped bool
 	// moved has the register that an argument is now in, or 0 if that is its own.
 	moved [arguments]uint8
+	// hazard says why a probe there could harm the process, or is nil.
+	hazard error
 }
+
+var (
+	errVector = errors.New("it begins with vector instructions, which Linux may skip when they are probed")
+	errCall   = errors.New("it begins with a call, and Linux does not put a probed call on a shadow stack")
+)
+
+// ForReturn returns the point of a return probe on the same instruction, which adds no step.
+func (p Point) ForReturn() Point { return Point{Address: p.Address, hazard: p.hazard} }
 
 // Argument returns which argument register holds an argument. Both count from 1,
 // and 0 stays 0.
@@ -31,6 +42,9 @@ func (p Point) Argument(number uint8) uint8 {
 type registers [arguments]uint8
 
 func (r *registers) apply(in instruction) {
+	if in.vector {
+		*r = registers{}
+	}
 	var value uint8
 	if from := bits.TrailingZeros8(in.copies); from < arguments {
 		value = r[from]
@@ -56,7 +70,7 @@ func (r *registers) locate(wanted uint8) (moved [arguments]uint8, ok bool) {
 // entered, with the arguments in the mask wanted at hand and at most maxStack
 // bytes taken from the stack. Unless another is provably that, it is the first.
 func (c *Code) Entry(function uint64, wanted uint8, maxStack uint64) Point {
-	entry := Point{Address: function, Stepped: true}
+	entry := c.first(function)
 	body, err := c.part(function)
 	if err != nil || body[0].address != function {
 		return entry
@@ -64,12 +78,14 @@ func (c *Code) Entry(function uint64, wanted uint8, maxStack uint64) Point {
 	var stack uint64
 	held := registers{1, 2, 4, 8}
 	for i, in := range body[:min(len(body), maxPrologue)] {
-		if in.emulated {
+		if c.hazardOf(in) == nil && (in.emulated || entry.hazard != nil) {
 			moved, ok := held.locate(wanted)
 			if !ok || i > 0 && c.jumpsInto(function, in.address) {
 				break
 			}
-			return Point{Address: in.address, StackBytes: stack, moved: moved}
+			if entry = (Point{Address: in.address, StackBytes: stack, Stepped: !in.emulated, moved: moved}); in.emulated {
+				break
+			}
 		}
 		if stack += in.grows; !in.plain || stack > maxStack {
 			break
@@ -79,16 +95,32 @@ func (c *Code) Entry(function uint64, wanted uint8, maxStack uint64) Point {
 	return entry
 }
 
-// First returns a function's first instruction, without reading the rest of it.
+// First returns a function's first instruction without reading the rest, if that is safe to probe.
 func (c *Code) First(function uint64) Point {
+	if p := c.first(function); p.hazard == nil {
+		return p
+	}
+	return c.Entry(function, 0, 0)
+}
+
+func (c *Code) first(function uint64) Point {
 	_, size := c.file.Extent(function)
 	code := make([]byte, min(16, size))
-	if c.file.ReadAddress(code, function) == nil {
-		if in, err := c.decode(code, function); err == nil {
-			return Point{Address: function, Stepped: !in.emulated}
-		}
+	var in instruction
+	if size > 0 && c.file.ReadAddress(code, function) == nil {
+		in, _ = c.decode(code, function) // What is not known is stepped.
 	}
-	return Point{Address: function, Stepped: true}
+	return Point{Address: function, Stepped: !in.emulated, hazard: c.hazardOf(in)}
+}
+
+func (c *Code) hazardOf(in instruction) error {
+	switch {
+	case in.vector:
+		return errVector
+	case in.calls && c.file.AllowsShadowStack():
+		return errCall
+	}
+	return nil
 }
 
 // jumpsInto reports whether the code up to last may run other than from the entry.
@@ -97,7 +129,8 @@ func (c *Code) jumpsInto(function, last uint64) bool {
 	return err != nil || slices.ContainsFunc(reached, func(in instruction) bool { return in.target > function && in.target <= last })
 }
 
-// CallBefore returns the call instruction that returns to an address.
+// CallBefore returns the call instruction that returns to an address. It must not be
+// probed in a process that has a shadow stack.
 func (c *Code) CallBefore(returnAddress uint64) (Point, error) {
 	body, err := c.part(returnAddress - 1)
 	for _, in := range body {

@@ -15,10 +15,13 @@ func decodeX86(code []byte, address uint64) (instruction, error) {
 		out.length, out.plain = 4, true
 		return out, nil
 	}
-	if code[0] == 0xc4 || code[0] == 0xc5 || code[0] == 0x62 {
-		if out.length = vectorLength(code); out.length > uint64(len(code)) {
+	// Segment and address size prefixes may come first.
+	if rest := bytes.TrimLeft(code, "\x26\x2e\x36\x3e\x64\x65\x67"); len(rest) > 0 && (rest[0] == 0xc4 || rest[0] == 0xc5 || rest[0] == 0x62) {
+		length := vectorLength(rest)
+		if out.vector, out.plain = true, true; length > uint64(len(rest)) {
 			return out, errUnknownInstruction
 		}
+		out.length = uint64(len(code)-len(rest)) + length
 		return out, nil
 	}
 	in, err := x86asm.Decode(code, 64)

@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <setjmp.h>
+#include <signal.h>
+#include <ucontext.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -300,6 +302,34 @@ static void timed_syscalls(long unused)
 	}
 }
 
+#ifdef __x86_64__
+/* Linux takes the opcode of its first instruction for that of a jump. */
+long vector_or(double a, double b);
+__asm__(".globl vector_or; .type vector_or, @function; vector_or: .cfi_startproc;"
+	"vpor %xmm1, %xmm0, %xmm0; movq %xmm0, %rax; ret;"
+	".cfi_endproc; .size vector_or, . - vector_or");
+
+static volatile sig_atomic_t refused;
+
+static void pass_over_vpor(int signal, siginfo_t *info, void *context)
+{
+	((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP] += 4;
+	refused = 1;
+}
+
+/* A CPU without AVX refuses the instruction, which also shows that it was not skipped. */
+static void vectors(long unused)
+{
+	struct sigaction action = {.sa_sigaction = pass_over_vpor, .sa_flags = SA_SIGINFO};
+
+	CHECK(!sigaction(SIGILL, &action, NULL));
+	for (int i = 0; i < 3; i++) {
+		refused = 0;
+		CHECK(vector_or(0, 1) == 0x3ff0000000000000 || refused);
+	}
+}
+#endif
+
 static const struct scenario scenarios[] = {
 	{"files", files},
 	{"unusual_syscalls", unusual_syscalls},
@@ -315,6 +345,9 @@ static const struct scenario scenarios[] = {
 	{"hot_steps", hot_steps},
 	{"every_function", every_function},
 	{"disk", disk},
+#ifdef __x86_64__
+	{"vectors", vectors},
+#endif
 	{"timed_syscalls", timed_syscalls},
 };
 

@@ -74,7 +74,7 @@ func (s *sites) add(to *[]uprobe.Site, at uprobe.Point, point bpf.UserCallsCallP
 	if at.Stepped {
 		kinds |= 1 << 7
 	}
-	site, err := uprobe.SiteAt(s.file, at.Address, uint64(number)|at.StackBytes/8<<16|kinds<<24)
+	site, err := uprobe.SiteAt(s.file, at, uint64(number)|at.StackBytes/8<<16|kinds<<24)
 	where := place{at.Address, point, number}
 	if point == bpf.UserCallsCallPointPOINT_RETURNING {
 		where.function = 0
@@ -96,7 +96,7 @@ func (s *sites) addFunction(m match, point bpf.UserCallsCallPoint, number uint16
 		case m.hijackable && mayHijack:
 			entry := s.code.Entry(body, 0, 0)
 			err = errors.Join(err, s.add(&s.entries, entry, point, number, m.result),
-				s.add(&s.returnProbes, uprobe.Point{Address: entry.Address}, bpf.UserCallsCallPointPOINT_RETURNED, number, resultNothing))
+				s.add(&s.returnProbes, entry.ForReturn(), bpf.UserCallsCallPointPOINT_RETURNED, number, resultNothing))
 		default:
 			err = errors.Join(err, s.add(&s.entries, s.code.Entry(body, 0, maxEntryStack), point, number, m.result))
 			s.addExits(body, number)

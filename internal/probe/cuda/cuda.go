@@ -138,7 +138,7 @@ func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) (trouble error) {
 	for target, b := range p.books {
-		b.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(target.PID()))
+		b.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(bpf.SharedFreeSourceFREES_OF_CUDA, target.PID()))
 		if b.broken {
 			trouble = errors.New("the CUDA calls of some processes cannot be traced; the log has the reasons")
 		} else if b.placed {

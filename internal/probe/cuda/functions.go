@@ -63,8 +63,8 @@ func findSites(file *elffile.File, functions map[string]function, mayHijack bool
 	if err != nil || len(symbols) == 0 {
 		return sites{}, err
 	}
-	add := func(to *[]uprobe.Site, address, cookie uint64) {
-		site, failure := uprobe.SiteAt(file, address, cookie)
+	add := func(to *[]uprobe.Site, at uprobe.Point, cookie uint64) {
+		site, failure := uprobe.SiteAt(file, at, cookie)
 		if err = errors.Join(err, failure); !slices.ContainsFunc(*to, func(other uprobe.Site) bool { return other.Offset == site.Offset }) {
 			*to = append(*to, site)
 		}
@@ -75,7 +75,7 @@ func findSites(file *elffile.File, functions map[string]function, mayHijack bool
 			return sites{}, fmt.Errorf("%s is chosen at run time", symbol.Name)
 		}
 		// A return probe takes the return address from the top of the stack, so that must not have moved.
-		entry, f := code.Entry(symbol.Address, 0b1111, 0).Address, functions[symbol.Name]
+		entry, f := code.Entry(symbol.Address, 0b1111, 0), functions[symbol.Name]
 		if f.action == bpf.CUDAActionACTION_FREE || f.action == bpf.CUDAActionACTION_RESET {
 			add(&s.releases, entry, f.cookie())
 		} else {
@@ -91,7 +91,7 @@ func findSites(file *elffile.File, functions map[string]function, mayHijack bool
 		}
 		for _, exit := range exits {
 			if !exit.ResultInArgument {
-				add(&s.ends, exit.Address, uint64(bpf.CUDAActionACTION_RETURNING))
+				add(&s.ends, exit.Point, uint64(bpf.CUDAActionACTION_RETURNING))
 			}
 		}
 	}

@@ -41,7 +41,7 @@ type probeSite struct {
 }
 
 func newProbeSite(file *elffile.File, at uprobe.Point, site bpf.HeapSite) (probeSite, error) {
-	place, err := uprobe.SiteAt(file, at.Address, 0)
+	place, err := uprobe.SiteAt(file, at, 0)
 	if at.Stepped {
 		site.PointerAndStepped |= 1 << 4
 	}
@@ -160,7 +160,7 @@ func probeFunction(file *elffile.File, code *uprobe.Code, fn function, number ui
 	switch {
 	case !returns:
 	case fn.hijackable:
-		add(uprobe.Point{Address: entry.Address}, bpf.HeapSite{Shape: bpf.HeapShapeSHAPE_RETURNED})
+		add(entry.ForReturn(), bpf.HeapSite{Shape: bpf.HeapShapeSHAPE_RETURNED})
 		// A paired hit costs more for each other process that has probes there.
 		probes[0].pairable, probes[1].pairable = !fn.busiest, !fn.busiest
 	default:

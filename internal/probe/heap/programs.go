@@ -47,7 +47,8 @@ func loadPrograms(env probe.Env, c *Config) (_ *programs, err error) {
 		knobs.FreeStackWithin = uint64(c.ShortLived.MaxLifetime)
 	}
 
-	p := &programs{attacher: env.Uprobes}
+	// The budget depends on how soon probes come off.
+	p := &programs{attacher: env.Uprobes.Apart()}
 	costs, done, err := p.attacher.Measure()
 	if err != nil {
 		env.Log.Warn("Cannot measure what a probe costs on this host, so the budget starts from typical figures", zap.Error(err))

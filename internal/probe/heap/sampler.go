@@ -259,7 +259,9 @@ func (w *sampler) preparePacer() (wanted, ok bool) {
 	if !ok || object != nil && call == w.pacer.call {
 		return wanted, ok
 	}
-	if object != nil {
+	var shadowed bool
+	w.probe.env.Do(func() { shadowed = w.process.MayHaveShadowStack() })
+	if object != nil && !shadowed {
 		// Only an instruction that decoding has shown to be a call is ever probed.
 		point, err := uprobe.NewCode(object.ELF).CallBefore(call.Address + 1)
 		if err == nil {

@@ -151,8 +151,9 @@ func (p *Probe) Handle(from *process.Process, sample kernel.Sample) {
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
 	for target, b := range p.books {
-		b.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(target.PID()))
-		if b.placed && !b.broken {
+		b.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(bpf.SharedFreeSourceFREES_OF_USDT, target.PID()))
+		// A process can end before it is known to have its probes.
+		if (b.placed || b.heard) && !b.broken {
 			b.collect(r)
 		}
 		if target.Ended != 0 {
