@@ -138,7 +138,11 @@ func BenchmarkCPUProfile(b *testing.B) {
 			pid := target.Process.Pid
 			defer func() { _ = syscall.Kill(-pid, syscall.SIGKILL) }()
 			finishers := map[string]func() (time.Duration, float64){
-				"bcc": samplers["bcc"](b, pid, 99), "perf": samplers["perf"](b, pid, 99), "perf-no-inline": sampleWithPerf("--no-inline")(b, pid, 99),
+				"bcc": samplers["bcc"](b, pid, 99), "perf-no-inline": sampleWithPerf("--no-inline")(b, pid, 99),
+			}
+			// On clang, the addr2line that perf script starts is not done after four minutes.
+			if j.name != "clang" {
+				finishers["perf"] = samplers["perf"](b, pid, 99)
 			}
 			collectors := map[int]*collector{19: startCPUCollector(b, pid, 19), 99: startCPUCollector(b, pid, 99)}
 			finishers["ebpfprof"] = func() (time.Duration, float64) { return collectors[99].finishSampling(b) }
