@@ -90,7 +90,7 @@ static __always_inline bool has_user_stack(struct task_struct *task)
 {
 	return !(task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING)) && task->mm &&
 	       !BPF_CORE_READ_BITFIELD_PROBED(task, in_execve) &&
-	       ((struct registers *)bpf_task_pt_regs(task))->sp;
+	       ((struct registers *)bpf_task_pt_regs(task))->pc;
 }
 
 static __always_inline void release_scratch(struct scratch_slot *s)
