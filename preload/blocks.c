@@ -21,8 +21,13 @@ _Atomic uint8_t stretch_counts[STRETCHES];
 #define LEVELS 3
 #define WAYS 8
 #define BUCKETS(level) (512UL << 4 * (level))
-static _Alignas(64) entry entries[(BUCKETS(0) + BUCKETS(1) + BUCKETS(2)) * WAYS];
+#define ENTRIES ((BUCKETS(0) + BUCKETS(1) + BUCKETS(2)) * WAYS)
+static _Alignas(64) entry entries[ENTRIES];
 static _Atomic int deepest;
+
+/* Each entry's site, and this bit. It holds for as long as the entry is taken. */
+#define ANNOUNCED (1 << SITE_BITS)
+static _Atomic uint16_t notes[ENTRIES];
 
 /* Marks the entry of a block that is being resized. No address has this bit. */
 #define RESIZING 1
@@ -37,17 +42,32 @@ static entry *bucket(const void *block, int level)
 	return &entries[(first + (hash * BUCKETS(level) >> 32)) * WAYS];
 }
 
-/* Returns the entry that was changed from one value to the other, or NULL if none had it. */
-static entry *replace(const void *block, int last_level, uintptr_t from, uintptr_t to)
+static bool replace(entry *of, uintptr_t from, uintptr_t to)
 {
-	for (int level = 0; level <= last_level; level++) {
+	return atomic_compare_exchange_strong(of, &from, to);
+}
+
+/* Returns the one of a block's entries that has the value, or NULL. */
+static entry *find(const void *block, uintptr_t value)
+{
+	for (int level = 0; level <= deepest; level++) {
+		entry *ways = bucket(block, level);
+
+		for (int i = 0; i < WAYS; i++)
+			if (ways[i] == value)
+				return &ways[i];
+	}
+	return NULL;
+}
+
+/* Returns NULL if there is no room. */
+static entry *insert(const void *block)
+{
+	for (int level = 0; level < LEVELS; level++) {
 		entry *ways = bucket(block, level);
 
 		for (int i = 0; i < WAYS; i++) {
-			uintptr_t expected = from;
-
-			if (ways[i] != from ||
-			    !atomic_compare_exchange_strong(&ways[i], &expected, to))
+			if (ways[i] || !replace(&ways[i], 0, (uintptr_t)block))
 				continue;
 			for (int seen = deepest; seen < level;)
 				atomic_compare_exchange_weak(&deepest, &seen, level);
@@ -78,12 +98,31 @@ __attribute__((noinline)) static void announce_free(void *block)
 		PROBE("otel_memory", "free", free_semaphore, "8@%0", "r"(block));
 }
 
+static uint16_t note_of(const entry *held)
+{
+	return atomic_load_explicit(&notes[held - entries], memory_order_relaxed);
+}
+
+static void count_free(void *block, uint16_t note)
+{
+	change_count(block, -1);
+	if (note & ~ANNOUNCED)
+		site_freed(note & ~ANNOUNCED);
+}
+
 static void remove_entry(void *block, uintptr_t value)
 {
-	if (replace(block, deepest, value, 0)) {
+	entry *held = find(block, value);
+
+	if (!held)
+		return;
+	uint16_t note = note_of(held);
+
+	if (!replace(held, value, 0))
+		return;
+	if (note & ANNOUNCED)
 		announce_free(block);
-		change_count(block, -1);
-	}
+	count_free(block, note);
 }
 
 void forget(void *block)
@@ -94,9 +133,10 @@ void forget(void *block)
 
 entry *begin_resize(void *block)
 {
-	if (!block || !may_be_sampled(block))
-		return NULL;
-	return replace(block, deepest, (uintptr_t)block, (uintptr_t)block | RESIZING);
+	uintptr_t address = (uintptr_t)block;
+	entry *held = block && may_be_sampled(block) ? find(block, address) : NULL;
+
+	return held && replace(held, address, address | RESIZING) ? held : NULL;
 }
 
 void end_resize(entry *held, void *block, bool succeeded)
@@ -105,12 +145,13 @@ void end_resize(entry *held, void *block, bool succeeded)
 
 	if (!held || *held != marked)
 		return;
+	uint16_t note = note_of(held);
+
 	/* The mark outlasts the announcement, which is what await_resize waits for. */
-	if (succeeded)
+	if (succeeded && note & ANNOUNCED)
 		announce_free(block);
-	if (atomic_compare_exchange_strong(held, &marked, succeeded ? 0 : (uintptr_t)block) &&
-	    succeeded)
-		change_count(block, -1);
+	if (replace(held, marked, succeeded ? 0 : (uintptr_t)block) && succeeded)
+		count_free(block, note);
 }
 
 /*
@@ -124,28 +165,36 @@ static void await_resize(void *block)
 	int saved = errno;
 
 	/* nanosleep would be a point of cancellation, which malloc must not be. */
-	for (int i = 0; i < PATIENCE && replace(block, deepest, marked, marked); i++)
+	for (int i = 0; i < PATIENCE && find(block, marked); i++)
 		syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &pause, NULL);
 	remove_entry(block, marked);
 	errno = saved;
 }
 
-void *record(void *block, size_t size, size_t weight)
+void *record(void *block, size_t size, struct sample sample)
 {
-	if (!block || !weight)
+	if (!block || !is_taken(sample))
 		return block;
 	if (may_be_sampled(block)) {
 		await_resize(block);
 		forget(block); /* It was freed by a function that does not come through here. */
 	}
-	bool kept = replace(block, LEVELS - 1, 0, (uintptr_t)block);
+	entry *held = insert(block);
 
-	PROBE("otel_memory", "alloc", alloc_semaphore, "8@%0 8@%1 8@%2", "r"(block), "r"(size),
-	      "r"(weight));
-	/* A block whose free would go unnoticed must not look live. */
-	if (kept)
+	if (held) {
+		atomic_store_explicit(&notes[held - entries],
+				      sample.site | (sample.weight ? ANNOUNCED : 0),
+				      memory_order_relaxed);
 		change_count(block, 1);
-	else
+		if (sample.site)
+			site_allocated(sample.site);
+	}
+	if (!sample.weight)
+		return block;
+	PROBE("otel_memory", "alloc", alloc_semaphore, "8@%0 8@%1 8@%2", "r"(block), "r"(size),
+	      "r"(sample.weight));
+	/* A block whose free would go unnoticed must not look live. */
+	if (!held)
 		announce_free(block);
 	return block;
 }

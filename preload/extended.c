@@ -76,19 +76,19 @@ FREES(sdallocx, (void *block, size_t size, int flags), (block, size, flags),
       next_sdallocx(block, size, flags))
 /* clang-format on */
 
-static size_t weigh(size_t size)
+static struct sample consider(size_t size, uintptr_t caller)
 {
-	return is_due(size) && find_next() ? draw(size) : 0;
+	return is_due(size) && find_next() ? draw(size, caller) : (struct sample){};
 }
 
 EXPORT void *rallocx(void *old, size_t size, int flags)
 {
-	size_t weight = weigh(size);
+	struct sample sample = consider(size, CALLER);
 	entry *held = begin_resize(old);
 	void *block = next_rallocx(old, size, flags);
 
 	end_resize(held, old, block);
-	return record(block, size, weight);
+	return record(block, size, sample);
 }
 
 EXPORT size_t xallocx(void *block, size_t size, size_t extra, int flags)
@@ -98,7 +98,7 @@ EXPORT size_t xallocx(void *block, size_t size, size_t extra, int flags)
 	if (usable >= size) {
 		if (may_be_sampled(block))
 			forget(block);
-		record(block, size, weigh(size));
+		record(block, size, consider(size, CALLER));
 	}
 	return usable;
 }

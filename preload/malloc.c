@@ -28,11 +28,11 @@ RARE static int due_posix_memalign(void **out, size_t alignment, size_t size)
 {
 	if (!find_next())
 		return ENOMEM;
-	size_t weight = draw(size);
+	struct sample sample = draw(size, CALLER);
 	int error = next.posix_memalign(out, alignment, size);
 
 	if (!error)
-		record(*out, size, weight);
+		record(*out, size, sample);
 	return error;
 }
 
@@ -47,13 +47,13 @@ RARE static void *checked_realloc(void *old, size_t size, bool due)
 {
 	if (!find_next())
 		return NULL;
-	size_t weight = due ? draw(size) : 0;
+	struct sample sample = due ? draw(size, CALLER) : (struct sample){};
 	entry *held = begin_resize(old);
 	void *block = next.realloc(old, size);
 
 	/* Asked for no bytes, realloc may free the block and return NULL. */
 	end_resize(held, old, block || !size);
-	return record(block, size, weight);
+	return record(block, size, sample);
 }
 
 /* A resize counts as a free and a new allocation of the whole size. */

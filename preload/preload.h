@@ -14,6 +14,7 @@
 #define RARE __attribute__((noinline, cold))
 /* Symbols are looked up at the start, since dlsym takes a lock and resets dlerror. */
 #define AT_LOAD __attribute__((constructor))
+#define MILLISECOND 1000000LL
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 /* The other models call into the loader, which may allocate. */
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
@@ -64,15 +65,45 @@ static inline bool is_due(size_t size)
 	return UNLIKELY(due);
 }
 
-/* Starts the next gap. Returns the bytes that the block stands for, or 0 to pass it over. */
-size_t draw(size_t size);
+/* What becomes of a block. With neither field set, it is passed over. */
+struct sample {
+	/* The bytes that it stands for, or 0 if it is not to be announced. */
+	size_t weight;
+	/* The site that is to hear of its free, or 0. */
+	uint16_t site;
+};
 
-/* pace.c: how many samples a thread can afford. */
+static inline bool is_taken(struct sample sample)
+{
+	return sample.weight || sample.site;
+}
 
+/* Tells calls apart without unwinding. The depth of the stack splits a wrapper by its callers. */
+#define CALLER                                                                                     \
+	((uintptr_t)__builtin_return_address(0) << 16 |                                            \
+	 (uint16_t)(uintptr_t)__builtin_frame_address(0))
+
+/* Starts the next gap, and decides on the block that ended the last. */
+struct sample draw(size_t size, uintptr_t caller);
+
+/* pace.c: how many samples a thread can afford to announce. */
+
+int64_t coarse_now(void);
 /* Returns by how many doublings the least weight of a sample now exceeds the mean gap. */
-int pace_doublings(void);
-/* Counts a sample against the thread. */
-void charge_sample(void);
+int pace_doublings(bool brief);
+/* Counts an announcement against the thread. */
+void charge_sample(bool brief);
+
+/* sites.c: where blocks come from that are soon freed. */
+
+#define SITE_BITS 11
+
+/* Never returns 0. Callers may share a site. */
+uint16_t site_of(uintptr_t caller);
+/* Reports whether none of the site's samples is live, and the last ones went quickly. */
+bool is_brief(uint16_t site);
+void site_allocated(uint16_t site);
+void site_freed(uint16_t site);
 
 /* blocks.c: the sampled blocks that are live. */
 
@@ -92,13 +123,21 @@ static inline _Atomic uint8_t *count_near(const void *block)
 
 static inline bool may_be_sampled(const void *block)
 {
+#ifdef __x86_64__
+	bool any;
+
+	/* Compilers load an atomic before they test it. */
+	__asm__ volatile("cmpb $0, %1" : "=@ccne"(any) : "m"(*(uint8_t *)count_near(block)));
+	return UNLIKELY(any);
+#else
 	return UNLIKELY(atomic_load_explicit(count_near(block), memory_order_relaxed));
+#endif
 }
 
 bool is_traced(void);
-/* Announces a block, unless it is NULL or its weight is 0. Returns the block. */
-void *record(void *block, size_t size, size_t weight);
-/* Announces the end of a block if it was sampled. It must come before the block is freed. */
+/* Keeps a block that is taken, and announces it if it has a weight. Returns the block. */
+void *record(void *block, size_t size, struct sample sample);
+/* Announces the end of a block that was announced. It must come before the block is freed. */
 void forget(void *block);
 
 /* These go around a call that frees the block only if it succeeds. */
@@ -114,8 +153,8 @@ void end_resize(entry *held, void *block, bool succeeded);
 	{                                                                                          \
 		if (!find_next())                                                                  \
 			return NULL;                                                               \
-		size_t weight = draw(size);                                                        \
-		return weight ? record(call, size, weight) : call;                                 \
+		struct sample sample = draw(size, CALLER);                                         \
+		return is_taken(sample) ? record(call, size, sample) : call;                       \
 	}                                                                                          \
 	EXPORT void *name parameters                                                               \
 	{                                                                                          \

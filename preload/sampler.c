@@ -68,9 +68,9 @@ static void start_gap(size_t mean)
  * Passes over samples that the thread cannot afford, and gives their weight to the rest.
  * The threshold depends on earlier samples only, so sums stay unbiased.
  */
-static size_t thin(size_t weight)
+static size_t thin(size_t weight, bool brief)
 {
-	int doublings = pace_doublings();
+	int doublings = pace_doublings(brief);
 	size_t threshold = (size_t)DEFAULT_MEAN << doublings;
 
 	if (doublings && weight < threshold) {
@@ -78,11 +78,12 @@ static size_t thin(size_t weight)
 			return 0;
 		weight = threshold;
 	}
-	charge_sample();
+	charge_sample(brief);
 	return weight;
 }
 
-size_t draw(size_t size)
+/* Starts the next gap. Returns the bytes that the block stands for, or 0 to pass it over. */
+static size_t weigh(size_t size)
 {
 	size_t mean = atomic_load_explicit(&mean_gap, memory_order_relaxed);
 
@@ -102,9 +103,20 @@ size_t draw(size_t size)
 	if (!size || !is_traced())
 		return 0;
 	double p = chance((double)size / mean);
-	size_t weight = p < 1 ? (size_t)(size / p + 0.5) : size;
 
-	return paced ? thin(weight) : weight;
+	return p < 1 ? (size_t)(size / p + 0.5) : size;
+}
+
+/* A sample that is thinned out keeps its site, which so learns of a block that stays. */
+struct sample draw(size_t size, uintptr_t caller)
+{
+	size_t weight = weigh(size);
+
+	if (!weight || !paced)
+		return (struct sample){weight};
+	uint16_t site = site_of(caller);
+
+	return (struct sample){thin(weight, is_brief(site)), site};
 }
 
 /* Also for the child of a fork, which would otherwise sample just as its siblings do. */

@@ -3,6 +3,7 @@
 package profiler
 
 import (
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -21,8 +22,31 @@ func TestPreloadServesCxxThatACProgramLoads(t *testing.T) {
 	assert.Equal(t, 321, heap.byLeaf("inuse_space")["work"])
 }
 
+// The library refuses unsetRate, and keeps its own.
+const unsetRate = 0
+
+func TestPreloadThinsBriefBlocksUntilOneStays(t *testing.T) {
+	const rounds, size, coarse = 40000, 256 << 10, 4 << 20
+	fine := int(math.Round(size / -math.Expm1(-0.5)))
+	program := preloaded(t, unsetRate, "preloaded", "turncoat", rounds)
+	r := start(t, exactHeap, pids(program), largeRing)
+	program.Step()
+	dropped := r.take()
+	// Unthinned, there would be six times as many. The bounds are over five standard errors.
+	assert.Less(t, int(dropped.health.Stacks["heap"]), rounds*size/fine/2)
+	assert.InEpsilon(t, rounds*size, dropped.under("alloc_space", "turns"), 0.1)
+	assert.Zero(t, dropped.under("inuse_space", "turns"))
+
+	program.Step()
+	kept := r.take()
+	assert.Empty(t, kept.lost())
+	assert.InEpsilon(t, rounds/20*size, kept.under("inuse_space", "turns"), 0.15)
+	// Only the first can be coarse, so the number of samples tells the bytes.
+	samples := int(kept.health.Stacks["heap"] - dropped.health.Stacks["heap"])
+	assert.InDelta(t, samples*fine, kept.under("inuse_space", "turns"), coarse)
+}
+
 func TestPreloadHoldsAFloodToItsPaceWithoutBias(t *testing.T) {
-	const unsetRate = 0 // The library refuses it, and keeps its own.
 	rounds := sized(3000000, 300000)
 	program := preloaded(t, unsetRate, "preloaded", "flood", rounds)
 	r := start(t, exactHeap, pids(program), largeRing)

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <sys/wait.h>
 
 __attribute__((weak)) void *mallocx(size_t size, int flags);
@@ -73,6 +74,21 @@ static void flood(long count)
 		for (int j = 0; j < 10; j++)
 			drops_medium();
 	}
+}
+
+SITE static void turns(bool keeps)
+{
+	void *block = malloc(256 << 10);
+
+	free(keeps ? NULL : block);
+}
+
+/* One call drops so many blocks, and in the next step keeps a twentieth as many. */
+static void turncoat(long count)
+{
+	for (volatile int step = 0;; step++, checkpoint("turned"))
+		for (long i = 0; i < (step ? count / 20 : count); i++)
+			turns(step);
 }
 
 /* Each step keeps 1 MB, and drops 10 MB in each of two sizes. */
@@ -166,6 +182,7 @@ static const struct scenario scenarios[] = {
 	{"movers", movers},
 	{"sizes", sizes},
 	{"flood", flood},
+	{"turncoat", turncoat},
 	{"forks", forks},
 	{"executed", executed},
 	{"leaderless", leaderless},
