@@ -121,9 +121,14 @@ func (p *Placer) Escaped(parent, _ *process.Process) {
 	}
 }
 
+// Replan has the client asked again for the next process that maps a file. It needs the lock.
+func (p *Placer) Replan(o *process.Object) {
+	maps.DeleteFunc(p.plans, func(q question, _ func() (Plan, error)) bool { return q.object == o })
+}
+
 // Forget implements probe.Probe.
 func (p *Placer) Forget(o *process.Object) {
-	maps.DeleteFunc(p.plans, func(q question, _ func() (Plan, error)) bool { return q.object == o })
+	p.Replan(o)
 	for _, s := range p.sessions {
 		s.forget(o)
 	}

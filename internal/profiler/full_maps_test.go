@@ -93,14 +93,21 @@ func fullMaps() map[string]func(*testing.T) {
 			r := start(t, exactHeap, ownChildren, fromSource("usdt"))
 			preloaded(t, 1, "heap-glibc", "hoard", 10)
 			r.settle()
-			fill(t, "usdt_sites")
-			program := workload.Start(t, "loader", 0, 1, workload.Path(t, "libannouncer.so"))
-			program.Step()
-			r.settle()
-			program.Step()
+			announce := func() (pid int) {
+				program := workload.Start(t, "loader", 0, 1, workload.Path(t, "libannouncer.so"))
+				program.Step()
+				r.settle()
+				program.Step()
+				return program.PID
+			}
+			empty := fill(t, "usdt_sites")
+			refused := announce()
+			empty()
+			later := announce()
 			f := r.take()
 			assert.EqualValues(t, 1, f.health.FailedAttachments["attach_error"])
-			assert.False(t, f.of(program.PID).hasInUse())
+			assert.False(t, f.of(refused).hasInUse())
+			assert.Equal(t, 1850, f.of(later).under("alloc_space", "work"))
 		},
 		"cuda_calls": func(t *testing.T) {
 			program := workload.Start(t, "cuda-shared", "everything")

@@ -22,11 +22,12 @@ type objects struct {
 	Multi *ebpf.Program `ebpf:"on_usdt_multi"`
 }
 
-// programs is the USDT object, loaded on first use. It is safe for concurrent use.
+// programs is the USDT object, loaded on first use. It is safe for concurrent use, but
+// for newFile, which needs the event lock.
 type programs struct {
 	load     func() error
 	loaded   atomic.Pointer[objects]
-	lastSite atomic.Uint32
+	nextSite uint32
 }
 
 func newPrograms(k *kernel.Kernel, c Config) *programs {
@@ -60,8 +61,9 @@ type file struct {
 }
 
 func (p *programs) newFile(heap *usdt.Heap) *file {
-	count := uint32(len(heap.Sites))
-	return &file{heap, p.lastSite.Add(count) - count}
+	f := &file{heap, p.nextSite}
+	p.nextSite += uint32(len(heap.Sites))
+	return f
 }
 
 func operand(a usdt.Argument) bpf.USDTOperand {

@@ -94,9 +94,10 @@ func (p *Probe) Plan(o *process.Object, _ string) (plan placement.Plan, err erro
 	}
 	plan, err = p.programs.plan(f)
 	p.env.Do(func() {
-		// The file may have been closed meanwhile.
-		if p.files[o] != f {
+		// The file may have been closed meanwhile, and a full table may have room later.
+		if p.files[o] != f || err != nil {
 			p.programs.forget(f)
+			p.Replan(o)
 		}
 	})
 	return plan, err
