@@ -68,6 +68,11 @@ func (v Version) exemptsReturnProbesFromSeccomp() bool {
 	return v >= Release(6, 13, 3) || v >= Release(6, 12, 14) && v < Release(6, 13, 0)
 }
 
+// EmptyProbe returns a kprobe or uprobe program that only returns.
+func EmptyProbe() *ebpf.ProgramSpec {
+	return &ebpf.ProgramSpec{Type: ebpf.Kprobe, License: "Dual MIT/GPL", Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}}
+}
+
 // haveUprobeMulti rules out the first kernels with such links, which filter by
 // thread. The change that fixed that also made a negative pid invalid, where
 // before the path was the first thing refused. Neither answer attaches anything.
@@ -75,12 +80,9 @@ func haveUprobeMulti() bool {
 	if features.HaveBPFLinkUprobeMulti() != nil {
 		return false
 	}
-	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
-		Type:         ebpf.Kprobe,
-		AttachType:   ebpf.AttachTraceUprobeMulti,
-		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()},
-		License:      "Dual MIT/GPL",
-	})
+	spec := EmptyProbe()
+	spec.AttachType = ebpf.AttachTraceUprobeMulti
+	program, err := ebpf.NewProgram(spec)
 	if err != nil {
 		return false
 	}

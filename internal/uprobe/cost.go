@@ -11,6 +11,8 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"github.com/prometheus/procfs"
+
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
 )
 
 // Costs is what the kernel takes for one hit of a probe, without its program.
@@ -87,7 +89,7 @@ func (a *Attacher) attachToSelf(functions []func()) ([]link.Link, error) {
 		}
 		sites = append(sites, Site{Offset: uint64(address-mappings[i].StartAddr) + uint64(mappings[i].Offset)})
 	}
-	spec := emptyProgram()
+	spec := kernel.EmptyProbe()
 	if a.multi {
 		spec.AttachType = ebpf.AttachTraceUprobeMulti
 	}

@@ -19,7 +19,7 @@ func (a *Attacher) CanPair(t Target) bool { return a.paired && a.UsesMulti(t) }
 
 // AttachPaired is Attach for a program of AddPairedCopy, which runs at the sites and again
 // when their functions return. That is one consumer of the kernel's where an entry and a
-// return probe are two, which makes detaching from many processes four times as quick.
+// return probe are two, which makes detaching from many processes quicker.
 func (a *Attacher) AttachPaired(t Target, o *process.Object, p *ebpf.Program, sites []Site) ([]link.Link, error) {
 	return a.admit(t, o, sites, func(path string) ([]link.Link, error) {
 		l, err := createSessionLink(t.PID, path, p, sites)

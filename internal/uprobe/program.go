@@ -2,7 +2,6 @@ package uprobe
 
 import (
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 )
@@ -28,13 +27,9 @@ func AddPairedCopy(spec *ebpf.CollectionSpec, f kernel.Features, name string) {
 // copyFor spares the verifier a copy that the kernel could not attach.
 func copyFor(program *ebpf.ProgramSpec, attachType ebpf.AttachType, supported bool) *ebpf.ProgramSpec {
 	if !supported {
-		return emptyProgram()
+		return kernel.EmptyProbe()
 	}
 	program = program.Copy()
 	program.AttachType = attachType
 	return program
-}
-
-func emptyProgram() *ebpf.ProgramSpec {
-	return &ebpf.ProgramSpec{Type: ebpf.Kprobe, License: "Dual MIT/GPL", Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}}
 }

@@ -24,7 +24,7 @@ type programs struct {
 		Paired *ebpf.Program `ebpf:"on_probe_paired"`
 	}
 	attacher   *uprobe.Attacher
-	threadExit link.Link
+	threadExit kernel.Links
 	table      *table
 	measuring  sync.WaitGroup
 }
@@ -66,8 +66,7 @@ func loadPrograms(env probe.Env, c *Config) (_ *programs, err error) {
 	if p.table, err = newTable(&p.objects.HeapMaps, costs.Emulated); err != nil {
 		return nil, err
 	}
-	p.threadExit, err = link.AttachTracing(link.TracingOptions{Program: p.objects.OnThreadExit})
-	return p, kernel.Explain("attach to the exit of threads", err)
+	return p, p.threadExit.AttachTracing(p.objects.OnThreadExit)
 }
 
 // attach puts probes on a process, for the given heap and file. If it fails, none
@@ -106,9 +105,7 @@ func (p *programs) attach(t uprobe.Target, o *process.Object, probes []probeSite
 
 func (p *programs) close() {
 	p.measuring.Wait()
-	if p.threadExit != nil {
-		_ = p.threadExit.Close()
-	}
+	p.threadExit.Close()
 	if p.table != nil {
 		p.table.heaps.Close()
 	}
