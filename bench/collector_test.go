@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pmetric"
 
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
@@ -71,4 +73,23 @@ func (c *collector) finish(b *testing.B, text string) {
 	recording, err := os.ReadFile(c.recording)
 	require.NoError(b, err)
 	require.True(b, strings.Contains(string(recording), `"`+text+`"`), "the recording lacks %s", text)
+}
+
+// gauge returns every value of a metric that a finished collector has recorded.
+func (c *collector) gauge(b *testing.B, name string) (values []float64) {
+	recording, err := os.ReadFile(c.recording)
+	require.NoError(b, err)
+	for line := range bytes.Lines(recording) {
+		metrics, err := (&pmetric.JSONUnmarshaler{}).UnmarshalMetrics(line)
+		require.NoError(b, err)
+		for _, resource := range metrics.ResourceMetrics().All() {
+			for _, metric := range resource.ScopeMetrics().At(0).Metrics().All() {
+				if metric.Name() == name {
+					values = append(values, metric.Gauge().DataPoints().At(0).DoubleValue())
+				}
+			}
+		}
+	}
+	require.NotEmpty(b, values, name)
+	return values
 }

@@ -7,8 +7,11 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
 
 // arm is one way of running a job against a baseline.
@@ -19,6 +22,13 @@ type arm struct {
 	baseline, treated []string
 	// prepare, unless it is nil, is called once and returns a watcher for each run, or nil.
 	prepare func(b *testing.B) watcher
+}
+
+func (a arm) watcher(b *testing.B) watcher {
+	if a.prepare == nil {
+		return nil
+	}
+	return a.prepare(b)
 }
 
 func arms(b *testing.B) []arm {
@@ -39,6 +49,7 @@ func arms(b *testing.B) []arm {
 			b.Cleanup(func() { c.finish(b, "usdt") })
 			return nil
 		}},
+		{name: "passing", size: medium, treated: []string{"LD_PRELOAD=" + workload.Path(b, "libpasses.so")}},
 		{name: "jemalloc-prof", size: medium, baseline: []string{jemalloc}, treated: []string{jemalloc, "MALLOC_CONF=prof:true"}},
 		// Without the processes that would read and compress its output.
 		{name: "heaptrack", size: short, treated: []string{"LD_PRELOAD=/usr/lib/heaptrack/libheaptrack_preload.so", "DUMP_HEAPTRACK_OUTPUT=/dev/null"}},
@@ -80,12 +91,32 @@ func BenchmarkSlowdown(b *testing.B) {
 	for _, j := range jobs() {
 		for _, a := range arms(b) {
 			b.Run(j.name+"/"+a.name, func(b *testing.B) {
-				var watch watcher
-				if a.prepare != nil {
-					watch = a.prepare(b)
-				}
+				watch := a.watcher(b)
 				resolve(b, func(round int) float64 { return compare(b, j, a, watch, round) })
 			})
 		}
+	}
+}
+
+// BenchmarkSamplers holds the preload library against jemalloc's profiler. The cost of
+// either changes from minute to minute by more than they differ, so they take turns.
+func BenchmarkSamplers(b *testing.B) {
+	samplers := slices.DeleteFunc(arms(b), func(a arm) bool { return a.size != medium })
+	for _, j := range jobs() {
+		b.Run(j.name, func(b *testing.B) {
+			var watchers []watcher
+			for _, a := range samplers {
+				watchers = append(watchers, a.watcher(b))
+			}
+			runs := results{}
+			for began, round := time.Now(), 0; time.Since(began) < *budget; round++ {
+				for turn := range samplers {
+					i := (turn + round/2) % len(samplers)
+					runs.add(samplers[i].name, compare(b, j, samplers[i], watchers[i], round))
+				}
+				runs.add("preload/jemalloc-prof", runs["preload"][round]/runs["jemalloc-prof"][round])
+			}
+			runs.report(b)
+		})
 	}
 }

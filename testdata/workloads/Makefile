@@ -23,7 +23,7 @@ PROGRAMS := spin processes growth mappings custom loader hot-glibc \
 	$(CHAINS:%=chains-%) $(ALLOCATORS:%=heap-%) $(ALLOCATORS:%=operators-%) \
 	heap-static heap-musl heap-stripped extended-jemalloc extended-prefixed \
 	libplugin-a.so libplugin-b.so libpool.so chains.c \
-	libebpfprof.so libannouncer.so libundecodable.so preloaded
+	libebpfprof.so libpasses.so libannouncer.so libundecodable.so preloaded
 
 # Each adds its own to PROGRAMS.
 .DEFAULT_GOAL := all
@@ -96,6 +96,9 @@ $(OUT)/rustspin: rustspin.rs
 
 $(OUT)/libebpfprof.so: $(wildcard ../../preload/*)
 	$(MAKE) -C ../../preload CC='$(CC)' LIBRARY=$(abspath $@)
+
+$(OUT)/libpasses.so: passes.c $(COMMON)
+	$(CC) $(CFLAGS) -shared -fPIC -fno-builtin -foptimize-sibling-calls -o $@ $<
 
 $(OUT)/libannouncer.so: announcer.c ../../preload/probes.h $(COMMON)
 	$(CC) $(CFLAGS) -shared -fPIC -o $@ $<
