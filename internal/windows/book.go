@@ -11,8 +11,14 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
-// staleAfter windows, an estimate that could not be renewed is given up.
-const staleAfter = 64
+const (
+	// staleAfter windows, an estimate that could not be renewed is given up.
+	staleAfter = 64
+	// A request is not noticeably late below the first slowdown. Above the second, windows
+	// that cost 1% hold up under 0.2% of the work.
+	unnoticedSlowdown, steepSlowdown = 1.1, 6
+	maxRestraint                     = 2
+)
 
 // Book turns what windows see into entries of a ledger. It is not safe for
 // concurrent use.
@@ -184,6 +190,16 @@ func (b *Book) renewEstimate() {
 	} else if b.estimateAge++; b.estimateAge > staleAfter {
 		b.perSecond = 0
 	}
+}
+
+// Restraint returns how many times rarer windows should be than their cost allows.
+// The less they slow a process, the more of its requests they last for, and so the
+// more they add to its tail latency. A first estimate is not held up.
+func (b *Book) Restraint() float64 {
+	if b.perSecond == 0 || b.slowdown <= unnoticedSlowdown {
+		return 1
+	}
+	return min(max((steepSlowdown-1)/(b.slowdown-1), 1), maxRestraint)
 }
 
 // Pacer returns the call that is to be counted, in windows and on its own. wanted

@@ -118,6 +118,19 @@ func TestWindowsStandForTheCPUTimeBetweenThem(t *testing.T) {
 	assert.Equal(t, map[string]int64{"rare": 500, "most": 1500}, p.report(5*time.Second, "alloc_objects"))
 }
 
+func TestWindowsAreRarerWhereTheyWouldDelayManyRequests(t *testing.T) {
+	for slowdown, want := range map[float64]float64{1.05: 1, 1.5: 2, 3: 2, 5: 1.25, 30: 1} {
+		p := newProcess()
+		require.EqualValues(t, 1, p.Restraint())
+		const own = 100 * time.Millisecond
+		period := Period{CPU: time.Duration(slowdown * float64(own)), PacerHits: minHits}
+		period.Spent = period.CPU - own
+		p.rate.addWindow(1000, period, true)
+		p.AddPace(Period{CPU: own, PacerHits: minHits})
+		assert.InDelta(t, want, p.Restraint(), 0.01, "slowed %v times", slowdown)
+	}
+}
+
 func TestSurvivorsStandForTheWindowsThatLeftNone(t *testing.T) {
 	p, address := newProcess(), uint64(0x1000)
 	window := func(whole bool) {

@@ -134,8 +134,11 @@ func (w *sampler) step() time.Duration {
 	spent := now.spent - before.spent
 	repaid := min(w.debt, spent)
 	w.debt -= repaid
+	restraint := 1.0
+	w.withBook(func(b *windows.Book) { restraint = b.Restraint() })
+	charged := max(float64(spent+repaid), restraint*float64(spent))
 	// The gap is random, so that it cannot fall in step with the program.
-	gap := float64(spent+repaid) / (budgetUsed * w.allowed) * (0.5 + rand.Float64())
+	gap := charged / (budgetUsed * w.allowed) * (0.5 + rand.Float64())
 	return max(time.Duration(gap)-now.at.Sub(before.at), minGap, length)
 }
 
