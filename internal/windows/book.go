@@ -15,9 +15,9 @@ const (
 	// staleAfter windows, an estimate that could not be renewed is given up.
 	staleAfter = 64
 	// A request is not noticeably late below the first slowdown. Above the second, windows
-	// that cost 1% hold up under 0.2% of the work.
-	unnoticedSlowdown, steepSlowdown = 1.1, 6
-	maxRestraint                     = 2
+	// that cost 1% hold up under 0.13% of the work.
+	unnoticedSlowdown, steepSlowdown = 1.1, 9
+	maxRestraint                     = 4
 )
 
 // Book turns what windows see into entries of a ledger. It is not safe for

@@ -119,7 +119,7 @@ func TestWindowsStandForTheCPUTimeBetweenThem(t *testing.T) {
 }
 
 func TestWindowsAreRarerWhereTheyWouldDelayManyRequests(t *testing.T) {
-	for slowdown, want := range map[float64]float64{1.05: 1, 1.5: 2, 3: 2, 5: 1.25, 30: 1} {
+	for slowdown, want := range map[float64]float64{1.05: 1, 1.5: 4, 3: 4, 5: 2, 30: 1} {
 		p := newProcess()
 		require.EqualValues(t, 1, p.Restraint())
 		const own = 100 * time.Millisecond
