@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -17,8 +18,8 @@ import (
 const (
 	short  = 1
 	medium = 4
-	// long leaves windows the 6 to 8 s that their first estimate takes.
-	long    = 30
+	// long leaves windows the time for a first estimate, up to 15 s on half a core, even on a fast CPU.
+	long    = 60
 	endless = 1000
 )
 
@@ -92,14 +93,14 @@ func jobs() []job {
 	}, {
 		name: "clang",
 		command: func(_ *testing.B, size int) []string {
-			compile := []string{"clang++-19", "-O1", "-S", "-o", "/dev/null", "testdata/small.cc"}
-			if size >= long {
-				compile[len(compile)-1] = "testdata/large.cc"
+			compile := []string{"clang++-19", "-O1", "-S", "-o", "/dev/null"}
+			switch size {
+			case long:
+				return append(compile, "testdata/long.cc")
+			case endless:
+				return slices.Concat([]string{"sh", "-c", `while "$@"; do :; done`, "sh"}, compile, []string{"testdata/large.cc"})
 			}
-			if size == endless {
-				return append([]string{"sh", "-c", `while "$@"; do :; done`, "sh"}, compile...)
-			}
-			return compile
+			return append(compile, "testdata/small.cc")
 		},
 		cost: cpuOfWholeRun,
 	}}
