@@ -61,6 +61,19 @@ static __always_inline __u64 user_word(__u64 address)
 	return word;
 }
 
+/* On arm64 a trap leaves pc at its breakpoint. */
+static __always_inline bool follows_breakpoint(__u64 pc)
+{
+#ifdef __TARGET_ARCH_x86
+	__u8 byte;
+
+	bpf_probe_read_user(&byte, 1, (void *)(pc - 1));
+	return byte == 0xcc;
+#else
+	return false;
+#endif
+}
+
 /* Returns where a function will return to, given its stack pointer at entry. */
 static __always_inline __u64 return_address(const struct registers *regs, __u64 entry_sp)
 {

@@ -189,12 +189,13 @@ type SharedStackPage struct {
 }
 
 type SharedStackRegisters struct {
-	_          structs.HostLayout
-	Event      SharedEvent
-	Regs       SharedRegisters
-	Trampoline uint64
-	Stepping   uint64
-	Hijacks    [8]SharedHijack
+	_               structs.HostLayout
+	Event           SharedEvent
+	Regs            SharedRegisters
+	Trampoline      uint64
+	Stepping        uint64
+	AfterBreakpoint uint64
+	Hijacks         [8]SharedHijack
 }
 
 type SharedTaskFlag uint32

@@ -26,6 +26,7 @@ struct stack_registers {
 	struct registers regs;
 	__u64 trampoline; /* Also the start of the page where probed instructions are stepped. */
 	__u64 stepping; /* Where the thread is in its own code while it is stepped there, or 0. */
+	__u64 after_breakpoint; /* Whether pc is just past an int3, as a trap leaves it. */
 	struct hijack hijacks[MAX_HIJACKS];
 };
 
@@ -190,7 +191,7 @@ static __always_inline void copy_go_stacks(struct copy *copy, __u64 sp, __u64 m)
 
 static __always_inline void read_uprobe_state(struct stack_registers *out, struct task_struct *task)
 {
-	out->trampoline = out->stepping = 0;
+	out->trampoline = out->stepping = out->after_breakpoint = 0;
 	__builtin_memset(out->hijacks, 0, sizeof(out->hijacks));
 	if (!bpf_core_field_exists(task->utask) || !task->utask)
 		return;
@@ -203,6 +204,8 @@ static __always_inline void read_uprobe_state(struct stack_registers *out, struc
 		__u64 stepped = out->regs.pc - BPF_CORE_READ(task, utask, xol_vaddr);
 
 		out->stepping = BPF_CORE_READ(task, utask, vaddr) + (stepped < 16 ? stepped : 0);
+	} else {
+		out->after_breakpoint = follows_breakpoint(out->regs.pc);
 	}
 	/* For a moment at each end of a call, the kernel's list does not have it. */
 	struct thread_calls *thread = find_thread();

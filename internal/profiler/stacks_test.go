@@ -100,6 +100,7 @@ func TestSamplesInAwkwardPlacesReachMain(t *testing.T) {
 			"in_kernel": byArchitecture("syscall_64", "el0_svc"),
 			"in_vfork":  "vfork",
 			"in_malloc": "uprobe", // Where a return probe has replaced a return address.
+			"in_valloc": "uprobe", // Where the probed instruction is a push of one byte.
 		} {
 			t.Run(build+"/"+scenario, func(t *testing.T) {
 				f := r.run(t, "chains-"+build, scenario, sized(400, 1000))

@@ -35,7 +35,7 @@ func (r *Resolver) prepare(s kernel.Sample, atCall bool) {
 		addLinkRegister(&in.Registers, &c.registers.Regs)
 		return
 	}
-	in.Registers = allRegisters(&c.registers.Regs)
+	in.Registers, in.AfterBreakpoint = allRegisters(&c.registers.Regs), c.registers.AfterBreakpoint != 0
 	if offset := s.Pc - in.Trampoline; in.Trampoline != 0 && offset < uint64(kernel.PageSize) {
 		leaveUprobePage(in, c, offset)
 	}

@@ -55,8 +55,10 @@ type Input struct {
 	// AtReturn means that the PC is a return address, because the frames below
 	// were walked already.
 	AtReturn bool
-	Memory   Memory
-	Space    AddressSpace
+	// AfterBreakpoint means that the byte before the PC is an x86 breakpoint in memory.
+	AfterBreakpoint bool
+	Memory          Memory
+	Space           AddressSpace
 	// Trampoline is the address that return probes put on the stack, or 0.
 	Trampoline uint64
 	// Hijacks is innermost first.

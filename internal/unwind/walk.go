@@ -1,13 +1,7 @@
 package unwind
 
-const (
-	// trampolineBytes is the length of the longest trampoline for return probes,
-	// and trampolinePushes how much it puts on the stack.
-	trampolineBytes  = 32
-	trampolinePushes = 24
-	// maxRootSearch is how many words are searched for the thread's entry.
-	maxRootSearch = 16
-)
+// maxRootSearch is how many words are searched for the thread's entry.
+const maxRootSearch = 16
 
 // position is a frame with the registers that it has.
 type position struct {
@@ -38,6 +32,9 @@ func (u *Unwinder) Walk(in *Input, frames []Frame) ([]Frame, End) {
 	end := w.leaveTrampoline()
 	if end == Complete {
 		end = w.locateCaller()
+	}
+	if in.AfterBreakpoint && w.backUpToBreakpoint() {
+		end = Complete
 	}
 	for count := 0; end == Complete; count++ {
 		if count >= in.MaxFrames {
@@ -133,33 +130,11 @@ func (w *walker) follow(p *plan) End {
 			return end
 		}
 	}
-	return w.locateCaller()
-}
-
-// hijack returns the first one with a slot from low to low+reach.
-func (w *walker) hijack(low, reach uint64) (Hijack, bool) {
-	for _, h := range w.in.Hijacks {
-		if h.Slot-low <= reach && h.Return != w.in.Trampoline {
-			return h, true
-		}
+	end = w.locateCaller()
+	if w.current.exact && (end != Complete || !w.callerIsPlausible(false)) && w.mendReturn(cfa) {
+		return w.locateCaller()
 	}
-	return Hijack{}, false
-}
-
-// leaveTrampoline handles a probed function that has returned, to a trampoline
-// that has yet to go on to its caller.
-func (w *walker) leaveTrampoline() End {
-	r := &w.caller.registers
-	if w.in.Trampoline == 0 || r.PC-w.in.Trampoline >= trampolineBytes {
-		return Complete
-	}
-	hijack, ok := w.hijack(r.Values[w.arch.sp]-uint64(w.arch.pushed), trampolinePushes)
-	if !ok {
-		return ReturnProbe
-	}
-	r.PC, w.caller.exact = hijack.Return, false
-	r.Set(int(w.arch.sp), hijack.Slot+uint64(w.arch.pushed))
-	return Complete
+	return end
 }
 
 // locateCaller finds the code and the plan for the caller's PC.

@@ -135,6 +135,7 @@ SITE static void in_thread(long time)
 REPEAT(in_vdso, 1000, clock_gettime(CLOCK_MONOTONIC_COARSE, &(struct timespec){0}))
 REPEAT(in_plt, 100000, KEEP(abs(i)))
 REPEAT(in_malloc, 100, free(malloc(10)))
+REPEAT(in_valloc, 100, free(valloc(10)))
 REPEAT(in_kernel, 100, KEEP(getppid()))
 REPEAT(in_vfork, 1, if (!vfork()) _exit(0); wait(NULL))
 
@@ -150,6 +151,7 @@ static const struct scenario scenarios[] = {
 	{"in_vdso", in_vdso},
 	{"in_plt", in_plt},
 	{"in_malloc", in_malloc},
+	{"in_valloc", in_valloc},
 	{"in_kernel", in_kernel},
 	{"in_vfork", in_vfork},
 };
