@@ -10,7 +10,7 @@ import (
 )
 
 func TestAThreadInTheMiddleOfAProbeGetsItsOwnStack(t *testing.T) {
-	f := elftest.Open(t, elftest.Build(t, "clang-19 -nostdlib -static -fuse-ld=lld -Wl,--eh-frame-hdr --target=x86_64-linux-gnu OUT testdata/probed_x86_64.s"))
+	f := elftest.Open(t, assemble(t, "probed", "x86_64"))
 	at := func(name string) uint64 { return elftest.Function(t, f, name).Address }
 	pushes, padded, round, middle, entry := at("pushes"), at("padded"), at("at_round"), at("in_middle"), at("in_start")
 	const slot, trampoline = 0x7000, 0x7fffffffe000

@@ -29,8 +29,8 @@ func (f oneFile) Code(pc uint64) (Code, bool) {
 	return Code{File: f.File, Address: pc}, pc >= start && pc < limit
 }
 
-func buildChain(t testing.TB, target string) string {
-	return elftest.Build(t, "clang-19 -nostdlib -static -fuse-ld=lld -Wl,--eh-frame-hdr --target="+target+"-linux-gnu OUT testdata/chain_"+target+".s")
+func assemble(t testing.TB, name, target string) string {
+	return elftest.Build(t, "clang-19 -nostdlib -static -fuse-ld=lld -Wl,--eh-frame-hdr --target="+target+"-linux-gnu OUT testdata/"+name+"_"+target+".s")
 }
 
 func pcs(frames []Frame) (list []uint64) {
@@ -41,7 +41,7 @@ func pcs(frames []Frame) (list []uint64) {
 }
 
 func TestWalkEndsWithItsReason(t *testing.T) {
-	f := elftest.Open(t, buildChain(t, "x86_64"))
+	f := elftest.Open(t, assemble(t, "chain", "x86_64"))
 	at := func(name string) uint64 { return elftest.Function(t, f, name).Address }
 	leaf, middle, entry := at("leaf"), at("in_middle"), at("in_start")
 	const sp, trampoline = 0x7000, 0xe000
@@ -82,7 +82,7 @@ func TestWalkEndsWithItsReason(t *testing.T) {
 }
 
 func TestARM64FollowsTheLinkRegisterAndStripsSignatures(t *testing.T) {
-	f := elftest.Open(t, buildChain(t, "aarch64"))
+	f := elftest.Open(t, assemble(t, "chain", "aarch64"))
 	at := func(name string) uint64 { return elftest.Function(t, f, name).Address }
 	const sp, signature = 0x7000, 0x2b << 48
 	in := &Input{Space: oneFile{f}, MaxFrames: 9, Memory: words{
@@ -181,7 +181,7 @@ type everywhere uint64
 func (e everywhere) Word(address uint64) (uint64, bool) { return uint64(e) + address%61, true }
 
 func FuzzWalk(f *testing.F) {
-	for _, path := range []string{buildChain(f, "x86_64"), buildChain(f, "aarch64"), elftest.Build(f, "gcc -O2 -s -Wl,-z,noseparate-code OUT testdata/tour.c")} {
+	for _, path := range []string{assemble(f, "chain", "x86_64"), assemble(f, "chain", "aarch64"), elftest.Build(f, "gcc -O2 -s -Wl,-z,noseparate-code OUT testdata/tour.c")} {
 		elftest.Damage(elftest.Read(f, path), 40, func(image []byte) { f.Add(image) })
 	}
 	f.Fuzz(func(t *testing.T, image []byte) {
