@@ -133,6 +133,8 @@ static void balanced(long per_thread)
 		free(shared[i]);
 }
 
+static pthread_barrier_t calls_made;
+
 /* Makes random calls, and keeps the ledger. A block starts with its size. */
 SITE static void *random_calls(void *index)
 {
@@ -173,14 +175,23 @@ SITE static void *random_calls(void *index)
 		live_bytes -= block ? *block : 0;
 		free(block);
 	}
+	/*
+	 * No thread may end while another's allocations fail. After a failure mimalloc 2.0.9
+	 * unmaps its cached segments without waiting for threads that are reading the list of
+	 * those that ended threads left, and so can crash by itself.
+	 */
+	pthread_barrier_wait(&calls_made);
 	return NULL;
 }
 
 static void ledger(long from_seed)
 {
+	const int threads = 6;
+
 	seed = from_seed;
 	rounds = 500;
-	run_threads(6, random_calls);
+	CHECK(!pthread_barrier_init(&calls_made, NULL, threads));
+	run_threads(threads, random_calls);
 	checkpoint("%ld %ld %ld", (long)allocated_bytes, (long)allocations, (long)live_bytes);
 }
 
