@@ -88,6 +88,9 @@ func Nobody() *Process {
 // PID returns the process's id in the collector's namespace.
 func (p *Process) PID() int { return int(p.ID.Pid) }
 
+// Parent returns the process that a Forked one is a copy of.
+func (p *Process) Parent() bpf.SharedProcessId { return p.parent }
+
 // Started returns when the program started, or its process if that is not known.
 func (p *Process) Started() kernel.Time {
 	if p.Origin == Executed {

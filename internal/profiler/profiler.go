@@ -18,8 +18,6 @@ import (
 )
 
 const (
-	// idleDrain is how long events that are not urgent may wait.
-	idleDrain = time.Second
 	// busyPatience is how long Collect waits for a record whose writer was preempted.
 	busyPatience = 200 * time.Millisecond
 )
@@ -29,8 +27,7 @@ const (
 type Profiler struct {
 	log    *zap.Logger
 	kernel *kernel.Kernel
-	// stopped is closed when the event loop has ended.
-	stopped chan struct{}
+	loop
 
 	// events is the event lock. It guards the fields below it and all that they own.
 	events   sync.Mutex
@@ -61,7 +58,7 @@ type Profiler struct {
 // Start returns once the running processes that are selected are being profiled.
 // If it fails, nothing stays attached.
 func Start(c Config, log *zap.Logger) (*Profiler, error) {
-	p := &Profiler{log: log, stopped: make(chan struct{}), intervalStart: kernel.Now()}
+	p := &Profiler{log: log, loop: newLoop(), intervalStart: kernel.Now()}
 	if err := p.open(&c); err != nil {
 		p.shutProbes()
 		p.release()
@@ -118,11 +115,6 @@ func (p *Profiler) open(c *Config) (err error) {
 	return nil
 }
 
-func (p *Profiler) run() {
-	defer close(p.stopped)
-	p.kernel.Ring.Serve(idleDrain, func() { p.do(func() {}) })
-}
-
 // do implements probe.Env.Do.
 func (p *Profiler) do(f func()) {
 	p.events.Lock()
@@ -162,15 +154,6 @@ func (p *Profiler) route(r kernel.Record) {
 		}
 		p.resolver.Done(s)
 	}
-}
-
-// shutProbes detaches and closes the probes. The event loop is not running.
-func (p *Profiler) shutProbes() {
-	p.events.Lock()
-	open := p.probes
-	p.probes, p.routes = nil, nil
-	p.events.Unlock()
-	open.close()
 }
 
 // release undoes the rest of open.
