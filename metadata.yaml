@@ -156,6 +156,14 @@ metrics:
       monotonic: true
       aggregation_temporality: cumulative
     attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.heap.core_overhead:
+    enabled: true
+    description: The cost behind ebpfprof.heap.overhead, as a share of one core.
+    stability: development
+    unit: "1"
+    gauge:
+      value_type: double
+    attributes: [process.pid, ebpfprof.heap.source]
   ebpfprof.heap.in_use:
     enabled: true
     description: Bytes allocated since profiling began and not yet freed.
@@ -174,7 +182,7 @@ metrics:
     attributes: [process.pid, ebpfprof.heap.kind]
   ebpfprof.heap.overhead:
     enabled: true
-    description: The share of the process's CPU time that heap profiling costs.
+    description: The share of the process's CPU time that heap profiling costs, with its children that have no probes of their own. It can be high for a nearly idle process, which may be charged 0.5% of a core.
     stability: development
     unit: "1"
     gauge:

@@ -41,7 +41,6 @@ enum event_kind : __u32 {
 	EVENT_MAP,
 	EVENT_REMAP,
 	EVENT_UNMAP,
-	EVENT_OVER_ALLOWANCE,
 	EVENT_USDT_ALLOC, /* Its detail is the weighted bytes. */
 	EVENT_USDT_FREE,
 	EVENT_OFF_CPU,
@@ -99,9 +98,16 @@ enum free_source : __u32 {
 };
 #define LOSS_BUCKETS 1024
 
+/* What the reader of a ring is doing. It sets this, and whoever wakes it clears it. */
+enum reader_state : __u32 {
+	READER_AWAKE,
+	READER_ASLEEP,
+	READER_RESTING, /* Asleep for a short time, because it has been woken too often. */
+};
+
 struct channel_state {
 	__u64 losses[LOSS_KINDS];
-	__u32 reader_asleep; /* The reader sets it, and whoever wakes the reader clears it. */
+	enum reader_state reader;
 	__u64 free_lost_at[FREE_SOURCES][LOSS_BUCKETS]; /* By pid, modulo the size. */
 };
 
@@ -149,6 +155,24 @@ static __always_inline bool ring_below(__u32 sixteenths)
 	       settings.ring_bytes / 16 * sixteenths;
 }
 
+/* Call it only after a record is sent: the reader sets its state and then looks at the ring. */
+static __always_inline void wake_reader(void *ring, enum reader_state *reader)
+{
+	void *bell = bpf_ringbuf_reserve(ring, 8, 0);
+
+	if (bell) {
+		*reader = READER_AWAKE;
+		bpf_ringbuf_discard(bell, BPF_RB_FORCE_WAKEUP);
+	}
+}
+
+static __always_inline bool reader_is_resting(void)
+{
+	struct channel_state *c = get_channel();
+
+	return c && c->reader == READER_RESTING;
+}
+
 /*
  * Sends a record. A wake-up costs the target more than the record does, so the
  * reader sleeps on until a record is urgent or the ring begins to fill.
@@ -158,14 +182,8 @@ static __always_inline bool send(void *record, __u64 size, bool urgent)
 	if (bpf_ringbuf_output(&events, record, size, BPF_RB_NO_WAKEUP))
 		return false;
 
-	/* Look only now: the reader sets the flag and then looks at the ring. */
 	struct channel_state *c = get_channel();
-	if (!c || !c->reader_asleep || (!urgent && ring_below(2)))
-		return true;
-	void *bell = bpf_ringbuf_reserve(&events, 8, 0);
-	if (bell) {
-		c->reader_asleep = 0;
-		bpf_ringbuf_discard(bell, BPF_RB_FORCE_WAKEUP);
-	}
+	if (c && c->reader != READER_AWAKE && (urgent || !ring_below(2)))
+		wake_reader(&events, &c->reader);
 	return true;
 }

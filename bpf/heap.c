@@ -28,16 +28,13 @@ static __noinline struct thread_calls *add_thread(void)
 }
 
 /* Probes outlive an exec, and are shared with the children of vfork. */
-static __always_inline struct heap *current_heap(struct site site)
+static __always_inline bool is_recorded(const struct heap *heap, struct site site)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct heap *heap = find_heap(site.heap_slot);
 
-	if (!heap || !(heap->enabled >> (site.file & 63) & 1) ||
-	    heap->process.start_time != task->group_leader->start_time ||
-	    heap->process.exec_count != (__u32)task->self_exec_id)
-		return NULL;
-	return heap;
+	return heap->enabled >> (site.file & 63) & 1 &&
+	       heap->process.start_time == task->group_leader->start_time &&
+	       heap->process.exec_count == (__u32)task->self_exec_id;
 }
 
 static __always_inline bool moves_block(enum shape shape)
@@ -251,14 +248,16 @@ int on_probe(struct registers *regs)
 	__u64 cookie = bpf_get_attach_cookie(regs);
 	struct site site;
 	__builtin_memcpy(&site, &cookie, sizeof(site));
-	struct heap *heap = current_heap(site);
+	struct heap *heap = find_heap(site.heap_slot);
 	bool sent = false;
 
 	if (!heap)
 		return 0;
 	if (pairs_calls && site.shape > SHAPE_FREE && regs->pc != bpf_get_func_ip(regs))
 		site = (struct site){.shape = SHAPE_RETURNED};
-	if (site.shape >= SHAPE_FREE) {
+	if (!is_recorded(heap, site)) {
+		/* The trap has been taken all the same, and is charged. */
+	} else if (site.shape >= SHAPE_FREE) {
 		sent = enter(regs, heap, site);
 	} else if (site.shape == SHAPE_PACER) {
 		__sync_fetch_and_add(&heap->pacer_hits, 1);

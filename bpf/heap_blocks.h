@@ -2,6 +2,7 @@
 /* Samples blocks, and keeps the table of the sampled blocks that are live. */
 #pragma once
 
+#include "meters.h"
 #include "stack.h"
 
 /* A stack that seems to take longer than this was preempted. */
@@ -36,14 +37,13 @@ struct heap {
 	__u64 unknown_frees; /* Of blocks that were not in live_blocks. */
 	__u64 lost_events; /* Of frees and mappings. */
 
-	/* What the probes have cost, and at which sum the collector wants to know. */
-	__u64 spent_ns, allowance_ns;
 	__u64 used_functions; /* A bit for each that the program has called, modulo 64. */
 	__u64 used_files;
 	__u64 pacer_hits;
 	__u64 trap_ns; /* In slot 0 only: what one trap costs on this host. */
 	enum heap_mode mode;
-	__u32 unused[3];
+	__u32 meter; /* The slot of the meter that its traps are charged to. */
+	__u32 unused[6];
 };
 _Static_assert(sizeof(struct heap) == 128, "whole cache lines");
 
@@ -101,8 +101,10 @@ static __always_inline bool send_from(struct heap *heap, struct sample *sample,
 	sample->pc = caller->pc;
 	bool sent = send_call_sample(sample, caller->sp, caller->fp);
 	__u64 took = bpf_ktime_get_ns() - sample->event.time;
+	struct meter *meter = find_meter(heap->meter);
 
-	__sync_fetch_and_add(&heap->spent_ns, took < MAX_STACK_NS ? took : MAX_STACK_NS);
+	if (meter)
+		__sync_fetch_and_add(&meter->spent_ns, took < MAX_STACK_NS ? took : MAX_STACK_NS);
 	return sent;
 }
 

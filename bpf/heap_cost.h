@@ -17,22 +17,13 @@ static __always_inline void time_trap(__u64 gap_ns)
 		all->trap_ns += gap_ns > all->trap_ns ? all->trap_ns / 64 : -(all->trap_ns / 16);
 }
 
-/* Charges for sixteenths of a trap. The collector is told once when the allowance is used up. */
+/* Charges for sixteenths of a trap. */
 __noinline int charge(struct heap *heap, __u64 sixteenths, __u64 steps)
 {
 	struct heap *all = find_heap(0);
-	struct sample sample;
 
-	if (!heap || !all)
-		return 0;
-	__sync_fetch_and_add(&heap->spent_ns,
+	if (heap && all)
+		charge_meter(heap->meter,
 			     all->trap_ns * sixteenths / 16 + steps * heap_settings.step_ns);
-	__u64 allowance = heap->allowance_ns;
-	if (!allowance || heap->spent_ns < allowance)
-		return 0;
-	heap->allowance_ns = 0;
-	start_sample(&sample, heap, EVENT_OVER_ALLOWANCE, 0);
-	if (!send(&sample, sizeof(sample), true))
-		heap->allowance_ns = allowance;
 	return 0;
 }

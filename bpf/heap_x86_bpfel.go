@@ -33,14 +33,13 @@ type HeapHeap struct {
 	NetBlocks     int64
 	UnknownFrees  uint64
 	LostEvents    uint64
-	SpentNs       uint64
-	AllowanceNs   uint64
 	UsedFunctions uint64
 	UsedFiles     uint64
 	PacerHits     uint64
 	TrapNs        uint64
 	Mode          HeapHeapMode
-	Unused        [3]uint32
+	Meter         uint32
+	Unused        [6]uint32
 }
 
 type HeapHeapKnobs struct {
@@ -100,6 +99,9 @@ const (
 	HeapMapEvents        = "events"
 	HeapMapHeaps         = "heaps"
 	HeapMapLiveBlocks    = "live_blocks"
+	HeapMapMeters        = "meters"
+	HeapMapNoticeStates  = "notice_states"
+	HeapMapNotices       = "notices"
 	HeapMapRules         = "rules"
 	HeapMapScratch       = "scratch"
 	HeapMapSelected      = "selected"
@@ -161,14 +163,17 @@ type HeapProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type HeapMapSpecs struct {
-	Calls      *ebpf.MapSpec `ebpf:"calls"`
-	Channel    *ebpf.MapSpec `ebpf:"channel"`
-	Events     *ebpf.MapSpec `ebpf:"events"`
-	Heaps      *ebpf.MapSpec `ebpf:"heaps"`
-	LiveBlocks *ebpf.MapSpec `ebpf:"live_blocks"`
-	Rules      *ebpf.MapSpec `ebpf:"rules"`
-	Scratch    *ebpf.MapSpec `ebpf:"scratch"`
-	Selected   *ebpf.MapSpec `ebpf:"selected"`
+	Calls        *ebpf.MapSpec `ebpf:"calls"`
+	Channel      *ebpf.MapSpec `ebpf:"channel"`
+	Events       *ebpf.MapSpec `ebpf:"events"`
+	Heaps        *ebpf.MapSpec `ebpf:"heaps"`
+	LiveBlocks   *ebpf.MapSpec `ebpf:"live_blocks"`
+	Meters       *ebpf.MapSpec `ebpf:"meters"`
+	NoticeStates *ebpf.MapSpec `ebpf:"notice_states"`
+	Notices      *ebpf.MapSpec `ebpf:"notices"`
+	Rules        *ebpf.MapSpec `ebpf:"rules"`
+	Scratch      *ebpf.MapSpec `ebpf:"scratch"`
+	Selected     *ebpf.MapSpec `ebpf:"selected"`
 }
 
 // HeapVariableSpecs contains global variables before they are loaded into the kernel.
@@ -201,14 +206,17 @@ func (o *HeapObjects) Close() error {
 //
 // It can be passed to LoadHeapObjects or ebpf.CollectionSpec.LoadAndAssign.
 type HeapMaps struct {
-	Calls      *ebpf.Map `ebpf:"calls"`
-	Channel    *ebpf.Map `ebpf:"channel"`
-	Events     *ebpf.Map `ebpf:"events"`
-	Heaps      *ebpf.Map `ebpf:"heaps"`
-	LiveBlocks *ebpf.Map `ebpf:"live_blocks"`
-	Rules      *ebpf.Map `ebpf:"rules"`
-	Scratch    *ebpf.Map `ebpf:"scratch"`
-	Selected   *ebpf.Map `ebpf:"selected"`
+	Calls        *ebpf.Map `ebpf:"calls"`
+	Channel      *ebpf.Map `ebpf:"channel"`
+	Events       *ebpf.Map `ebpf:"events"`
+	Heaps        *ebpf.Map `ebpf:"heaps"`
+	LiveBlocks   *ebpf.Map `ebpf:"live_blocks"`
+	Meters       *ebpf.Map `ebpf:"meters"`
+	NoticeStates *ebpf.Map `ebpf:"notice_states"`
+	Notices      *ebpf.Map `ebpf:"notices"`
+	Rules        *ebpf.Map `ebpf:"rules"`
+	Scratch      *ebpf.Map `ebpf:"scratch"`
+	Selected     *ebpf.Map `ebpf:"selected"`
 }
 
 func (m *HeapMaps) Close() error {
@@ -218,6 +226,9 @@ func (m *HeapMaps) Close() error {
 		m.Events,
 		m.Heaps,
 		m.LiveBlocks,
+		m.Meters,
+		m.NoticeStates,
+		m.Notices,
 		m.Rules,
 		m.Scratch,
 		m.Selected,

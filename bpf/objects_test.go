@@ -17,7 +17,7 @@ import (
 func programs(t *testing.T) map[string]*ebpf.ProgramSpec {
 	all := map[string]*ebpf.ProgramSpec{}
 	for _, load := range []func() (*ebpf.CollectionSpec, error){
-		LoadShared, LoadProcess, LoadCPU, LoadHeap, LoadUSDT, LoadCUDA, LoadOffCPU, LoadKernelHeap, LoadSyscalls, LoadUserCalls, LoadKernelCalls,
+		LoadShared, LoadProcess, LoadAttach, LoadCPU, LoadHeap, LoadUSDT, LoadCUDA, LoadOffCPU, LoadKernelHeap, LoadSyscalls, LoadUserCalls, LoadKernelCalls,
 	} {
 		spec, err := load()
 		require.NoError(t, err)

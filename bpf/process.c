@@ -24,7 +24,11 @@ static __always_inline bool describe(struct lifecycle *out, struct task_struct *
 
 static __always_inline int report(struct lifecycle *change, bool urgent)
 {
-	if (!send(change, sizeof(*change), urgent || changes_are_urgent))
+	enum event_kind kind = change->event.kind;
+	/* Forks and exits can come by the thousand, and leave nothing to be read in a hurry. */
+	bool can_wait = (kind == EVENT_FORK || kind == EVENT_EXIT) && reader_is_resting();
+
+	if (!send(change, sizeof(*change), (urgent || changes_are_urgent) && !can_wait))
 		count_loss(LOSS_LIFECYCLE);
 	return 0;
 }

@@ -14,11 +14,11 @@ import (
 )
 
 type SharedChannelState struct {
-	_            structs.HostLayout
-	Losses       [11]uint64
-	ReaderAsleep uint32
-	_            [4]byte
-	FreeLostAt   [2][1024]uint64
+	_          structs.HostLayout
+	Losses     [11]uint64
+	Reader     SharedReaderState
+	_          [4]byte
+	FreeLostAt [2][1024]uint64
 }
 
 type SharedEvent struct {
@@ -48,16 +48,15 @@ const (
 	SharedEventKindEVENT_MAP             SharedEventKind = 13
 	SharedEventKindEVENT_REMAP           SharedEventKind = 14
 	SharedEventKindEVENT_UNMAP           SharedEventKind = 15
-	SharedEventKindEVENT_OVER_ALLOWANCE  SharedEventKind = 16
-	SharedEventKindEVENT_USDT_ALLOC      SharedEventKind = 17
-	SharedEventKindEVENT_USDT_FREE       SharedEventKind = 18
-	SharedEventKindEVENT_OFF_CPU         SharedEventKind = 19
-	SharedEventKindEVENT_ON_CPU          SharedEventKind = 20
-	SharedEventKindEVENT_KERNEL_ALLOC    SharedEventKind = 21
-	SharedEventKindEVENT_CUDA_ALLOC      SharedEventKind = 22
-	SharedEventKindEVENT_CUDA_FREE       SharedEventKind = 23
-	SharedEventKindEVENT_CUDA_RESET      SharedEventKind = 24
-	SharedEventKindEVENT_CUDA_COPY       SharedEventKind = 25
+	SharedEventKindEVENT_USDT_ALLOC      SharedEventKind = 16
+	SharedEventKindEVENT_USDT_FREE       SharedEventKind = 17
+	SharedEventKindEVENT_OFF_CPU         SharedEventKind = 18
+	SharedEventKindEVENT_ON_CPU          SharedEventKind = 19
+	SharedEventKindEVENT_KERNEL_ALLOC    SharedEventKind = 20
+	SharedEventKindEVENT_CUDA_ALLOC      SharedEventKind = 21
+	SharedEventKindEVENT_CUDA_FREE       SharedEventKind = 22
+	SharedEventKindEVENT_CUDA_RESET      SharedEventKind = 23
+	SharedEventKindEVENT_CUDA_COPY       SharedEventKind = 24
 )
 
 type SharedFreeSource uint32
@@ -115,6 +114,14 @@ type SharedProcessId struct {
 	Pid       uint32
 	ExecCount uint32
 }
+
+type SharedReaderState uint32
+
+const (
+	SharedReaderStateREADER_AWAKE   SharedReaderState = 0
+	SharedReaderStateREADER_ASLEEP  SharedReaderState = 1
+	SharedReaderStateREADER_RESTING SharedReaderState = 2
+)
 
 type SharedRegisters struct {
 	_       structs.HostLayout

@@ -19,7 +19,7 @@ static __always_inline void stay_on_the_thread_stack(void *ctx)
 
 /*
  * Probes outlive an exec, and are shared with the children of vfork. So those that
- * internal/placement attaches name their process in the upper half of the cookie.
+ * internal/attach attaches name their process in the upper half of the cookie.
  */
 static __always_inline bool is_for_this_process(__u64 cookie)
 {

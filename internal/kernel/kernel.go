@@ -85,7 +85,7 @@ func Open(o Options) (_ *Kernel, err error) {
 	if k.channel, err = MapArray[bpf.SharedChannelState](k.shared.Channel); err != nil {
 		return nil, err
 	}
-	if k.Ring, err = openRing(k.shared.Events, &k.channel.Items[0].ReaderAsleep); err != nil {
+	if k.Ring, err = OpenRing(k.shared.Events, (*uint32)(&k.channel.Items[0].Reader)); err != nil {
 		return nil, err
 	}
 	k.Selected, k.Rules = k.shared.Selected, k.shared.Rules
@@ -173,7 +173,7 @@ func (k *Kernel) DoneLoading() { k.types.Store(nil) }
 // Close releases the maps. Nothing may use them or the ring any more.
 func (k *Kernel) Close() {
 	if k.Ring != nil {
-		k.Ring.close()
+		k.Ring.Close()
 	}
 	k.channel.Close()
 	_ = k.shared.Close()

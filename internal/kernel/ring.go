@@ -11,10 +11,17 @@ import (
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
 )
 
-// publishEvery is how many bytes are read before their room is given back.
-const publishEvery = 8 << 10
+const (
+	// publishEvery is how many bytes are read before their room is given back.
+	publishEvery = 8 << 10
+	// A reader that may rest does so once it has been woken more often than this.
+	wakeUpsPerSecond, wakeUpsAtOnce = 10, 200
+)
 
 // Ring reads the BPF ring buffer. Unlike cilium/ebpf's reader it copies
 // nothing, waits for perf events too, and does not spin on a record whose
@@ -23,19 +30,22 @@ type Ring struct {
 	consumerPage, producerPages []byte
 	consumed, produced          *uint64
 	// data is the buffer twice in a row, so that no record wraps.
-	data   []byte
-	asleep *uint32
-	// poller owns epoll.
-	poller           *os.File
-	epoll, interrupt int
-	stopped          atomic.Bool
+	data []byte
+	// state is a bpf.SharedReaderState, which the writers read.
+	state *uint32
+	// poller owns epoll. watched is a second epoll within it, with the descriptors of Watch.
+	poller                    *os.File
+	epoll, watched, interrupt int
+	stopped                   atomic.Bool
 }
 
-func openRing(m *ebpf.Map, asleep *uint32) (_ *Ring, err error) {
-	r := &Ring{asleep: asleep, interrupt: -1}
+// OpenRing maps a ring buffer. state is the word of shared memory in which its
+// programs look up what the reader is doing.
+func OpenRing(m *ebpf.Map, state *uint32) (_ *Ring, err error) {
+	r := &Ring{state: state, watched: -1, interrupt: -1}
 	defer func() {
 		if err != nil {
-			r.close()
+			r.Close()
 			err = Explain("open the ring buffer", err)
 		}
 	}()
@@ -63,16 +73,30 @@ func openRing(m *ebpf.Map, asleep *uint32) (_ *Ring, err error) {
 	if r.interrupt, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
 		return nil, err
 	}
-	return r, errors.Join(r.Watch(m.FD()), r.Watch(r.interrupt))
+	if r.watched, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return nil, err
+	}
+	return r, errors.Join(watch(r.epoll, m.FD()), watch(r.epoll, r.interrupt), watch(r.epoll, r.watched))
 }
 
 // Watch makes Serve drain when fd becomes readable, until fd is closed.
-func (r *Ring) Watch(fd int) error {
+func (r *Ring) Watch(fd int) error { return watch(r.watched, fd) }
+
+func watch(epoll, fd int) error {
 	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET}
-	if err := unix.EpollCtl(r.epoll, unix.EPOLL_CTL_ADD, fd, &event); err != nil {
+	if err := unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, fd, &event); err != nil {
 		return fmt.Errorf("watch descriptor %d: %w", fd, err)
 	}
 	return nil
+}
+
+// setResting keeps the descriptors of Watch from waking the reader, or lets them again.
+func (r *Ring) setResting(resting bool) {
+	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET}
+	if resting {
+		event.Events = unix.EPOLLET
+	}
+	_ = unix.EpollCtl(r.epoll, unix.EPOLL_CTL_MOD, r.watched, &event) // Both descriptors are open.
 }
 
 // Drain passes on the records that were begun before the call. It returns false
@@ -102,14 +126,16 @@ func (r *Ring) Drain(handle func(Record)) bool {
 }
 
 // Serve calls drain whenever there is reason to, and at least once in limit, until Stop.
+// If it is woken too often, it leaves what can wait for the length of a rest. A rest of 0 turns that off.
 //
 // It sleeps in Go's own poller. A thread that blocked in epoll_wait would have the
 // runtime's monitor wake some sixty times after each drain, which costs far more than it.
-func (r *Ring) Serve(limit time.Duration, drain func()) {
+func (r *Ring) Serve(limit, rest time.Duration, drain func()) {
+	wakeUps, resting := rate.NewLimiter(wakeUpsPerSecond, wakeUpsAtOnce), false
 	conn, _ := r.poller.SyscallConn() // It fails only for a nil file.
 	// Readiness is forgotten when Read begins, and kept between its calls of this.
 	turn := func(uintptr) (done bool) {
-		atomic.StoreUint32(r.asleep, 0)
+		atomic.StoreUint32(r.state, uint32(bpf.SharedReaderStateREADER_AWAKE))
 		var events [16]unix.EpollEvent
 		for n := len(events); n == len(events); {
 			n, _ = unix.EpollWait(r.epoll, events[:], 0)
@@ -118,9 +144,16 @@ func (r *Ring) Serve(limit time.Duration, drain func()) {
 			return true
 		}
 		drain()
-		atomic.StoreUint32(r.asleep, 1)
-		sleep := limit
-		// Records sent while the flag was clear rang no bell, however urgent.
+		if tired := rest > 0 && !wakeUps.Allow(); tired != resting {
+			resting = tired
+			r.setResting(resting)
+		}
+		state, sleep := bpf.SharedReaderStateREADER_ASLEEP, limit
+		if resting {
+			state, sleep = bpf.SharedReaderStateREADER_RESTING, rest
+		}
+		atomic.StoreUint32(r.state, uint32(state))
+		// Records sent while the reader was awake rang no bell, however urgent.
 		if atomic.LoadUint64(r.produced) != atomic.LoadUint64(r.consumed) {
 			sleep = time.Millisecond
 		}
@@ -138,9 +171,11 @@ func (r *Ring) Stop() {
 	_, _ = unix.Write(r.interrupt, binary.NativeEndian.AppendUint64(nil, 1))
 }
 
-func (r *Ring) close() {
+// Close releases the ring. Nothing may use it any more.
+func (r *Ring) Close() {
 	_ = unix.Munmap(r.consumerPage)
 	_ = unix.Munmap(r.producerPages)
 	_ = r.poller.Close()
+	_ = unix.Close(r.watched)
 	_ = unix.Close(r.interrupt)
 }

@@ -380,6 +380,55 @@ func (ms *EbpfprofHeapAllocationsMetricConfig) Validate() error {
 	return nil
 }
 
+// EbpfprofHeapCoreOverheadMetricAttributeKey specifies the key of an attribute for the ebpfprof.heap.core_overhead metric.
+type EbpfprofHeapCoreOverheadMetricAttributeKey string
+
+const (
+	EbpfprofHeapCoreOverheadMetricAttributeKeyProcessPid         EbpfprofHeapCoreOverheadMetricAttributeKey = "process.pid"
+	EbpfprofHeapCoreOverheadMetricAttributeKeyEbpfprofHeapSource EbpfprofHeapCoreOverheadMetricAttributeKey = "ebpfprof.heap.source"
+)
+
+// EbpfprofHeapCoreOverheadMetricConfig provides config for the ebpfprof.heap.core_overhead metric.
+type EbpfprofHeapCoreOverheadMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                       `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofHeapCoreOverheadMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofHeapCoreOverheadMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofHeapCoreOverheadMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofHeapCoreOverheadMetricAttributeKeyProcessPid, EbpfprofHeapCoreOverheadMetricAttributeKeyEbpfprofHeapSource:
+		default:
+			return fmt.Errorf("metric ebpfprof.heap.core_overhead doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.heap.source]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
 // EbpfprofHeapInUseMetricAttributeKey specifies the key of an attribute for the ebpfprof.heap.in_use metric.
 type EbpfprofHeapInUseMetricAttributeKey string
 
@@ -598,19 +647,20 @@ func (ms *EbpfprofOffCPUTimeMetricConfig) Unmarshal(parser *confmap.Conf) error 
 
 // MetricsConfig provides config for ebpfprof metrics.
 type MetricsConfig struct {
-	EbpfprofCallCount       EbpfprofCallCountMetricConfig       `mapstructure:"ebpfprof.call.count"`
-	EbpfprofCallErrors      EbpfprofCallErrorsMetricConfig      `mapstructure:"ebpfprof.call.errors"`
-	EbpfprofCallIo          EbpfprofCallIoMetricConfig          `mapstructure:"ebpfprof.call.io"`
-	EbpfprofCallTime        EbpfprofCallTimeMetricConfig        `mapstructure:"ebpfprof.call.time"`
-	EbpfprofCPUTime         EbpfprofCPUTimeMetricConfig         `mapstructure:"ebpfprof.cpu.time"`
-	EbpfprofCudaCopied      EbpfprofCudaCopiedMetricConfig      `mapstructure:"ebpfprof.cuda.copied"`
-	EbpfprofHeapAllocated   EbpfprofHeapAllocatedMetricConfig   `mapstructure:"ebpfprof.heap.allocated"`
-	EbpfprofHeapAllocations EbpfprofHeapAllocationsMetricConfig `mapstructure:"ebpfprof.heap.allocations"`
-	EbpfprofHeapInUse       EbpfprofHeapInUseMetricConfig       `mapstructure:"ebpfprof.heap.in_use"`
-	EbpfprofHeapLeaked      EbpfprofHeapLeakedMetricConfig      `mapstructure:"ebpfprof.heap.leaked"`
-	EbpfprofHeapOverhead    EbpfprofHeapOverheadMetricConfig    `mapstructure:"ebpfprof.heap.overhead"`
-	EbpfprofHeapShortLived  EbpfprofHeapShortLivedMetricConfig  `mapstructure:"ebpfprof.heap.short_lived"`
-	EbpfprofOffCPUTime      EbpfprofOffCPUTimeMetricConfig      `mapstructure:"ebpfprof.off_cpu.time"`
+	EbpfprofCallCount        EbpfprofCallCountMetricConfig        `mapstructure:"ebpfprof.call.count"`
+	EbpfprofCallErrors       EbpfprofCallErrorsMetricConfig       `mapstructure:"ebpfprof.call.errors"`
+	EbpfprofCallIo           EbpfprofCallIoMetricConfig           `mapstructure:"ebpfprof.call.io"`
+	EbpfprofCallTime         EbpfprofCallTimeMetricConfig         `mapstructure:"ebpfprof.call.time"`
+	EbpfprofCPUTime          EbpfprofCPUTimeMetricConfig          `mapstructure:"ebpfprof.cpu.time"`
+	EbpfprofCudaCopied       EbpfprofCudaCopiedMetricConfig       `mapstructure:"ebpfprof.cuda.copied"`
+	EbpfprofHeapAllocated    EbpfprofHeapAllocatedMetricConfig    `mapstructure:"ebpfprof.heap.allocated"`
+	EbpfprofHeapAllocations  EbpfprofHeapAllocationsMetricConfig  `mapstructure:"ebpfprof.heap.allocations"`
+	EbpfprofHeapCoreOverhead EbpfprofHeapCoreOverheadMetricConfig `mapstructure:"ebpfprof.heap.core_overhead"`
+	EbpfprofHeapInUse        EbpfprofHeapInUseMetricConfig        `mapstructure:"ebpfprof.heap.in_use"`
+	EbpfprofHeapLeaked       EbpfprofHeapLeakedMetricConfig       `mapstructure:"ebpfprof.heap.leaked"`
+	EbpfprofHeapOverhead     EbpfprofHeapOverheadMetricConfig     `mapstructure:"ebpfprof.heap.overhead"`
+	EbpfprofHeapShortLived   EbpfprofHeapShortLivedMetricConfig   `mapstructure:"ebpfprof.heap.short_lived"`
+	EbpfprofOffCPUTime       EbpfprofOffCPUTimeMetricConfig       `mapstructure:"ebpfprof.off_cpu.time"`
 }
 
 func DefaultMetricsConfig() MetricsConfig {
@@ -652,6 +702,11 @@ func DefaultMetricsConfig() MetricsConfig {
 			Enabled:             true,
 			AggregationStrategy: AggregationStrategySum,
 			EnabledAttributes:   []EbpfprofHeapAllocationsMetricAttributeKey{EbpfprofHeapAllocationsMetricAttributeKeyProcessPid, EbpfprofHeapAllocationsMetricAttributeKeyEbpfprofHeapKind},
+		},
+		EbpfprofHeapCoreOverhead: EbpfprofHeapCoreOverheadMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofHeapCoreOverheadMetricAttributeKey{EbpfprofHeapCoreOverheadMetricAttributeKeyProcessPid, EbpfprofHeapCoreOverheadMetricAttributeKeyEbpfprofHeapSource},
 		},
 		EbpfprofHeapInUse: EbpfprofHeapInUseMetricConfig{
 			Enabled:             true,

@@ -64,6 +64,11 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategySum,
 						EnabledAttributes:   []EbpfprofHeapAllocationsMetricAttributeKey{EbpfprofHeapAllocationsMetricAttributeKeyProcessPid, EbpfprofHeapAllocationsMetricAttributeKeyEbpfprofHeapKind},
 					},
+					EbpfprofHeapCoreOverhead: EbpfprofHeapCoreOverheadMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofHeapCoreOverheadMetricAttributeKey{EbpfprofHeapCoreOverheadMetricAttributeKeyProcessPid, EbpfprofHeapCoreOverheadMetricAttributeKeyEbpfprofHeapSource},
+					},
 					EbpfprofHeapInUse: EbpfprofHeapInUseMetricConfig{
 						Enabled:             true,
 						AggregationStrategy: AggregationStrategyAvg,
@@ -140,6 +145,11 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategySum,
 						EnabledAttributes:   []EbpfprofHeapAllocationsMetricAttributeKey{EbpfprofHeapAllocationsMetricAttributeKeyProcessPid, EbpfprofHeapAllocationsMetricAttributeKeyEbpfprofHeapKind},
 					},
+					EbpfprofHeapCoreOverhead: EbpfprofHeapCoreOverheadMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofHeapCoreOverheadMetricAttributeKey{EbpfprofHeapCoreOverheadMetricAttributeKeyProcessPid, EbpfprofHeapCoreOverheadMetricAttributeKeyEbpfprofHeapSource},
+					},
 					EbpfprofHeapInUse: EbpfprofHeapInUseMetricConfig{
 						Enabled:             false,
 						AggregationStrategy: AggregationStrategyAvg,
@@ -178,7 +188,7 @@ func TestMetricsBuilderConfig(t *testing.T) {
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
 			cfg := loadMetricsBuilderConfig(t, tt.name)
-			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCallCountMetricConfig{}, EbpfprofCallErrorsMetricConfig{}, EbpfprofCallIoMetricConfig{}, EbpfprofCallTimeMetricConfig{}, EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, ResourceAttributeConfig{}))
+			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCallCountMetricConfig{}, EbpfprofCallErrorsMetricConfig{}, EbpfprofCallIoMetricConfig{}, EbpfprofCallTimeMetricConfig{}, EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapCoreOverheadMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, ResourceAttributeConfig{}))
 			require.Emptyf(t, diff, "Config mismatch (-expected +actual):\n%s", diff)
 		})
 	}
@@ -263,6 +273,18 @@ func TestEbpfprofHeapAllocationsMetricsConfig_Validate(t *testing.T) {
 	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.heap.allocations doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.heap.kind]")
 
 	cfg = DefaultMetricsConfig().EbpfprofHeapAllocations
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofHeapCoreOverheadMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofHeapCoreOverhead
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofHeapCoreOverheadMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.heap.core_overhead doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.heap.source]")
+
+	cfg = DefaultMetricsConfig().EbpfprofHeapCoreOverhead
 	cfg.AggregationStrategy = "invalid"
 	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
 }

@@ -62,6 +62,10 @@ var MetricsInfo = metricsInfo{
 		Name:       "ebpfprof.heap.allocations",
 		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
 	},
+	EbpfprofHeapCoreOverhead: metricInfo{
+		Name:       "ebpfprof.heap.core_overhead",
+		Attributes: []string{"process.pid", "ebpfprof.heap.source"},
+	},
 	EbpfprofHeapInUse: metricInfo{
 		Name:       "ebpfprof.heap.in_use",
 		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
@@ -85,19 +89,20 @@ var MetricsInfo = metricsInfo{
 }
 
 type metricsInfo struct {
-	EbpfprofCallCount       metricInfo
-	EbpfprofCallErrors      metricInfo
-	EbpfprofCallIo          metricInfo
-	EbpfprofCallTime        metricInfo
-	EbpfprofCPUTime         metricInfo
-	EbpfprofCudaCopied      metricInfo
-	EbpfprofHeapAllocated   metricInfo
-	EbpfprofHeapAllocations metricInfo
-	EbpfprofHeapInUse       metricInfo
-	EbpfprofHeapLeaked      metricInfo
-	EbpfprofHeapOverhead    metricInfo
-	EbpfprofHeapShortLived  metricInfo
-	EbpfprofOffCPUTime      metricInfo
+	EbpfprofCallCount        metricInfo
+	EbpfprofCallErrors       metricInfo
+	EbpfprofCallIo           metricInfo
+	EbpfprofCallTime         metricInfo
+	EbpfprofCPUTime          metricInfo
+	EbpfprofCudaCopied       metricInfo
+	EbpfprofHeapAllocated    metricInfo
+	EbpfprofHeapAllocations  metricInfo
+	EbpfprofHeapCoreOverhead metricInfo
+	EbpfprofHeapInUse        metricInfo
+	EbpfprofHeapLeaked       metricInfo
+	EbpfprofHeapOverhead     metricInfo
+	EbpfprofHeapShortLived   metricInfo
+	EbpfprofOffCPUTime       metricInfo
 }
 
 type metricInfo struct {
@@ -867,6 +872,100 @@ func newMetricEbpfprofHeapAllocations(cfg EbpfprofHeapAllocationsMetricConfig) m
 	return m
 }
 
+type metricEbpfprofHeapCoreOverhead struct {
+	data          pmetric.Metric                       // data buffer for generated metric.
+	config        EbpfprofHeapCoreOverheadMetricConfig // metric config provided by user.
+	capacity      int                                  // max observed number of data points added to the metric.
+	aggDataPoints []float64                            // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                       // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.heap.core_overhead metric with initial data.
+func (m *metricEbpfprofHeapCoreOverhead) init() {
+	m.data.SetName("ebpfprof.heap.core_overhead")
+	m.data.SetDescription("The cost behind ebpfprof.heap.overhead, as a share of one core.")
+	m.data.SetUnit("1")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofHeapCoreOverhead) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val float64, ebpfprofHeapSourceAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofHeapCoreOverheadMetricAttributeKeyEbpfprofHeapSource) {
+		dp.Attributes().PutStr("ebpfprof.heap.source", ebpfprofHeapSourceAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetDoubleValue(dpi.DoubleValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.DoubleValue() > val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.DoubleValue() < val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetDoubleValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofHeapCoreOverhead) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofHeapCoreOverhead) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetDoubleValue(m.data.Gauge().DataPoints().At(i).DoubleValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofHeapCoreOverhead(cfg EbpfprofHeapCoreOverheadMetricConfig) metricEbpfprofHeapCoreOverhead {
+	m := metricEbpfprofHeapCoreOverhead{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
 type metricEbpfprofHeapInUse struct {
 	data          pmetric.Metric                // data buffer for generated metric.
 	config        EbpfprofHeapInUseMetricConfig // metric config provided by user.
@@ -1066,7 +1165,7 @@ type metricEbpfprofHeapOverhead struct {
 // init fills ebpfprof.heap.overhead metric with initial data.
 func (m *metricEbpfprofHeapOverhead) init() {
 	m.data.SetName("ebpfprof.heap.overhead")
-	m.data.SetDescription("The share of the process's CPU time that heap profiling costs.")
+	m.data.SetDescription("The share of the process's CPU time that heap profiling costs, with its children that have no probes of their own. It can be high for a nearly idle process, which may be charged 0.5% of a core.")
 	m.data.SetUnit("1")
 	m.data.SetEmptyGauge()
 	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
@@ -1319,6 +1418,7 @@ type MetricsBuilder struct {
 	metricEbpfprofCudaCopied       metricEbpfprofCudaCopied
 	metricEbpfprofHeapAllocated    metricEbpfprofHeapAllocated
 	metricEbpfprofHeapAllocations  metricEbpfprofHeapAllocations
+	metricEbpfprofHeapCoreOverhead metricEbpfprofHeapCoreOverhead
 	metricEbpfprofHeapInUse        metricEbpfprofHeapInUse
 	metricEbpfprofHeapLeaked       metricEbpfprofHeapLeaked
 	metricEbpfprofHeapOverhead     metricEbpfprofHeapOverhead
@@ -1357,6 +1457,7 @@ func NewMetricsBuilder(mbc MetricsBuilderConfig, settings receiver.Settings, opt
 		metricEbpfprofCudaCopied:       newMetricEbpfprofCudaCopied(mbc.Metrics.EbpfprofCudaCopied),
 		metricEbpfprofHeapAllocated:    newMetricEbpfprofHeapAllocated(mbc.Metrics.EbpfprofHeapAllocated),
 		metricEbpfprofHeapAllocations:  newMetricEbpfprofHeapAllocations(mbc.Metrics.EbpfprofHeapAllocations),
+		metricEbpfprofHeapCoreOverhead: newMetricEbpfprofHeapCoreOverhead(mbc.Metrics.EbpfprofHeapCoreOverhead),
 		metricEbpfprofHeapInUse:        newMetricEbpfprofHeapInUse(mbc.Metrics.EbpfprofHeapInUse),
 		metricEbpfprofHeapLeaked:       newMetricEbpfprofHeapLeaked(mbc.Metrics.EbpfprofHeapLeaked),
 		metricEbpfprofHeapOverhead:     newMetricEbpfprofHeapOverhead(mbc.Metrics.EbpfprofHeapOverhead),
@@ -1478,6 +1579,7 @@ func (mb *MetricsBuilder) EmitForResource(options ...ResourceMetricsOption) {
 	mb.metricEbpfprofCudaCopied.emit(ils.Metrics())
 	mb.metricEbpfprofHeapAllocated.emit(ils.Metrics())
 	mb.metricEbpfprofHeapAllocations.emit(ils.Metrics())
+	mb.metricEbpfprofHeapCoreOverhead.emit(ils.Metrics())
 	mb.metricEbpfprofHeapInUse.emit(ils.Metrics())
 	mb.metricEbpfprofHeapLeaked.emit(ils.Metrics())
 	mb.metricEbpfprofHeapOverhead.emit(ils.Metrics())
@@ -1552,6 +1654,11 @@ func (mb *MetricsBuilder) RecordEbpfprofHeapAllocatedDataPoint(ts pcommon.Timest
 // RecordEbpfprofHeapAllocationsDataPoint adds a data point to ebpfprof.heap.allocations metric.
 func (mb *MetricsBuilder) RecordEbpfprofHeapAllocationsDataPoint(ts pcommon.Timestamp, val int64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
 	mb.metricEbpfprofHeapAllocations.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapKindAttributeValue, options...)
+}
+
+// RecordEbpfprofHeapCoreOverheadDataPoint adds a data point to ebpfprof.heap.core_overhead metric.
+func (mb *MetricsBuilder) RecordEbpfprofHeapCoreOverheadDataPoint(ts pcommon.Timestamp, val float64, ebpfprofHeapSourceAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofHeapCoreOverhead.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapSourceAttributeValue, options...)
 }
 
 // RecordEbpfprofHeapInUseDataPoint adds a data point to ebpfprof.heap.in_use metric.

@@ -74,6 +74,7 @@ func TestMetricsBuilder(t *testing.T) {
 			aggMap["ebpfprof.cuda.copied"] = mb.metricEbpfprofCudaCopied.config.AggregationStrategy
 			aggMap["ebpfprof.heap.allocated"] = mb.metricEbpfprofHeapAllocated.config.AggregationStrategy
 			aggMap["ebpfprof.heap.allocations"] = mb.metricEbpfprofHeapAllocations.config.AggregationStrategy
+			aggMap["ebpfprof.heap.core_overhead"] = mb.metricEbpfprofHeapCoreOverhead.config.AggregationStrategy
 			aggMap["ebpfprof.heap.in_use"] = mb.metricEbpfprofHeapInUse.config.AggregationStrategy
 			aggMap["ebpfprof.heap.leaked"] = mb.metricEbpfprofHeapLeaked.config.AggregationStrategy
 			aggMap["ebpfprof.heap.overhead"] = mb.metricEbpfprofHeapOverhead.config.AggregationStrategy
@@ -154,6 +155,15 @@ func TestMetricsBuilder(t *testing.T) {
 			}
 			defaultMetricsCount++
 			allMetricsCount++
+			mb.RecordEbpfprofHeapCoreOverheadDataPoint(ts, 1, "ebpfprof.heap.source-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofHeapCoreOverheadDataPoint(ts, 3, "ebpfprof.heap.source-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofHeapCoreOverheadDataPoint(ts+1, 3, "ebpfprof.heap.source-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofHeapCoreOverhead.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
 			mb.RecordEbpfprofHeapInUseDataPoint(ts, 1, "ebpfprof.heap.kind-val", WithProcessPidMetricAttribute(11))
 			if tt.name == "reaggregate_set" {
 				mb.RecordEbpfprofHeapInUseDataPoint(ts, 3, "ebpfprof.heap.kind-val-2", WithProcessPidMetricAttribute(11))
@@ -209,6 +219,7 @@ func TestMetricsBuilder(t *testing.T) {
 				assert.Empty(t, mb.metricEbpfprofCudaCopied.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapAllocated.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapAllocations.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofHeapCoreOverhead.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapInUse.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapLeaked.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapOverhead.aggDataPoints)
@@ -665,6 +676,54 @@ func TestMetricsBuilder(t *testing.T) {
 						_, ok = dp.Attributes().Get("ebpfprof.heap.kind")
 						assert.False(t, ok)
 					}
+				case "ebpfprof.heap.core_overhead":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.heap.core_overhead"], "Found a duplicate in the metrics slice: ebpfprof.heap.core_overhead")
+						validatedMetrics["ebpfprof.heap.core_overhead"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "The cost behind ebpfprof.heap.overhead, as a share of one core.", mi.Description())
+						assert.Equal(t, "1", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofHeapSourceAttrVal, ok := dp.Attributes().Get("ebpfprof.heap.source")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.heap.source-val", ebpfprofHeapSourceAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.heap.core_overhead"], "Found a duplicate in the metrics slice: ebpfprof.heap.core_overhead")
+						validatedMetrics["ebpfprof.heap.core_overhead"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "The cost behind ebpfprof.heap.overhead, as a share of one core.", mi.Description())
+						assert.Equal(t, "1", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						switch aggMap["ebpfprof.heap.core_overhead"] {
+						case "sum":
+							assert.InDelta(t, float64(4), dp.DoubleValue(), 0.01)
+						case "avg":
+							assert.InDelta(t, float64(2), dp.DoubleValue(), 0.01)
+						case "min":
+							assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						case "max":
+							assert.InDelta(t, float64(3), dp.DoubleValue(), 0.01)
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.heap.source")
+						assert.False(t, ok)
+					}
 				case "ebpfprof.heap.in_use":
 					if tt.name != "reaggregate_set" {
 						assert.False(t, validatedMetrics["ebpfprof.heap.in_use"], "Found a duplicate in the metrics slice: ebpfprof.heap.in_use")
@@ -767,7 +826,7 @@ func TestMetricsBuilder(t *testing.T) {
 						validatedMetrics["ebpfprof.heap.overhead"] = true
 						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
 						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
-						assert.Equal(t, "The share of the process's CPU time that heap profiling costs.", mi.Description())
+						assert.Equal(t, "The share of the process's CPU time that heap profiling costs, with its children that have no probes of their own. It can be high for a nearly idle process, which may be charged 0.5% of a core.", mi.Description())
 						assert.Equal(t, "1", mi.Unit())
 						dp := mi.Gauge().DataPoints().At(0)
 						assert.Equal(t, start, dp.StartTimestamp())
@@ -787,7 +846,7 @@ func TestMetricsBuilder(t *testing.T) {
 						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
 						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
 						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
-						assert.Equal(t, "The share of the process's CPU time that heap profiling costs.", mi.Description())
+						assert.Equal(t, "The share of the process's CPU time that heap profiling costs, with its children that have no probes of their own. It can be high for a nearly idle process, which may be charged 0.5% of a core.", mi.Description())
 						assert.Equal(t, "1", mi.Unit())
 						dp := mi.Gauge().DataPoints().At(0)
 						assert.Equal(t, start, dp.StartTimestamp())

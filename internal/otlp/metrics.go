@@ -88,6 +88,8 @@ func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, proc
 			b.RecordEbpfprofHeapLeakedDataPoint(now, m.Int, kind, pid...)
 		case profile.HeapOverhead:
 			b.RecordEbpfprofHeapOverheadDataPoint(now, m.Float, m.HeapSource, pid...)
+		case profile.HeapCoreOverhead:
+			b.RecordEbpfprofHeapCoreOverheadDataPoint(now, m.Float, m.HeapSource, pid...)
 		}
 	}
 	return b.Emit(metadata.WithResource(resource(process)), metadata.WithStartTimeOverride(since))

@@ -6,10 +6,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/attach"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
 
 // Probe is one source of figures. Its methods are called under the event lock,
@@ -35,7 +35,7 @@ type Probe interface {
 // Env is what probes share.
 type Env struct {
 	Kernel  *kernel.Kernel
-	Uprobes *uprobe.Attacher
+	Uprobes *attach.Engine
 	Stacks  *stack.Resolver
 	Budget  *stack.Budget
 	Log     *zap.Logger

@@ -56,28 +56,31 @@ func (k HeapKind) typeOf(view HeapView, measure, unit string) Type {
 // MetricName identifies a metric of metadata.yaml.
 type MetricName string
 
-// The metrics. HeapInUse, HeapLeaked and HeapOverhead are gauges, and the rest
-// are cumulative sums.
+// The metrics.
 const (
-	CPUTime         MetricName = "ebpfprof.cpu.time"
-	OffCPUTime      MetricName = "ebpfprof.off_cpu.time"
-	CUDACopied      MetricName = "ebpfprof.cuda.copied"
-	HeapAllocated   MetricName = "ebpfprof.heap.allocated"
-	HeapAllocations MetricName = "ebpfprof.heap.allocations"
-	HeapShortLived  MetricName = "ebpfprof.heap.short_lived"
-	HeapInUse       MetricName = "ebpfprof.heap.in_use"
-	HeapLeaked      MetricName = "ebpfprof.heap.leaked"
-	HeapOverhead    MetricName = "ebpfprof.heap.overhead"
+	CPUTime          MetricName = "ebpfprof.cpu.time"
+	OffCPUTime       MetricName = "ebpfprof.off_cpu.time"
+	CUDACopied       MetricName = "ebpfprof.cuda.copied"
+	HeapAllocated    MetricName = "ebpfprof.heap.allocated"
+	HeapAllocations  MetricName = "ebpfprof.heap.allocations"
+	HeapShortLived   MetricName = "ebpfprof.heap.short_lived"
+	HeapInUse        MetricName = "ebpfprof.heap.in_use"
+	HeapLeaked       MetricName = "ebpfprof.heap.leaked"
+	HeapOverhead     MetricName = "ebpfprof.heap.overhead"
+	HeapCoreOverhead MetricName = "ebpfprof.heap.core_overhead"
 )
 
 // IsGauge reports whether the metric is a state rather than a sum.
-func (n MetricName) IsGauge() bool { return n == HeapInUse || n == HeapLeaked || n == HeapOverhead }
+func (n MetricName) IsGauge() bool { return n == HeapInUse || n == HeapLeaked || n.IsOverhead() }
+
+// IsOverhead reports whether the metric is a share of time that probes cost.
+func (n MetricName) IsOverhead() bool { return n == HeapOverhead || n == HeapCoreOverhead }
 
 // Metric is one data point of a process.
 type Metric struct {
 	Name MetricName
-	// HeapKind is set on the heap metrics other than HeapOverhead, which has
-	// HeapSource.
+	// HeapKind is set on the heap metrics other than those of overhead, which
+	// have HeapSource.
 	HeapKind   HeapKind
 	HeapSource string
 	// Direction is set on CUDACopied.

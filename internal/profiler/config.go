@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math/bits"
 	"runtime"
+	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
@@ -34,6 +35,8 @@ type Config struct {
 	Calls            *CallsConfig
 	DebugDirectories []string
 	Limits           Limits
+	// StallPatience is for how long uprobes stay on while no event is read. 0 is the default.
+	StallPatience time.Duration
 }
 
 type (

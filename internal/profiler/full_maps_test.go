@@ -169,7 +169,7 @@ func TestEveryHashMapIsFilledByATest(t *testing.T) {
 	filled := append(slices.Collect(maps.Keys(fullMaps())), "kernel_frames")
 	for _, load := range []func() (*ebpf.CollectionSpec, error){
 		bpf.LoadShared, bpf.LoadProcess, bpf.LoadCPU, bpf.LoadHeap, bpf.LoadUSDT, bpf.LoadCUDA, bpf.LoadOffCPU,
-		bpf.LoadKernelHeap, bpf.LoadSyscalls, bpf.LoadKernelCalls, bpf.LoadUserCalls,
+		bpf.LoadAttach, bpf.LoadKernelHeap, bpf.LoadSyscalls, bpf.LoadKernelCalls, bpf.LoadUserCalls,
 	} {
 		spec, err := load()
 		require.NoError(t, err)

@@ -70,6 +70,8 @@ func pids(programs ...*workload.Program) option {
 
 func configure(options ...option) Config {
 	c := Config{DebugDirectories: []string{"/usr/lib/debug"}, Limits: Limits{StackDepth: 256, StackBytes: 128 << 10}}
+	// Many tests stall the profiler to fill its ring, for as long as an emulator needs.
+	c.StallPatience = time.Hour
 	for _, o := range options {
 		o(&c)
 	}

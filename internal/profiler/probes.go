@@ -15,12 +15,11 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe/kernelheap"
 	"github.com/ebpfprof/ebpfprof/internal/probe/offcpu"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
 
 func (p *Profiler) startProbes(c *Config, limits Limits) error {
 	env := probe.Env{Kernel: p.kernel, Stacks: p.resolver, Budget: p.budget, Log: p.log, Journal: p.journal, Do: p.do}
-	env.Uprobes = uprobe.NewAttacher(p.kernel.Features, limits.ProbedProcesses)
+	env.Uprobes = p.startUprobes(c, limits)
 	p.routes = map[bpf.SharedEventKind]probe.Probe{}
 	// First, because it may refuse a pattern.
 	if c.Calls != nil {

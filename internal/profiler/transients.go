@@ -92,7 +92,7 @@ func absorb(into *profile.Process, p profile.Process) {
 	}
 	for _, from := range p.Metrics {
 		// Shares of different processes' CPU time do not add up.
-		if from.Name == profile.HeapOverhead {
+		if from.Name.IsOverhead() {
 			continue
 		}
 		series := from

@@ -5,11 +5,14 @@ package uprobe
 import (
 	"errors"
 	"fmt"
+	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cilium/ebpf/link"
 
+	"github.com/ebpfprof/ebpfprof/internal/cputime"
 	"github.com/ebpfprof/ebpfprof/internal/descriptors"
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
@@ -18,10 +21,6 @@ import (
 
 // parallelCloses bounds the threads that wait for the kernel to detach links.
 const parallelCloses = 64
-
-// StrayDelay is how long a child that is not selected keeps the breakpoints that it
-// inherited. It lets most children exec, which frees them of probes at no cost.
-const StrayDelay = 50 * time.Millisecond
 
 // Site is an instruction, by its offset in the file.
 type Site struct {
@@ -72,21 +71,19 @@ func (a *Attacher) UsesMulti(t Target) bool { return a.multi && t.Thread == t.PI
 
 // Attach probes sites of o in one process. It returns the links that it made,
 // even with an error.
-func (a *Attacher) Attach(t Target, o *process.Object, p Program, sites []Site) ([]link.Link, error) {
-	return a.admit(t, o, sites, func(path string) ([]link.Link, error) { return a.attach(t, path, p, sites) })
-}
-
-// admit calls attach with a path to o, if there are sites and t may have probes there.
-func (a *Attacher) admit(t Target, o *process.Object, sites []Site, attach func(path string) ([]link.Link, error)) (links []link.Link, err error) {
+func (a *Attacher) Attach(t Target, o *process.Object, p Program, sites []Site) (links []link.Link, err error) {
 	if len(sites) == 0 {
 		return nil, nil
 	}
 	if t.PID <= 0 || t.Thread <= 0 {
 		return nil, errors.New("attach uprobes: no pid, which would probe every process")
 	}
-	if err = a.census.admit(owner{o, t.PID}); err == nil {
+	if err = cachePages(o.ELF, sites); err == nil {
+		err = a.census.admit(owner{o, t.PID})
+	}
+	if err == nil {
 		err = o.WithPath(func(path string) (err error) {
-			links, err = attach(path)
+			links, err = a.attach(t, path, p, sites)
 			return err
 		})
 		a.census.record(owner{o, t.PID}, links)
@@ -94,7 +91,25 @@ func (a *Attacher) admit(t Target, o *process.Object, sites []Site, attach func(
 	return links, kernel.Explain(fmt.Sprintf("attach uprobes to %q in pid %d", o.Path, t.PID), err)
 }
 
+// cachePages reads the pages of the sites. The kernel needs them while it holds up every
+// fork on the host, so it must not be the one to wait for a slow filesystem.
+func cachePages(file *elffile.File, sites []Site) error {
+	read, size := map[uint64]bool{}, uint64(os.Getpagesize())
+	for _, s := range sites {
+		if page := s.Offset / size; !read[page] {
+			read[page] = true
+			if _, err := file.ReadAt(make([]byte, 1), int64(s.Offset)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func (a *Attacher) attach(t Target, path string, p Program, sites []Site) ([]link.Link, error) {
+	if p.Paired != nil {
+		return attachPaired(t, path, p.Paired, sites)
+	}
 	file, err := link.OpenExecutable(path)
 	if err != nil {
 		return nil, err
@@ -151,17 +166,19 @@ func attachEach(file *link.Executable, t Target, p Program, sites []Site) (links
 	return links, nil
 }
 
-// Detach closes links, and returns when none of their programs is running.
+// Detach closes links, and returns the CPU time that took when none of their programs is running.
 // Each waits for a grace period in the kernel, so they are closed in parallel.
-func (a *Attacher) Detach(links []link.Link) {
+func (a *Attacher) Detach(links []link.Link) time.Duration {
+	var work atomic.Int64
 	var closed sync.WaitGroup
 	for _, l := range links {
 		a.closing <- struct{}{}
 		closed.Go(func() {
-			_ = l.Close()
+			work.Add(int64(cputime.Of(func() { _ = l.Close() })))
 			a.census.release(l)
 			<-a.closing
 		})
 	}
 	closed.Wait()
+	return time.Duration(work.Load())
 }

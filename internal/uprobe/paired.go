@@ -7,27 +7,20 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
-
-	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
 // attachSession is BPF_TRACE_UPROBE_SESSION, of Linux 6.13.
 const attachSession = 57
 
-// CanPair reports whether AttachPaired takes t.
+// CanPair reports whether t may be given a Program with Paired.
 func (a *Attacher) CanPair(t Target) bool { return a.paired && a.UsesMulti(t) }
 
-// AttachPaired is Attach for a program of AddPairedCopy, which runs at the sites and again
-// when their functions return. That is one consumer of the kernel's where an entry and a
-// return probe are two, which makes detaching from many processes quicker.
-func (a *Attacher) AttachPaired(t Target, o *process.Object, p *ebpf.Program, sites []Site) ([]link.Link, error) {
-	return a.admit(t, o, sites, func(path string) ([]link.Link, error) {
-		l, err := createSessionLink(t.PID, path, p, sites)
-		if err != nil {
-			return nil, err
-		}
-		return []link.Link{l}, checkDescriptor(l)
-	})
+func attachPaired(t Target, path string, p *ebpf.Program, sites []Site) ([]link.Link, error) {
+	l, err := createSessionLink(t.PID, path, p, sites)
+	if err != nil {
+		return nil, err
+	}
+	return []link.Link{l}, checkDescriptor(l)
 }
 
 // createSessionLink makes the call that cilium/ebpf has no function for.

@@ -12,6 +12,10 @@ type Program struct {
 	Single, Multi *ebpf.Program
 	// OnReturn makes it a return probe, which replaces the return address.
 	OnReturn bool
+	// Paired, that of AddPairedCopy, is used instead unless it is nil. It runs at the sites and
+	// again when their functions return. That is one consumer of the kernel's where an entry and
+	// a return probe are two, which makes detaching from many processes quicker.
+	Paired *ebpf.Program
 }
 
 // AddMultiCopy adds a copy of a program for uprobe_multi, under its name plus "_multi".
@@ -19,7 +23,7 @@ func AddMultiCopy(spec *ebpf.CollectionSpec, f kernel.Features, name string) {
 	spec.Programs[name+"_multi"] = copyFor(spec.Programs[name], ebpf.AttachTraceUprobeMulti, f.UprobeMulti)
 }
 
-// AddPairedCopy adds a copy of a program for AttachPaired, under its name plus "_paired".
+// AddPairedCopy adds a copy of a program for Program.Paired, under its name plus "_paired".
 func AddPairedCopy(spec *ebpf.CollectionSpec, f kernel.Features, name string) {
 	spec.Programs[name+"_paired"] = copyFor(spec.Programs[name], attachSession, f.UprobeSessions)
 }

@@ -24,6 +24,9 @@ all_set:
     ebpfprof.heap.allocations:
       enabled: true
       attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.core_overhead:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.heap.source"]
     ebpfprof.heap.in_use:
       enabled: true
       attributes: ["process.pid","ebpfprof.heap.kind"]
@@ -74,6 +77,9 @@ reaggregate_set:
       enabled: true
       attributes: []
     ebpfprof.heap.allocations:
+      enabled: true
+      attributes: []
+    ebpfprof.heap.core_overhead:
       enabled: true
       attributes: []
     ebpfprof.heap.in_use:
@@ -128,6 +134,9 @@ none_set:
     ebpfprof.heap.allocations:
       enabled: false
       attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.core_overhead:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.heap.source"]
     ebpfprof.heap.in_use:
       enabled: false
       attributes: ["process.pid","ebpfprof.heap.kind"]

@@ -83,11 +83,7 @@ func (p *Probe) Remove(target *process.Process) {
 }
 
 // Escaped implements process.Listener.
-func (p *Probe) Escaped(parent, child *process.Process) {
-	if p.inUserSpace != nil {
-		p.inUserSpace.Escaped(parent, child)
-	}
-}
+func (*Probe) Escaped(_, _ *process.Process) {}
 
 // Forget implements probe.Probe.
 func (p *Probe) Forget(o *process.Object) {
@@ -126,7 +122,7 @@ func (p *Probe) Close() {
 	if p.inUserSpace != nil {
 		p.inUserSpace.close()
 	}
-	p.env.Uprobes.Detach(p.links)
+	p.env.Uprobes.Attacher().Detach(p.links)
 	if p.inKernel != nil {
 		p.inKernel.close()
 	}

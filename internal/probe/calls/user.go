@@ -11,8 +11,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/attach"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/placement"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -23,7 +23,7 @@ var err32Bit = errors.New("it is a 32-bit file")
 
 // userFunctions probes the functions of selected processes.
 type userFunctions struct {
-	*placement.Placer
+	*attach.Placer
 	probe    *Probe
 	searches []search
 	programs struct {
@@ -42,6 +42,9 @@ type userFunctions struct {
 }
 
 func startUserFunctions(p *Probe) (*userFunctions, error) {
+	if _, err := p.env.Uprobes.Load(); err != nil {
+		return nil, err
+	}
 	spec, err := bpf.LoadUserCalls()
 	if err != nil {
 		return nil, err
@@ -50,21 +53,21 @@ func startUserFunctions(p *Probe) (*userFunctions, error) {
 	u := &userFunctions{probe: p, searches: searches(&p.config), notices: probe.Notices{Log: p.env.Log}}
 	u.explained, u.refused = make([]bool, len(u.searches)), make([]error, len(u.searches))
 	// The costs only decide on a warning, for which typical ones will do.
-	costs, done, _ := p.env.Uprobes.Measure()
+	costs, done, _ := p.env.Uprobes.Attacher().Measure()
 	u.measuring.Go(done)
 	constants := map[string]any{bpf.UserCallsVarEmulatedNs: uint64(costs.Emulated), bpf.UserCallsVarSteppedNs: uint64(costs.Stepped)}
 	if err := p.table.load(spec, constants, &u.programs); err != nil {
 		u.measuring.Wait()
 		return nil, err
 	}
-	u.Placer = placement.New(p.env, u)
+	u.Placer = p.env.Uprobes.NewPlacer(u, attach.PlacerOptions{})
 	return u, nil
 }
 
-// Plan implements placement.Client.
-func (u *userFunctions) Plan(o *process.Object, request string) (placement.Plan, error) {
+// Plan implements attach.Client.
+func (u *userFunctions) Plan(o *process.Object, request string) (attach.Plan, error) {
 	if o.ELF.Is32Bit() {
-		return placement.Plan{}, err32Bit
+		return attach.Plan{}, err32Bit
 	}
 	var s *sites
 	if request == "" {
@@ -76,12 +79,12 @@ func (u *userFunctions) Plan(o *process.Object, request string) (placement.Plan,
 		s = answer(s, o.ELF, request)
 	}
 	if s == nil {
-		return placement.Plan{}, nil
+		return attach.Plan{}, nil
 	}
 	plain := uprobe.Program{Single: u.programs.Single, Multi: u.programs.Multi}
 	onReturn := plain
 	onReturn.OnReturn = true
-	return placement.Plan{Request: s.request(), Stages: []placement.Stage{
+	return attach.Plan{Request: s.request(), Stages: []attach.Stage{
 		{Program: onReturn, Sites: s.returnProbes}, {Program: plain, Sites: s.exits},
 		{Program: plain, Sites: s.entries}, {Program: plain, Sites: s.markers},
 	}}, nil
@@ -145,7 +148,7 @@ func (u *userFunctions) findLateExits(o *process.Object) (s *sites) {
 	return s
 }
 
-// Placed implements placement.Client.
+// Placed implements attach.Client.
 func (u *userFunctions) Placed(target *process.Process, _ *process.Object, err error) {
 	if errors.Is(err, err32Bit) {
 		u.narrow++
@@ -160,10 +163,13 @@ func (u *userFunctions) Placed(target *process.Process, _ *process.Object, err e
 	}
 }
 
-// Interrupted implements placement.Client.
-func (u *userFunctions) Interrupted(target *process.Process) {
-	u.notices.About("interrupted", target).Warn("A process's main thread has exited before the others, " +
-		"so its probes are attached again, and calls meanwhile are not counted")
+// Interrupted implements attach.Client.
+func (u *userFunctions) Interrupted(target *process.Process, why attach.Interruption) {
+	// The engine logs a suspension, which concerns every process.
+	if why == attach.ThreadExited {
+		u.notices.About("interrupted", target).Warn("A process's main thread has exited before the others, " +
+			"so its probes are attached again, and calls meanwhile are not counted")
+	}
 }
 
 // warnOfUnmatched waits for the first interval, in which a launcher starts its programs.

@@ -25,6 +25,8 @@ type books struct {
 	copied map[string]int64
 	// placed is set once a file's probes are in place, and broken if some could not be.
 	placed, broken bool
+	// blind is set while the probes are off.
+	blind bool
 }
 
 type heap struct {
@@ -84,7 +86,8 @@ func (b *books) copy(s kernel.Sample) {
 func (b *books) collect(r *probe.Report) {
 	figures := r.For(b.process)
 	for _, h := range []*heap{&b.device, &b.pinned} {
-		if h.Collect(figures, ledger.Interval{End: r.EndOf(b.process), Source: string(probe.HeapUprobe), Period: 1, Heap: h.whole}) > 0 {
+		in := ledger.Interval{End: r.EndOf(b.process), Source: string(probe.HeapUprobe), Period: 1, Heap: h.whole, NoInUse: b.blind, NoLeaks: b.blind}
+		if h.Collect(figures, in) > 0 {
 			b.probe.notices.About("withheld", b.process).Info("Some stacks hold more and more old CUDA blocks, but get no " +
 				"leak verdict, because as many blocks from before the probes are being freed")
 		}

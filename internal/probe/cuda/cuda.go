@@ -10,10 +10,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/attach"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
-	"github.com/ebpfprof/ebpfprof/internal/placement"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -33,7 +33,7 @@ type Config struct {
 
 // Probe implements probe.Probe.
 type Probe struct {
-	*placement.Placer
+	*attach.Placer
 	env       probe.Env
 	config    Config
 	functions map[string]function
@@ -52,6 +52,9 @@ type Probe struct {
 
 // Start loads the program. It is attached to processes as they map CUDA's functions.
 func Start(env probe.Env, c Config) (probe.Probe, error) {
+	if _, err := env.Uprobes.Load(); err != nil {
+		return nil, err
+	}
 	spec, err := bpf.LoadCUDA()
 	if err != nil {
 		return nil, err
@@ -62,24 +65,24 @@ func Start(env probe.Env, c Config) (probe.Probe, error) {
 		return nil, err
 	}
 	p.pool.Limit = c.LiveBlocks
-	p.Placer = placement.New(env, p)
+	p.Placer = env.Uprobes.NewPlacer(p, attach.PlacerOptions{})
 	return p, nil
 }
 
-// Plan implements placement.Client.
-func (p *Probe) Plan(o *process.Object, _ string) (placement.Plan, error) {
+// Plan implements attach.Client.
+func (p *Probe) Plan(o *process.Object, _ string) (attach.Plan, error) {
 	mayHijack := p.env.Kernel.Features.ReturnProbes
 	s, err := findSites(o.ELF, p.functions, mayHijack)
 	if err != nil {
-		return placement.Plan{}, fmt.Errorf("probe the CUDA functions in %q: %w", o.Path, err)
+		return attach.Plan{}, fmt.Errorf("probe the CUDA functions in %q: %w", o.Path, err)
 	}
 	if len(s.releases)+len(s.others) == 0 {
-		return placement.Plan{}, nil
+		return attach.Plan{}, nil
 	}
 	entries := uprobe.Program{Single: p.objects.OnCuda, Multi: p.objects.Multi}
 	ends := entries
 	ends.OnReturn = mayHijack
-	return placement.Plan{Stages: []placement.Stage{
+	return attach.Plan{Stages: []attach.Stage{
 		{Program: ends, Sites: s.ends}, {Program: entries, Sites: s.releases}, {Program: entries, Sites: s.others},
 	}}, nil
 }
@@ -91,11 +94,11 @@ func (p *Probe) booksOf(target *process.Process) *books {
 	return p.books[target]
 }
 
-// Placed implements placement.Client.
+// Placed implements attach.Client.
 func (p *Probe) Placed(target *process.Process, _ *process.Object, err error) {
 	b := p.booksOf(target)
 	if p.found = true; err == nil {
-		b.placed = true
+		b.placed, b.blind = true, false
 		return
 	}
 	// This file may free what another allocates.
@@ -104,10 +107,11 @@ func (p *Probe) Placed(target *process.Process, _ *process.Object, err error) {
 	p.notices.About("attach", target).Warn("Cannot trace the CUDA calls of a process", zap.Error(err))
 }
 
-// Interrupted implements placement.Client.
-func (p *Probe) Interrupted(target *process.Process) {
+// Interrupted implements attach.Client.
+func (p *Probe) Interrupted(target *process.Process, _ attach.Interruption) {
 	if b := p.books[target]; b != nil {
 		b.blocks.ForgetUntil(kernel.Now())
+		b.blind = true
 	}
 }
 
@@ -137,6 +141,7 @@ func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) (trouble error) {
+	p.Sync()
 	for target, b := range p.books {
 		b.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(bpf.SharedFreeSourceFREES_OF_CUDA, target.PID()))
 		if b.broken {

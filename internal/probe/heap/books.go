@@ -2,9 +2,10 @@ package heap
 
 import (
 	"sync/atomic"
-	"time"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/attach"
+	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
@@ -20,6 +21,7 @@ const sourceUprobe = "uprobe"
 type books struct {
 	probe   *Probe
 	process *process.Process
+	session *attach.Session
 	blocks  *ledger.Ledger
 	// ranges is nil unless mappings are profiled.
 	ranges *ledger.Ranges
@@ -40,21 +42,23 @@ type books struct {
 	tracedInInterval bool
 	// estimatedInInterval is set if part of it had windows that have ended.
 	estimatedInInterval bool
-	// The process's CPU time and what probes have cost it: in all, when the interval
-	// began, and the slot's part.
-	cpu, spent, cpuBefore, spentBefore, slotSpent time.Duration
+	// usageBefore is from when the overhead was last reported.
+	usageBefore budget.Usage
+	reportedAt  kernel.Time
 }
 
-func newBooks(p *Probe, target *process.Process) *books {
+func newBooks(p *Probe, s *attach.Session) *books {
 	c := &p.config
 	b := &books{
-		probe:     p,
-		process:   target,
-		blocks:    ledger.New(ledger.Config{Kind: profile.HeapUser, Leak: c.Leak, ShortLived: c.ShortLived}, p.env.Budget),
-		libraries: map[*process.Object]bool{},
-		heap:      leak.Heap{Late: true, Counted: true, Exact: c.SampleBytes == 1 && c.MinSize == 0 && c.MaxSize == 0},
-		mappings:  leak.Heap{Late: true},
-		cpuBefore: process.CPUTime(target.PID()),
+		probe:       p,
+		process:     s.Process(),
+		session:     s,
+		blocks:      ledger.New(ledger.Config{Kind: profile.HeapUser, Leak: c.Leak, ShortLived: c.ShortLived}, p.env.Budget),
+		libraries:   map[*process.Object]bool{},
+		heap:        leak.Heap{Late: true, Counted: true, Exact: c.SampleBytes == 1 && c.MinSize == 0 && c.MaxSize == 0},
+		mappings:    leak.Heap{Late: true},
+		usageBefore: budget.Usage{CPU: s.Usage().CPU},
+		reportedAt:  kernel.Now(),
 	}
 	if c.Mmap {
 		b.ranges = &ledger.Ranges{Ledger: ledger.New(ledger.Config{Kind: profile.HeapMmap, Leak: c.Leak}, p.env.Budget)}
@@ -70,7 +74,7 @@ func (b *books) attach(s *slot, pl *plan) {
 // detach lets go of the slot, and returns the addresses of the live blocks.
 func (b *books) detach() (addresses []uint64) {
 	b.readSlot()
-	b.slot, b.mended, b.slotSpent = nil, 0, 0
+	b.slot, b.mended = nil, 0
 	for id := range b.blocks.Blocks() {
 		addresses = append(addresses, id.Address)
 	}
@@ -170,14 +174,9 @@ func (b *books) calledByLibrary(s kernel.Sample) bool {
 
 // readSlot takes in the kernel's counts, and drops the blocks whose frees were lost.
 func (b *books) readSlot() {
-	if b.process.Ended == 0 {
-		b.cpu = max(b.cpu, process.CPUTime(b.process.PID()))
-	}
 	if b.slot == nil {
 		return
 	}
-	spent := time.Duration(atomic.LoadUint64(&b.slot.SpentNs))
-	b.spent, b.slotSpent = b.spent+spent-b.slotSpent, spent
 	b.heap.Blocks = float64(atomic.LoadInt64(&b.slot.NetBlocks))
 	b.heap.UnknownFrees = float64(atomic.LoadUint64(&b.slot.UnknownFrees))
 	lost := atomic.LoadUint64(&b.slot.LostEvents)
@@ -205,16 +204,23 @@ func (b *books) collect(r *probe.Report) {
 	}
 	// The CPU time of a process that has ended can no longer be read.
 	if b.process.Ended == 0 {
-		overhead := profile.Metric{Name: profile.HeapOverhead, HeapSource: source}
-		if spent := b.spent - b.spentBefore; spent > 0 {
-			overhead.Float = float64(spent) / float64(max(b.cpu-b.cpuBefore, spent))
-		}
-		figures.Metrics = append(figures.Metrics, overhead)
+		figures.Metrics = append(figures.Metrics, b.overhead(source)...)
 	} else {
 		b.discard()
 	}
-	b.cpuBefore, b.spentBefore = b.cpu, b.spent
 	b.tracedInInterval, b.estimatedInInterval = b.slot != nil && b.windows == nil, false
+}
+
+// overhead returns what the probes have cost the process and its children since the last call.
+func (b *books) overhead(source string) []profile.Metric {
+	usage, now := b.session.Usage(), kernel.Now()
+	used, elapsed := usage.Since(b.usageBefore), now.Sub(b.reportedAt)
+	b.usageBefore, b.reportedAt = usage, now
+	cost := float64(used.Cost())
+	return []profile.Metric{
+		{Name: profile.HeapOverhead, HeapSource: source, Float: cost / float64(max(used.CPU, used.Cost(), 1))},
+		{Name: profile.HeapCoreOverhead, HeapSource: source, Float: cost / float64(max(elapsed, 1))},
+	}
 }
 
 func (b *books) collectTraced(r *probe.Report, figures *probe.Figures) {

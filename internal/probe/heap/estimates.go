@@ -25,14 +25,14 @@ type estimates struct {
 	heap        leak.Heap
 }
 
-func (b *books) startWindows(s *slot, cpu time.Duration, hasHeaders bool) {
+func (b *books) startWindows(s *slot, from reading, hasHeaders bool) {
 	b.slot = s
 	b.windows = &estimates{
-		Book:        windows.NewBook(b.blocks, b.probe.config.ShortLived, cpu),
+		Book:        windows.NewBook(b.blocks, b.probe.config.ShortLived, from.cpu),
 		books:       b,
 		checkedAt:   kernel.Now(),
 		reviewedAt:  kernel.Now(),
-		spentBefore: b.spent,
+		spentBefore: from.traps,
 		heap:        leak.Heap{Late: true, Estimated: true},
 	}
 	b.windows.HasHeaders = hasHeaders
@@ -81,7 +81,8 @@ func (e *estimates) update() bool {
 		e.heap.Bytes = float64(use.Anonymous)
 	}
 	e.reviewedAt = e.checkedAt
-	ok, hopeless := e.Scale(b.cpu - (b.spent - e.spentBefore))
+	now := readingOf(b.session.Usage())
+	ok, hopeless := e.Scale(now.cpu - (now.traps - e.spentBefore))
 	if hopeless {
 		b.probe.notices.About("no rate", b.process).Info("No heap figures for a process: windows slow it too much to tell " +
 			"its true rate, and it has no rare call to measure that by; run it with LD_PRELOAD=libebpfprof.so")

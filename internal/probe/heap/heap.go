@@ -4,17 +4,19 @@ package heap
 import (
 	"errors"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/attach"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/usdt"
 )
 
 // Config configures heap profiling.
@@ -36,15 +38,17 @@ type Config struct {
 	LiveBlocks int
 }
 
-// Probe implements probe.Probe.
+// Probe implements probe.Probe and attach.Client.
 type Probe struct {
+	*attach.Placer
 	env      probe.Env
 	config   Config
 	catalog  *catalog
 	programs *programs
+	closing  atomic.Bool
 
-	sessions map[*process.Process]*session
-	plans    map[*process.Object]*plan
+	// tracers has those of ended processes too, until their last Collect.
+	tracers  map[*process.Process]*tracer
 	failures map[string]int64
 	trouble  error
 	// unseen is the part of config.Libraries that has been neither mapped nor warned of.
@@ -52,13 +56,6 @@ type Probe struct {
 	notices probe.Notices
 	// lostBlocks counts the mappings and survivors for which there was no room.
 	lostBlocks int64
-
-	windowBudget, attachBudget hostBudget
-	// attaching bounds how many sessions read files and attach at once.
-	attaching chan struct{}
-	// closing is closed by Close, which then waits for running.
-	closing chan struct{}
-	running sync.WaitGroup
 }
 
 // Start loads the programs. They are attached to processes as those are selected.
@@ -68,73 +65,82 @@ func Start(env probe.Env, c Config) (*Probe, error) {
 		return nil, err
 	}
 	p := &Probe{
-		env:          env,
-		config:       c,
-		catalog:      newCatalog(c.SymbolPrefixes, c.Mmap),
-		programs:     programs,
-		sessions:     map[*process.Process]*session{},
-		plans:        map[*process.Object]*plan{},
-		unseen:       slices.Clone(c.Libraries),
-		failures:     map[string]int64{},
-		notices:      probe.Notices{Log: env.Log},
-		windowBudget: newHostBudget(hostWindowShare, hostWindowBurst),
-		attachBudget: newHostBudget(hostAttachShare, hostAttachBurst),
-		attaching:    make(chan struct{}, 4),
-		closing:      make(chan struct{}),
+		env:      env,
+		config:   c,
+		catalog:  newCatalog(c.SymbolPrefixes, c.Mmap),
+		programs: programs,
+		tracers:  map[*process.Process]*tracer{},
+		unseen:   slices.Clone(c.Libraries),
+		failures: map[string]int64{},
+		notices:  probe.Notices{Log: env.Log},
 	}
-	if c.MaxOverhead > 0 {
-		p.running.Go(p.guard)
-	}
+	p.Placer = env.Uprobes.NewPlacer(p, attach.PlacerOptions{Wants: p.wants, NewTracer: p.newTracer})
 	return p, nil
+}
+
+func (p *Probe) newTracer(s *attach.Session) attach.Tracer {
+	t := &tracer{probe: p, process: s.Process(), session: s}
+	p.tracers[t.process] = t
+	return t
+}
+
+func (p *Probe) wants(_ *process.Process, o *process.Object) bool {
+	p.unseen = slices.DeleteFunc(p.unseen, o.IsNamed)
+	// The preload library only passes calls on to the allocator.
+	return o.ELF.Soname() != usdt.PreloadSoname
 }
 
 // Update implements process.Listener.
 func (p *Probe) Update(target *process.Process) {
-	if p.env.HeapSource(target) != probe.HeapUprobe {
-		// The process may have mapped a better source, which sees the same blocks.
-		if s := p.sessions[target]; s != nil {
-			s.end()
-			if s.books != nil {
-				s.books.discard()
-			}
-			s.books, s.dismissed = nil, true
-			delete(p.sessions, target)
-		}
+	if p.env.HeapSource(target) == probe.HeapUprobe {
+		p.Placer.Update(target)
 		return
 	}
-	if p.sessions[target] == nil {
-		p.sessions[target] = p.startSession(target)
-	}
-	p.sessions[target].poke()
-}
-
-// Remove implements process.Listener.
-func (p *Probe) Remove(target *process.Process) {
-	if s := p.sessions[target]; s != nil {
-		s.end()
-	}
-}
-
-// Escaped implements process.Listener.
-func (p *Probe) Escaped(parent, _ *process.Process) {
-	if s := p.sessions[parent]; s != nil {
-		signal(s.strays)
-	}
-}
-
-// Forget implements probe.Probe.
-func (p *Probe) Forget(o *process.Object) { delete(p.plans, o) }
-
-// Settle implements probe.Probe.
-func (p *Probe) Settle() {
-	var waits []chan struct{}
-	p.env.Do(func() {
-		for _, s := range p.sessions {
-			waits = append(waits, s.settled)
+	// The process may have mapped a better source, which sees the same blocks.
+	p.Remove(target)
+	if t := p.tracers[target]; t != nil {
+		if t.books != nil {
+			t.books.discard()
 		}
-	})
-	for _, wait := range waits {
-		<-wait
+		t.books, t.dismissed = nil, true
+		delete(p.tracers, target)
+	}
+}
+
+// Remove implements process.Listener. The books stay for the last Collect.
+func (p *Probe) Remove(target *process.Process) {
+	p.Placer.Remove(target)
+	if t := p.tracers[target]; t != nil {
+		t.leaveSlot()
+	}
+}
+
+// Plan implements attach.Client.
+func (p *Probe) Plan(o *process.Object, _ string) (attach.Plan, error) {
+	pl, err := p.makePlan(o)
+	if err != nil || len(pl.functions) == 0 {
+		return attach.Plan{}, err
+	}
+	return attach.Plan{Detail: pl}, nil
+}
+
+// Placed implements attach.Client.
+func (p *Probe) Placed(target *process.Process, o *process.Object, err error) {
+	switch t := p.tracers[target]; {
+	case errors.Is(err, errPlan):
+		p.fail(t, "unsafe_allocator", err)
+	case err != nil:
+		p.fail(t, "attach_error", err)
+	default:
+		t.placed(o)
+	}
+}
+
+// Interrupted implements attach.Client.
+func (p *Probe) Interrupted(target *process.Process, _ attach.Interruption) {
+	if t := p.tracers[target]; t != nil && t.books != nil {
+		t.leaveSlot()
+		t.books.restart()
 	}
 }
 
@@ -143,32 +149,30 @@ func (*Probe) Kinds() []bpf.SharedEventKind {
 	return []bpf.SharedEventKind{
 		bpf.SharedEventKindEVENT_ALLOC, bpf.SharedEventKindEVENT_ALLOC_UNTRACKED, bpf.SharedEventKindEVENT_FREE,
 		bpf.SharedEventKindEVENT_MAP, bpf.SharedEventKindEVENT_REMAP, bpf.SharedEventKindEVENT_UNMAP,
-		bpf.SharedEventKindEVENT_OVER_ALLOWANCE,
 	}
 }
 
 // Handle implements probe.Probe.
 func (p *Probe) Handle(from *process.Process, sample kernel.Sample) {
-	switch s := p.sessions[from]; {
-	case s == nil || s.books == nil:
-	case sample.Event.Kind == bpf.SharedEventKindEVENT_OVER_ALLOWANCE:
-		signal(s.alarm)
-	case s.books.windows != nil:
-		s.books.windows.handle(sample)
+	switch t := p.tracers[from]; {
+	case t == nil || t.books == nil:
+	case t.books.windows != nil:
+		t.books.windows.handle(sample)
 	default:
-		s.books.handle(sample)
+		t.books.handle(sample)
 	}
 }
 
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
-	for target, s := range p.sessions {
-		s.collect(r)
+	p.Sync()
+	for target, t := range p.tracers {
+		t.collect(r)
 		if target.Ended != 0 {
-			delete(p.sessions, target)
+			delete(p.tracers, target)
 		}
 	}
-	if len(p.unseen) > 0 && len(p.sessions) > 0 {
+	if len(p.unseen) > 0 && len(p.tracers) > 0 {
 		p.env.Log.Warn("heap.libraries names a library that no selected process has loaded so far", zap.Strings("libraries", p.unseen))
 		p.unseen = nil
 	}
@@ -180,15 +184,16 @@ func (p *Probe) Collect(r *probe.Report) error {
 }
 
 // fail counts a process whose heap cannot be traced, or not all of it.
-func (p *Probe) fail(target *process.Process, reason string, err error) {
+func (p *Probe) fail(t *tracer, reason string, err error) {
+	t.explained = true
 	p.failures[reason]++
 	p.trouble = errors.New("some heaps cannot be traced; the log has the reasons")
-	p.notices.About(reason, target).Warn("Cannot trace a heap", zap.Error(err))
+	p.notices.About(reason, t.process).Warn("Cannot trace a heap", zap.Error(err))
 }
 
 // Close implements probe.Probe.
 func (p *Probe) Close() {
-	close(p.closing)
-	p.running.Wait()
+	p.closing.Store(true)
+	p.Placer.Close()
 	p.programs.close()
 }

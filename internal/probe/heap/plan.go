@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"sync"
 	"unsafe"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
@@ -17,15 +16,14 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
 
-// plan is where to probe one file. It is worked out once, by the first
-// goroutine that needs it, and does not change.
+// errPlan marks the errors of makePlan.
+var errPlan = errors.New("probe the allocator")
+
+// plan is where to probe one file. It does not change.
 type plan struct {
 	object *process.Object
 	// isProgram is set for an executable, as opposed to a library.
 	isProgram bool
-
-	once sync.Once
-	err  error
 	// functions has the probes of each function, its entry first.
 	functions [][]probeSite
 	// isGlibc means that a block is preceded by its size.
@@ -82,21 +80,21 @@ func (pl *plan) blockProbes(mask uint64) []probeSite {
 	return blocksOnly.probes(mask)
 }
 
-// prepare works the plan out, if nobody has yet.
-func (p *Probe) prepare(pl *plan) {
-	pl.once.Do(func() {
-		named := slices.ContainsFunc(p.config.Libraries, pl.object.IsNamed)
-		functions, err := p.catalog.find(pl.object.ELF, pl.isProgram || named)
-		if err == nil && named && len(functions) == 0 {
-			err = errors.New("it is in heap.libraries, but defines no malloc and free; heap.symbol_prefixes adds other names")
-		}
-		if len(functions) > 0 {
-			err = pl.choose(functions, p.env.Kernel.Features.ReturnProbes)
-		}
-		if err != nil {
-			pl.functions, pl.err = nil, fmt.Errorf("probe the allocator in %q: %w", pl.object.Path, err)
-		}
-	})
+// makePlan reads a file. Its plan has no functions if the file holds no allocator.
+func (p *Probe) makePlan(o *process.Object) (*plan, error) {
+	pl := &plan{object: o, isProgram: o.IsProgram()}
+	named := slices.ContainsFunc(p.config.Libraries, o.IsNamed)
+	functions, err := p.catalog.find(o.ELF, pl.isProgram || named)
+	if err == nil && named && len(functions) == 0 {
+		err = errors.New("it is in heap.libraries, but defines no malloc and free; heap.symbol_prefixes adds other names")
+	}
+	if len(functions) > 0 {
+		err = pl.choose(functions, p.env.Kernel.Features.ReturnProbes)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w in %q: %w", errPlan, o.Path, err)
+	}
+	return pl, nil
 }
 
 // Allocators returns the files of a process that would be probed with the default
@@ -104,9 +102,9 @@ func (p *Probe) prepare(pl *plan) {
 func Allocators(target *process.Process, features kernel.Features) (paths []string, _ error) {
 	p := &Probe{catalog: newCatalog(nil, false), env: probe.Env{Kernel: &kernel.Kernel{Features: features}}}
 	for object := range target.Objects() {
-		pl := &plan{object: object, isProgram: object.IsProgram()}
-		if p.prepare(pl); pl.err != nil {
-			return nil, pl.err
+		pl, err := p.makePlan(object)
+		if err != nil {
+			return nil, err
 		}
 		if len(pl.functions) > 0 && !slices.Contains(paths, object.Path) {
 			paths = append(paths, object.Path)

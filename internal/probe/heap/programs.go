@@ -6,13 +6,12 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/attach"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
 
@@ -23,7 +22,6 @@ type programs struct {
 		Multi  *ebpf.Program `ebpf:"on_probe_multi"`
 		Paired *ebpf.Program `ebpf:"on_probe_paired"`
 	}
-	attacher   *uprobe.Attacher
 	threadExit kernel.Links
 	table      *table
 	measuring  sync.WaitGroup
@@ -47,9 +45,12 @@ func loadPrograms(env probe.Env, c *Config) (_ *programs, err error) {
 		knobs.FreeStackWithin = uint64(c.ShortLived.MaxLifetime)
 	}
 
-	// The budget depends on how soon probes come off.
-	p := &programs{attacher: env.Uprobes.Apart()}
-	costs, done, err := p.attacher.Measure()
+	meters, err := env.Uprobes.Load()
+	if err != nil {
+		return nil, err
+	}
+	p := &programs{}
+	costs, done, err := env.Uprobes.Attacher().Measure()
 	if err != nil {
 		env.Log.Warn("Cannot measure what a probe costs on this host, so the budget starts from typical figures", zap.Error(err))
 	}
@@ -60,7 +61,8 @@ func loadPrograms(env probe.Env, c *Config) (_ *programs, err error) {
 			p.close()
 		}
 	}()
-	if err := k.Load(spec, map[string]any{bpf.HeapVarHeapSettings: knobs, bpf.HeapVarPairsCalls: k.Features.UprobeSessions}, &p.objects); err != nil {
+	constants := map[string]any{bpf.HeapVarHeapSettings: knobs, bpf.HeapVarPairsCalls: k.Features.UprobeSessions}
+	if err := k.LoadWith(spec, constants, meters, &p.objects); err != nil {
 		return nil, err
 	}
 	if p.table, err = newTable(&p.objects.HeapMaps, costs.Emulated); err != nil {
@@ -69,38 +71,24 @@ func loadPrograms(env probe.Env, c *Config) (_ *programs, err error) {
 	return p, p.threadExit.AttachTracing(p.objects.OnThreadExit)
 }
 
-// attach puts probes on a process, for the given heap and file. If it fails, none
-// of them stay.
-func (p *programs) attach(t uprobe.Target, o *process.Object, probes []probeSite, slot uint16, file uint8) ([]link.Link, error) {
-	var plain, returns, paired []uprobe.Site
+// stages returns probes for the given heap and file. pairs lets one link serve an entry and its return.
+func (p *programs) stages(probes []probeSite, slot uint16, file uint8, pairs bool) []attach.Stage {
+	plain := attach.Stage{Program: uprobe.Program{Single: p.objects.OnProbe, Multi: p.objects.Multi}}
+	returns, paired := plain, attach.Stage{Program: uprobe.Program{Paired: p.objects.Paired}}
+	returns.Program.OnReturn = true
 	for _, probe := range probes {
 		site, returned := probe.withCookie(slot, file), probe.site.Shape == bpf.HeapShapeSHAPE_RETURNED
-		switch pairs := probe.pairable && p.attacher.CanPair(t); {
-		case pairs && returned: // Its entry's link serves it.
-		case pairs:
-			paired = append(paired, site)
+		switch isPaired := pairs && probe.pairable; {
+		case isPaired && returned: // Its entry's link serves it.
+		case isPaired:
+			paired.Sites = append(paired.Sites, site)
 		case returned:
-			returns = append(returns, site)
+			returns.Sites = append(returns.Sites, site)
 		default:
-			plain = append(plain, site)
+			plain.Sites = append(plain.Sites, site)
 		}
 	}
-	program := uprobe.Program{Single: p.objects.OnProbe, Multi: p.objects.Multi}
-	links, err := p.attacher.Attach(t, o, program, plain)
-	var more []link.Link
-	if program.OnReturn = true; err == nil {
-		more, err = p.attacher.Attach(t, o, program, returns)
-		links = append(links, more...)
-	}
-	if err == nil {
-		more, err = p.attacher.AttachPaired(t, o, p.objects.Paired, paired)
-		links = append(links, more...)
-	}
-	if err != nil {
-		p.attacher.Detach(links)
-		return nil, err
-	}
-	return links, nil
+	return []attach.Stage{plain, returns, paired}
 }
 
 func (p *programs) close() {

@@ -23,8 +23,6 @@ type table struct {
 	mu         sync.Mutex
 	free       []uint16
 	lastSerial uint64
-	// alarms has an entry for each slot that is traced in full, within a budget.
-	alarms map[*slot]chan struct{}
 }
 
 // slot is one heap's entry.
@@ -39,15 +37,15 @@ func newTable(maps *bpf.HeapMaps, trap time.Duration) (*table, error) {
 		return nil, err
 	}
 	heaps.Items[0].TrapNs = uint64(trap)
-	t := &table{blocks: maps.LiveBlocks, heaps: heaps, alarms: map[*slot]chan struct{}{}}
+	t := &table{blocks: maps.LiveBlocks, heaps: heaps}
 	for index := len(heaps.Items) - 1; index > 0; index-- {
 		t.free = append(t.free, uint16(index))
 	}
 	return t, nil
 }
 
-// claim returns an empty heap for a process, with no file enabled.
-func (t *table) claim(id bpf.SharedProcessId) (*slot, error) {
+// claim returns an empty heap for a process, with no file enabled, whose traps are charged to a meter.
+func (t *table) claim(id bpf.SharedProcessId, meter uint32) (*slot, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.free) == 0 {
@@ -57,7 +55,7 @@ func (t *table) claim(id bpf.SharedProcessId) (*slot, error) {
 	t.free = t.free[:len(t.free)-1]
 	t.lastSerial++
 	s := &slot{&t.heaps.Items[index], index}
-	*s.HeapHeap = bpf.HeapHeap{Process: id, Serial: t.lastSerial}
+	*s.HeapHeap = bpf.HeapHeap{Process: id, Serial: t.lastSerial, Meter: meter}
 	return s, nil
 }
 
@@ -95,25 +93,6 @@ func (t *table) release(s *slot, known []uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.free = append(t.free, s.index)
-	delete(t.alarms, s)
-}
-
-// watch has raiseAlarms signal a channel for the slot, until it is released.
-func (t *table) watch(s *slot, alarm chan struct{}) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.alarms[s] = alarm
-}
-
-// raiseAlarms signals for the slots that have used up their allowance.
-func (t *table) raiseAlarms() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for s, alarm := range t.alarms {
-		if atomic.LoadUint64(&s.SpentNs) >= atomic.LoadUint64(&s.AllowanceNs) {
-			signal(alarm)
-		}
-	}
 }
 
 // blocksOf returns the blocks that the kernel holds to be live in a heap.

@@ -33,6 +33,8 @@ type books struct {
 	// placed is set once a file's probes are in place, broken if some could not be, and
 	// heard by the first allocation.
 	placed, broken, heard bool
+	// blind is set while the probes are off.
+	blind bool
 }
 
 func newBooks(p *Probe, target *process.Process) *books {
@@ -119,7 +121,10 @@ func (b *books) collect(r *probe.Report) {
 			b.heap.Bytes = float64(use.Anonymous)
 		}
 	}
-	in := ledger.Interval{End: r.EndOf(b.process), Source: string(probe.HeapUSDT), Period: b.probe.config.Period, Heap: b.heap}
+	in := ledger.Interval{
+		End: r.EndOf(b.process), Source: string(probe.HeapUSDT), Period: b.probe.config.Period, Heap: b.heap,
+		NoInUse: b.blind, NoLeaks: b.blind,
+	}
 	if b.ledger.Collect(r.For(b.process), in) > 0 {
 		b.probe.notices.About("withheld", b.process).Info("Some stacks hold more and more old blocks, but get no leak " +
 			"verdict, because the process's memory does not grow to match")

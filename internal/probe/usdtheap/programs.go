@@ -11,8 +11,8 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/attach"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/placement"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 	"github.com/ebpfprof/ebpfprof/internal/usdt"
 )
@@ -74,9 +74,9 @@ func operand(a usdt.Argument) bpf.USDTOperand {
 }
 
 // plan tells the kernel of a file's probes, until forget.
-func (p *programs) plan(f *file) (placement.Plan, error) {
+func (p *programs) plan(f *file) (attach.Plan, error) {
 	if err := p.load(); err != nil {
-		return placement.Plan{}, err
+		return attach.Plan{}, err
 	}
 	o := p.loaded.Load()
 	var frees, allocs []uprobe.Site
@@ -90,12 +90,12 @@ func (p *programs) plan(f *file) (placement.Plan, error) {
 			entry.Size, entry.Weight, allocs = operand(s.Arguments[1]), operand(s.Arguments[2]), append(allocs, site)
 		}
 		if err := o.UsdtSites.Put(number, &entry); err != nil {
-			return placement.Plan{}, fmt.Errorf("add to the table of %d USDT probes: %w", o.UsdtSites.MaxEntries(), err)
+			return attach.Plan{}, fmt.Errorf("add to the table of %d USDT probes: %w", o.UsdtSites.MaxEntries(), err)
 		}
 	}
 	// No allocation may be seen while its free would not be.
 	program := uprobe.Program{Single: o.OnUsdt, Multi: o.Multi}
-	return placement.Plan{Stages: []placement.Stage{{Program: program, Sites: frees}, {Program: program, Sites: allocs}}}, nil
+	return attach.Plan{Stages: []attach.Stage{{Program: program, Sites: frees}, {Program: program, Sites: allocs}}}, nil
 }
 
 func (p *programs) forget(f *file) {

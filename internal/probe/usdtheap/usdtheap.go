@@ -8,10 +8,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/attach"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/ledger"
-	"github.com/ebpfprof/ebpfprof/internal/placement"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -33,7 +33,7 @@ type Config struct {
 
 // Probe implements probe.Probe.
 type Probe struct {
-	*placement.Placer
+	*attach.Placer
 	env      probe.Env
 	config   Config
 	programs *programs
@@ -58,14 +58,13 @@ func New(env probe.Env, c Config) *Probe {
 		pool:     ledger.Pool{Limit: c.LiveBlocks},
 		notices:  probe.Notices{Log: env.Log},
 	}
-	p.Placer = placement.New(env, p)
-	p.Wants = p.wants
+	p.Placer = env.Uprobes.NewPlacer(p, attach.PlacerOptions{Wants: p.wants})
 	return p
 }
 
 // Update implements process.Listener.
 func (p *Probe) Update(target *process.Process) {
-	if p.env.HeapSource(target) != probe.HeapUSDT || !target.IsCurrent() {
+	if p.env.HeapSource(target) != probe.HeapUSDT || target.Ended != 0 {
 		return
 	}
 	if p.books[target] == nil {
@@ -86,8 +85,8 @@ func (p *Probe) wants(target *process.Process, o *process.Object) bool {
 	return f != nil && p.books[target].accept(o, f.Provider)
 }
 
-// Plan implements placement.Client.
-func (p *Probe) Plan(o *process.Object, _ string) (plan placement.Plan, err error) {
+// Plan implements attach.Client.
+func (p *Probe) Plan(o *process.Object, _ string) (plan attach.Plan, err error) {
 	var f *file
 	if p.env.Do(func() { f = p.files[o] }); f == nil {
 		return plan, nil
@@ -103,11 +102,11 @@ func (p *Probe) Plan(o *process.Object, _ string) (plan placement.Plan, err erro
 	return plan, err
 }
 
-// Placed implements placement.Client.
+// Placed implements attach.Client.
 func (p *Probe) Placed(target *process.Process, _ *process.Object, err error) {
 	b := p.books[target]
 	if err == nil {
-		b.placed = true
+		b.placed, b.blind = true, false
 		return
 	}
 	// This file may free what another allocates.
@@ -117,11 +116,11 @@ func (p *Probe) Placed(target *process.Process, _ *process.Object, err error) {
 	p.notices.About("attach", target).Warn("Cannot attach to USDT heap probes", zap.Error(err))
 }
 
-// Interrupted implements placement.Client.
-func (p *Probe) Interrupted(target *process.Process) {
-	if target.Ended == 0 {
-		p.books[target].blocks.ForgetUntil(kernel.Now())
-	}
+// Interrupted implements attach.Client.
+func (p *Probe) Interrupted(target *process.Process, _ attach.Interruption) {
+	b := p.books[target]
+	b.blocks.ForgetUntil(kernel.Now())
+	b.blind = true
 }
 
 // Forget implements probe.Probe.
@@ -151,6 +150,7 @@ func (p *Probe) Handle(from *process.Process, sample kernel.Sample) {
 
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
+	p.Sync()
 	for target, b := range p.books {
 		b.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(bpf.SharedFreeSourceFREES_OF_USDT, target.PID()))
 		// A process can end before it is known to have its probes.

@@ -1,0 +1,36 @@
+package budget
+
+import "time"
+
+const (
+	// familySavings lets the members of a family spend at the same moment.
+	familySavings = 100 * time.Millisecond
+	// A member's earnings are heard of late, and so replace the floor for up to maxLead to come.
+	maxLead = time.Second
+)
+
+// family is a process and its forked descendants, each until it executes another program.
+// Every member earns by its own CPU time, but they have only one floor between them.
+type family struct {
+	floor bucket
+	// sampling counts the members in that state.
+	sampling int
+}
+
+func newFamily(now time.Time) *family { return &family{floor: fullBucket(Floor, familySavings, now)} }
+
+// record takes in what a member has earned by CPU time, and what its probes have cost.
+// Earnings take the place of the floor, so the family gets the larger and not the sum.
+func (f *family) record(now time.Time, earned, cost time.Duration) {
+	f.floor.paidUntil = f.floor.paidUntil.Add(times(earned, 1/Floor))
+	if latest := now.Add(maxLead); f.floor.paidUntil.After(latest) {
+		f.floor.paidUntil = latest
+	}
+	f.floor.take(now, cost-earned)
+}
+
+// hasFloor reports whether a member may spend more than it has earned itself.
+func (f *family) hasFloor(now time.Time) bool { return f.floor.at(now) > 0 }
+
+// hasRoom reports whether one more member may begin to, without crowding the others out.
+func (f *family) hasRoom(now time.Time) bool { return f.floor.at(now) > familySavings/2 }
