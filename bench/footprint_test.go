@@ -17,7 +17,7 @@ type footprint struct {
 	// These leave out the BPF maps that it has mapped, of which RSS shows a ring twice.
 	resident, peak float64
 	// bpf is its maps and programs, as the kernel accounts for them.
-	bpf, descriptors float64
+	bpf, descriptors, threads float64
 }
 
 // number returns the first that a pattern's group matches, or 0.
@@ -45,7 +45,7 @@ func footprintOf(b *testing.B, pid int) (f footprint) {
 
 	paths, err := filepath.Glob(fmt.Sprintf("/proc/%d/fdinfo/*", pid))
 	require.NoError(b, err)
-	f.descriptors = float64(len(paths))
+	f.descriptors, f.threads = float64(len(paths)), number(`^Threads:\s+(\d+)`, status)
 	programs, maps := map[float64]bool{}, map[ebpf.MapID]bool{}
 	programID, mapID := regexp.MustCompile(`prog_id:.*`), regexp.MustCompile(`map_id:.*`)
 	for _, path := range paths {

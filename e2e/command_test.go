@@ -98,7 +98,7 @@ func TestADurationEndsACommand(t *testing.T) {
 func TestOnATerminalThereIsAStatusLineAndCtrlCArrivesOnce(t *testing.T) {
 	c := newRecord(t, "--interval", "200ms", "sh", "-c", `trap 'echo "got $((n += 1))"' INT; echo up; until read -r _; do :; done; echo "in all $n"`)
 	c.Stdout, c.Stderr, c.Env = nil, nil, append(c.Env, "TERM=xterm")
-	terminal, err := pty.StartWithSize(c.Cmd, &pty.Winsize{Rows: 30, Cols: 100})
+	terminal, err := pty.StartWithSize(c.Cmd, &pty.Winsize{Rows: 30, Cols: 120})
 	require.NoError(t, err)
 	defer terminal.Close()
 	go func() { _, _ = io.Copy(&c.stdout, terminal) }()
@@ -113,7 +113,7 @@ func TestOnATerminalThereIsAStatusLineAndCtrlCArrivesOnce(t *testing.T) {
 
 	c.stdout.await(t, "Saved.")
 	assert.Contains(t, c.stdout.String(), "in all 1\r\n")
-	assert.Regexp(t, `(?s)\x1b\[1;29r.*\x1b\[30;1H\x1b\[2K\x1b\[7m \d+s, \d+ samples?, heap by uprobe, overhead [\d.]+%, nothing lost .*\x1b\[r`, c.stdout.String())
+	assert.Regexp(t, `(?s)\x1b\[1;29r.*\x1b\[30;1H\x1b\[2K\x1b\[7m \d+s, \d+ samples?, heap by uprobe, overhead [\d.]+%( of a core when nearly idle \(floor 0\.5%\))?, nothing lost .*\x1b\[r`, c.stdout.String())
 }
 
 func TestUnderSudoTheCommandAndTheRecordingAreTheUsers(t *testing.T) {

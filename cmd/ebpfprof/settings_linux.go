@@ -36,7 +36,7 @@ func settings() []setting {
 		{"sample-bytes", "heap::sample_bytes kernel_heap::sample_bytes", "64KiB", "mean `size` allocated between samples; 1 records every allocation"},
 		{"min-size", "heap::min_size", "", "smallest block `size` that counts, as in 64 or 4KiB"},
 		{"max-size", "heap::max_size", "", "largest block `size` that counts"},
-		{"max-overhead", "heap::max_overhead_percent", "", "`percent` of a target's CPU time that heap probes may cost, or unlimited (default 2)"},
+		{"max-overhead", "heap::max_overhead_percent", "", "`percent` of a target's CPU time that heap probes may cost, or unlimited; 0.5% of a core is always allowed (default 2)"},
 		{"heap-source", "heap::source", "", "`source` of heap figures: auto, usdt, go or uprobe"},
 		{"library", "heap::libraries", []string(nil), "further library that holds an allocator, by name or path"},
 		{"symbol-prefix", "heap::symbol_prefixes", []string(nil), "further prefix of the allocator's functions, as my_ for my_malloc"},

@@ -24,6 +24,8 @@ var ErrInterrupted = errors.New("the probes are being taken off")
 type attachment struct {
 	session *Session
 	object  *process.Object
+	// base is the address of the file's first byte, as its code is mapped.
+	base uint64
 	// sites has all that may have a breakpoint.
 	sites []uprobe.Site
 	links []link.Link
@@ -40,19 +42,19 @@ func (s *Session) mayAttach() bool {
 }
 
 // attach puts all of the stages on a file, or none. It is the worker's.
-func (s *Session) attach(o *process.Object, stages []Stage) (*attachment, error) {
+func (s *Session) attach(f *file, stages []Stage) error {
 	e := s.engine
 	release := e.attaching.acquire(s.ending)
 	if release == nil {
-		return nil, ErrInterrupted
+		return ErrInterrupted
 	}
-	a := &attachment{session: s, object: o, pending: 1, gone: make(chan struct{})}
+	a := &attachment{session: s, object: f.object, base: f.base, pending: 1, gone: make(chan struct{})}
 	for _, stage := range stages {
 		a.sites = append(a.sites, stage.Sites...)
 	}
 	if !a.register() {
 		release()
-		return nil, ErrInterrupted
+		return ErrInterrupted
 	}
 	target := s.target
 	work, err := inKernel(len(a.sites), release, func() error { return a.attachStages(target, stages) })
@@ -65,7 +67,7 @@ func (s *Session) attach(o *process.Object, stages []Stage) (*attachment, error)
 		}
 		a.endCall()
 	})
-	return a, err
+	return err
 }
 
 // inKernel runs a call that attaches so many probes, and then release. It returns the CPU
@@ -102,7 +104,7 @@ func (a *attachment) register() (ok bool) {
 			s.attachments = map[*attachment]bool{}
 		}
 		s.attachments[a] = true
-		s.meter.addAttachment()
+		s.meter.addAttachment(a)
 	})
 	return ok
 }
@@ -150,7 +152,7 @@ func (a *attachment) remove() {
 func (a *attachment) endCall() {
 	if a.pending--; a.pending == 0 && a.removed {
 		delete(a.session.attachments, a)
-		a.session.meter.dropAttachment()
+		a.session.meter.dropAttachment(a)
 		close(a.gone)
 	}
 }

@@ -1,14 +1,11 @@
 package attach
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
 
 // A forked child has its parent's breakpoints. It traps on them like the parent, but no
@@ -31,8 +28,6 @@ const (
 	// The children's clocks are read this often, and less so as they get older or more.
 	minWatchEvery, maxWatchEvery = 4 * time.Millisecond, 100 * time.Millisecond
 	watchEveryPerChild           = 200 * time.Microsecond
-	// minCleaningWork keeps a cleaning that fails at once from being repeated without a pause.
-	minCleaningWork = time.Millisecond
 )
 
 // children is the children that may have inherited breakpoints. It is under Engine.mu.
@@ -41,13 +36,14 @@ type children struct {
 	// unheardOf has the parents of those whose notices may have been lost.
 	unheardOf map[*meter]bool
 	timer     *time.Timer
-	// cleaning is set while breakpoints are being removed.
-	cleaning bool
+	// cleaningSince is 0 unless breakpoints are being removed.
+	cleaningSince kernel.Time
 }
 
 type child struct {
 	parent *meter
-	born   kernel.Time
+	// cleaned is 0 until cleanedAt has found it to be.
+	born, cleaned kernel.Time
 	// counted is its CPU time that has been dealt with.
 	counted time.Duration
 	// sharesMemory means that it cannot be cleaned apart from its parent.
@@ -72,8 +68,10 @@ func (e *Engine) addChild(parent *meter, n *bpf.AttachNotice, charged map[*meter
 
 // cleanedAt returns when the child lost its breakpoints, if it has.
 func (c *child) cleanedAt() (kernel.Time, bool) {
-	at := c.parent.cleanedAt
-	return at, at > c.born && (!c.sharesMemory || c.parent.attachments == 0)
+	if m := c.parent; c.cleaned == 0 && m.cleanIfBornBefore > c.born && (!c.sharesMemory || !m.hasBreakpoints) {
+		c.cleaned = m.cleanedAt
+	}
+	return c.cleaned, c.cleaned != 0
 }
 
 // charge takes in the child's CPU time so far.
@@ -115,75 +113,15 @@ func (e *Engine) watchChildren(charged map[*meter]bool) {
 		case clean:
 			next = min(next, 2*clockLag)
 		default:
-			due = due || !c.sharesMemory && (c.counted >= cleanAfterCPU || age >= cleanAfter)
+			e.checkCleaning(pid, c)
+			due = due || !c.sharesMemory && !c.parent.isLeaving() && (c.counted >= cleanAfterCPU || age >= cleanAfter)
 			next = min(next, age/4)
 		}
 	}
-	if due && !cs.cleaning && (e.options.Unlimited || e.host.WaitToClean() == 0) {
+	if due && cs.cleaningSince == 0 && (e.options.Unlimited || e.host.WaitToClean() == 0) {
 		e.beginCleaning(now)
 	}
 	if len(cs.byPID)+len(cs.unheardOf) > 0 {
 		cs.timer.Reset(max(next, minWatchEvery, time.Duration(len(cs.byPID))*watchEveryPerChild))
 	}
-}
-
-// beginCleaning removes the breakpoints of all children that have been born by now. One pass
-// over a file serves every family that has probes on it.
-func (e *Engine) beginCleaning(now kernel.Time) {
-	cs := &e.children
-	parents := cs.unheardOf
-	cs.cleaning, cs.unheardOf = true, map[*meter]bool{}
-	for _, c := range cs.byPID {
-		if _, clean := c.cleanedAt(); !clean {
-			parents[c.parent] = true
-		}
-	}
-	files := breakpointsOf(parents)
-	e.running.Go(func() {
-		work, ok := e.clean(files)
-		e.locked(func() {
-			cs.cleaning = false
-			e.host.ChargeCleaning(max(work, minCleaningWork))
-			for m := range parents {
-				if ok {
-					m.markCleaned(now)
-				}
-			}
-		})
-		e.readNotices()
-	})
-}
-
-// breakpointsOf returns the sites that the given processes have probes on, by file and offset.
-func breakpointsOf(parents map[*meter]bool) map[*process.Object]map[uint64]uprobe.Site {
-	files := map[*process.Object]map[uint64]uprobe.Site{}
-	for m := range parents {
-		for _, s := range m.sessions {
-			for a := range s.attachments {
-				if files[a.object] == nil {
-					files[a.object] = map[uint64]uprobe.Site{}
-				}
-				for _, site := range a.sites {
-					files[a.object][site.Offset] = site
-				}
-			}
-		}
-	}
-	return files
-}
-
-// clean returns the CPU time that it took, and whether every file was done. It is called
-// without Engine.mu.
-func (e *Engine) clean(files map[*process.Object]map[uint64]uprobe.Site) (total time.Duration, ok bool) {
-	ok = true
-	for o, byOffset := range files {
-		release := e.attaching.acquire(e.closing)
-		if release == nil {
-			return total, false
-		}
-		sites := slices.Collect(maps.Values(byOffset))
-		work, err := inKernel(len(sites), release, func() error { return e.programs.cleaner.Clean(o, sites) })
-		total, ok = total+work, ok && err == nil
-	}
-	return total, ok
 }

@@ -14,7 +14,9 @@ const maxRequests = 32
 // file is one answer's probes in one process.
 type file struct {
 	question
-	ask func() (Plan, error)
+	// base is as in attachment.
+	base uint64
+	ask  func() (Plan, error)
 	// plan is the worker's, from when state is no longer found.
 	plan Plan
 	// state is under Engine.mu.
@@ -53,11 +55,11 @@ func (s *Session) findFiles() {
 		if tracer == nil && p.options.NewTracer != nil {
 			tracer = p.options.NewTracer(s)
 		}
-		var questions []question
-		for o := range s.process.Objects() {
+		var files []*file
+		for o, mapping := range s.process.Objects() {
 			if p.options.Wants == nil || p.options.Wants(s.process, o) {
 				for _, request := range requests {
-					questions = append(questions, question{o, request})
+					files = append(files, &file{question: question{o, request}, base: mapping.Start - mapping.Offset})
 				}
 			}
 		}
@@ -65,20 +67,21 @@ func (s *Session) findFiles() {
 		e.locked(func() {
 			s.tracer = tracer
 			s.follow(target)
-			s.addFiles(questions)
+			s.addFiles(files)
 		})
 	})
 }
 
 // addFiles needs both locks.
-func (s *Session) addFiles(questions []question) {
+func (s *Session) addFiles(files []*file) {
 	known := map[question]bool{}
 	for _, f := range s.files {
 		known[f.question] = true
 	}
-	for _, q := range questions {
-		if !known[q] {
-			s.files = append(s.files, &file{question: q, ask: s.placer.plan(q)})
+	for _, f := range files {
+		if !known[f.question] {
+			f.ask = s.placer.plan(f.question)
+			s.files = append(s.files, f)
 		}
 	}
 }
@@ -146,7 +149,7 @@ func (s *Session) placeFiles() {
 	for _, f := range s.filesIn(planned) {
 		stages, err := s.stagesOf(f)
 		if err == nil {
-			_, err = s.attach(f.object, stages)
+			err = s.attach(f, stages)
 		}
 		s.engine.locked(s.chargeAttaching)
 		if errors.Is(err, ErrInterrupted) {

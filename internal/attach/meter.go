@@ -20,14 +20,18 @@ type meter struct {
 	slot     uint32
 	id       bpf.SharedProcessId
 	sessions []*Session
-	// attachments counts those of all its sessions that are not gone yet.
-	attachments int
+	// attachments has those of all its sessions that are not gone yet, and everAttached counts them all.
+	attachments    map[*attachment]bool
+	everAttached   int
+	hasBreakpoints bool
 	// cpu is the process's own CPU time when it was last read.
 	cpu time.Duration
 	// inherited is what has been charged for children.
 	inherited time.Duration
-	// cleanedAt is the time before which no child was born that still has breakpoints.
-	cleanedAt kernel.Time
+	// The children from before cleanIfBornBefore had no breakpoints at cleanedAt.
+	cleanIfBornBefore, cleanedAt kernel.Time
+	// checking is set while that is being looked up in memory.
+	checking bool
 	// ended is set once the pid may mean another process or program.
 	ended bool
 }
@@ -42,7 +46,7 @@ func (e *Engine) joinMeter(s *Session) error {
 			return err
 		}
 		p.lastSerial++
-		m = &meter{shared: &p.meters.Items[slot], slot: slot, id: id}
+		m = &meter{shared: &p.meters.Items[slot], slot: slot, id: id, attachments: map[*attachment]bool{}}
 		*m.shared = bpf.AttachMeter{Serial: p.lastSerial}
 		// Without the tie, its children would run with breakpoints that nobody knows of.
 		if err := p.objects.Ties.Put(&id, &bpf.AttachTie{Serial: p.lastSerial, Meter: slot}); err != nil {
@@ -107,24 +111,54 @@ func (m *meter) read() budget.Usage {
 }
 
 // addAttachment must come before any of its breakpoints is placed.
-func (m *meter) addAttachment() {
-	m.attachments++
-	atomic.StoreUint64(&m.shared.HasBreakpoints, 1)
+func (m *meter) addAttachment(a *attachment) {
+	m.attachments[a], m.hasBreakpoints = true, true
+	m.everAttached++
+	m.publish()
 }
 
-// dropAttachment comes after its breakpoints are gone. The kernel takes them out of
-// every process, so with the last of them the children are clean too.
-func (m *meter) dropAttachment() {
-	if m.attachments--; m.attachments == 0 {
-		atomic.StoreUint64(&m.shared.HasBreakpoints, 0)
-		m.markCleaned(kernel.Now())
+// dropAttachment comes after its breakpoints are gone.
+func (m *meter) dropAttachment(a *attachment) {
+	if delete(m.attachments, a); len(m.attachments) == 0 && m.hasBreakpoints {
+		m.markEmpty(kernel.Now())
 	}
 }
 
-func (m *meter) markCleaned(at kernel.Time) {
-	m.cleanedAt = max(m.cleanedAt, at)
+// isLeaving reports whether all of the process's probes are being removed.
+func (m *meter) isLeaving() bool {
+	for a := range m.attachments {
+		if !a.removed {
+			return false
+		}
+	}
+	return true
+}
+
+// markEmpty notes when the process had no breakpoint left. The kernel takes them out of
+// every process, so its children are clean too.
+func (m *meter) markEmpty(at kernel.Time) {
+	m.hasBreakpoints = false
+	m.markCleaned(kernel.Now(), at)
+}
+
+// markCleaned notes that the children from before one time had no breakpoints at another.
+func (m *meter) markCleaned(bornBefore, at kernel.Time) {
+	if bornBefore > m.cleanIfBornBefore {
+		m.cleanIfBornBefore, m.cleanedAt = bornBefore, at
+	}
+	m.publish()
+}
+
+// publish tells the kernel which children to report.
+func (m *meter) publish() {
 	// Otherwise the slot may be another's by now.
-	if len(m.sessions) > 0 {
-		atomic.StoreUint64(&m.shared.CleanedAt, uint64(m.cleanedAt))
+	if len(m.sessions) == 0 {
+		return
 	}
+	var hasBreakpoints uint64
+	if m.hasBreakpoints {
+		hasBreakpoints = 1
+	}
+	atomic.StoreUint64(&m.shared.HasBreakpoints, hasBreakpoints)
+	atomic.StoreUint64(&m.shared.CleanedAt, uint64(m.cleanIfBornBefore))
 }

@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"slices"
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
@@ -29,18 +30,13 @@ type Window struct {
 // it fails, Close must follow.
 func (s *Session) OpenWindow(maxCost time.Duration, stagesOf func(*process.Object) []Stage) (*Window, error) {
 	w := &Window{session: s, maxCost: maxCost, over: make(chan struct{})}
-	var objects []*process.Object
-	s.engine.locked(func() {
-		s.window = w
-		for _, f := range s.files {
-			objects = append(objects, f.object)
-		}
-	})
+	var files []*file
+	s.engine.locked(func() { s.window, files = w, slices.Clone(s.files) })
 	// The first probes trap while the others are being attached.
 	w.Begin()
-	for _, o := range objects {
-		if stages := stagesOf(o); len(stages) > 0 {
-			if _, err := s.attach(o, stages); err != nil {
+	for _, f := range files {
+		if stages := stagesOf(f.object); len(stages) > 0 {
+			if err := s.attach(f, stages); err != nil {
 				w.Close()
 				return nil, err
 			}

@@ -36,7 +36,8 @@ type Ring struct {
 	// poller owns epoll. watched is a second epoll within it, with the descriptors of Watch.
 	poller                    *os.File
 	epoll, watched, interrupt int
-	stopped                   atomic.Bool
+	// asleep is set while Serve waits.
+	asleep, stopped atomic.Bool
 }
 
 // OpenRing maps a ring buffer. state is the word of shared memory in which its
@@ -106,7 +107,14 @@ func (r *Ring) Drain(handle func(Record)) bool {
 	end := atomic.LoadUint64(r.produced)
 	at := atomic.LoadUint64(r.consumed)
 	// Writers read the position, and miss their cache each time that it changes.
-	defer func() { atomic.StoreUint64(r.consumed, at) }()
+	defer func() {
+		atomic.StoreUint64(r.consumed, at)
+		// A writer has rung for Serve, which finds no reason to wake in a ring that another
+		// caller has emptied. No writer would ring again.
+		if r.asleep.Load() && atomic.LoadUint32(r.state) == uint32(bpf.SharedReaderStateREADER_AWAKE) {
+			r.wake()
+		}
+	}()
 	for published := at; at < end; {
 		record := r.data[at&mask:]
 		header := atomic.LoadUint32((*uint32)(unsafe.Pointer(&record[0])))
@@ -135,6 +143,7 @@ func (r *Ring) Serve(limit, rest time.Duration, drain func()) {
 	conn, _ := r.poller.SyscallConn() // It fails only for a nil file.
 	// Readiness is forgotten when Read begins, and kept between its calls of this.
 	turn := func(uintptr) (done bool) {
+		r.asleep.Store(false)
 		atomic.StoreUint32(r.state, uint32(bpf.SharedReaderStateREADER_AWAKE))
 		var events [16]unix.EpollEvent
 		for n := len(events); n == len(events); {
@@ -152,6 +161,7 @@ func (r *Ring) Serve(limit, rest time.Duration, drain func()) {
 		if resting {
 			state, sleep = bpf.SharedReaderStateREADER_RESTING, rest
 		}
+		r.asleep.Store(true)
 		atomic.StoreUint32(r.state, uint32(state))
 		// Records sent while the reader was awake rang no bell, however urgent.
 		if atomic.LoadUint64(r.produced) != atomic.LoadUint64(r.consumed) {
@@ -168,8 +178,10 @@ func (r *Ring) Serve(limit, rest time.Duration, drain func()) {
 // Stop makes Serve return.
 func (r *Ring) Stop() {
 	r.stopped.Store(true)
-	_, _ = unix.Write(r.interrupt, binary.NativeEndian.AppendUint64(nil, 1))
+	r.wake()
 }
+
+func (r *Ring) wake() { _, _ = unix.Write(r.interrupt, binary.NativeEndian.AppendUint64(nil, 1)) }
 
 // Close releases the ring. Nothing may use it any more.
 func (r *Ring) Close() {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
+	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/workload"
 )
@@ -62,6 +63,14 @@ func fullMaps() map[string]func(*testing.T) {
 			r := start(t, withCPU, pids(program))
 			fill(t, "selected")
 			program.Finish()
+			assert.Positive(t, r.take().lost()["process_table_full"])
+		},
+		"ties": func(t *testing.T) {
+			parent := workload.Start(t, "forking", "busy_child")
+			r := start(t, exactHeap, including(process.Rule{PID: parent.PID}))
+			fill(t, "ties")
+			child := int(parent.StepInts()[0])
+			awaitNoBreakpoints(t, r, child)
 			assert.Positive(t, r.take().lost()["process_table_full"])
 		},
 		"calls": func(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/report"
@@ -68,6 +69,13 @@ func (r *Recorder) updateStatus(in ebpfprofreceiver.Interval) {
 	}
 	if heap.Overhead != nil {
 		parts = append(parts, fmt.Sprintf("%s %.1f%%", overhead, 100**heap.Overhead))
+	}
+	if heap.IdleOverhead != nil {
+		part := fmt.Sprintf("%s %.1f%% of a core when nearly idle", overhead, 100**heap.IdleOverhead)
+		if r.options.Config.Heap.MaxOverheadPercent != ebpfprofreceiver.Unlimited {
+			part += fmt.Sprintf(" (floor %v%%)", 100*budget.Floor)
+		}
+		parts = append(parts, part)
 	}
 	for _, cause := range slices.Sorted(maps.Keys(in.Lost)) {
 		parts = append(parts, fmt.Sprintf("%d lost as %s", in.Lost[cause], cause))

@@ -13,9 +13,23 @@ type HeapStatus struct {
 	Measured bool
 	// Sources is sorted.
 	Sources []string
-	// Overhead is the highest that any process had, or nil if no source tells.
-	Overhead *float64
+	// Overhead is the highest share of its CPU time that probes cost any process. IdleOverhead
+	// is the highest share of a core, of those that were so nearly idle that the first says
+	// little. Each is nil if there is no such process.
+	Overhead, IdleOverhead *float64
+
+	// halves has the processes of which one of the two gauges of overhead has been read.
+	halves map[processID]float64
 }
+
+// processID tells apart the processes of one request.
+type processID struct {
+	resource string
+	pid      int64
+}
+
+// A process is nearly idle if the floor allows it more than the default share of its CPU time does.
+const usualOverhead, nearlyIdle = 0.02, 0.25
 
 // Heap returns the status of the heaps so far.
 func (r *Recording) Heap() HeapStatus { return r.heap }
@@ -30,11 +44,31 @@ func (h *HeapStatus) addSources(sources ...string) {
 
 func (h *HeapStatus) addGauge(p point) {
 	h.Measured = h.Measured || text(p.Attributes(), "ebpfprof.heap.kind") == string(profile.HeapUser)
-	if p.metric != string(profile.HeapOverhead) {
+	if !profile.MetricName(p.metric).IsOverhead() {
 		return
 	}
 	h.addSources(Printable(text(p.Attributes(), otlp.HeapSource)))
-	if h.Overhead == nil || p.DoubleValue() > *h.Overhead {
-		h.Overhead = new(p.DoubleValue())
+	id := processID{p.process, integer(p.Attributes(), otlp.ProcessPID)}
+	other, paired := h.halves[id]
+	switch {
+	case !paired && h.halves == nil:
+		h.halves = map[processID]float64{id: p.DoubleValue()}
+	case !paired:
+		h.halves[id] = p.DoubleValue()
+	case p.metric == string(profile.HeapOverhead):
+		h.addOverhead(id, p.DoubleValue(), other)
+	default:
+		h.addOverhead(id, other, p.DoubleValue())
+	}
+}
+
+func (h *HeapStatus) addOverhead(id processID, ofCPUTime, ofCore float64) {
+	delete(h.halves, id)
+	highest, value := &h.Overhead, ofCPUTime
+	if ofCPUTime > usualOverhead && ofCore/ofCPUTime < nearlyIdle {
+		highest, value = &h.IdleOverhead, ofCore
+	}
+	if *highest == nil || value > **highest {
+		*highest = &value
 	}
 }

@@ -1,8 +1,11 @@
 package uprobe
 
 import (
+	"bytes"
 	"errors"
 	"os"
+	"runtime"
+	"slices"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -46,6 +49,21 @@ func (c *Cleaner) Clean(o *process.Object, sites []Site) error {
 		}
 		return err
 	})
+}
+
+// BreakpointsAreGone reports whether a process has none at the given addresses. It
+// returns false if it cannot tell.
+func BreakpointsAreGone(pid int, addresses []uint64) bool {
+	breakpoint := []byte{0xcc}
+	if runtime.GOARCH == "arm64" {
+		breakpoint = []byte{0xa0, 0x00, 0x20, 0xd4} // brk #5
+	}
+	code := make([][]byte, len(addresses))
+	for i := range code {
+		code[i] = make([]byte, len(breakpoint))
+	}
+	return !slices.Contains(process.ReadScattered(pid, addresses, code), false) &&
+		!slices.ContainsFunc(code, func(instruction []byte) bool { return bytes.Equal(instruction, breakpoint) })
 }
 
 // Close accepts nil.

@@ -30,7 +30,7 @@ const (
 	minCredit = 500 * time.Microsecond
 	// maxDebt lets a process fork now and then without losing its probes, though each
 	// child may cost more than the parent's credit before it is cleaned.
-	maxDebt = 40 * time.Millisecond
+	maxDebt = 30 * time.Millisecond
 	// minEntryCost is what a new process must have earned to get probes without an advance.
 	minEntryCost = 16 * time.Millisecond
 	// minWait spaces the questions of a process that is waiting.
@@ -130,7 +130,7 @@ func (a *Account) Admit(cpu time.Duration) (wait time.Duration) {
 		return lastingAge
 	case untilBusyEnough <= 0, untilOldEnough <= 0 && a.family.hasRoom(now):
 		a.credit = idleCredit
-	case h.advances.at(now) >= maxCredit:
+	case a.family.isQuiet(now) && h.advances.at(now) >= maxCredit:
 		h.advances.take(now, maxCredit)
 		a.credit, a.advanced = maxCredit, true
 	case untilOldEnough > 0:

@@ -15,6 +15,8 @@ type family struct {
 	floor bucket
 	// sampling counts the members in that state.
 	sampling int
+	// overBudgetAt is when a member last went over its budget.
+	overBudgetAt time.Time
 }
 
 func newFamily(now time.Time) *family { return &family{floor: fullBucket(Floor, familySavings, now)} }
@@ -31,6 +33,11 @@ func (f *family) record(now time.Time, earned, cost time.Duration) {
 
 // hasFloor reports whether a member may spend more than it has earned itself.
 func (f *family) hasFloor(now time.Time) bool { return f.floor.at(now) > 0 }
+
+// isQuiet reports whether a new member is likely to stay within its budget, being a copy of another.
+func (f *family) isQuiet(now time.Time) bool {
+	return f.sampling == 0 && now.Sub(f.overBudgetAt) > relapseWithin
+}
 
 // hasRoom reports whether one more member may begin to, without crowding the others out.
 func (f *family) hasRoom(now time.Time) bool { return f.floor.at(now) > familySavings/2 }

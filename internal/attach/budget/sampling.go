@@ -58,6 +58,7 @@ type Window struct {
 
 func (a *Account) beginSampling() {
 	now := a.lastAt
+	a.family.overBudgetAt = now
 	if a.calm == 0 || now.Sub(a.tracingSince) > relapseWithin {
 		a.calm = minCalm
 	} else {
