@@ -3,6 +3,7 @@ package e2e
 import (
 	"io"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -38,6 +39,9 @@ func TestCtrlZTakesTheProbesOffUntilRecordIsContinued(t *testing.T) {
 
 	require.NoError(t, c.Process.Signal(syscall.SIGCONT))
 	waitFor(t, "the probes to return", func() bool { return workload.Breakpoints(t, target.PID) > 0 })
+	intervals := func() int { return strings.Count(c.stdout.String(), "\n[") }
+	before := intervals()
+	waitFor(t, "a whole interval", func() bool { return intervals() > before+1 })
 	c.interrupt()
 	c.stdout.await(t, "Saved.")
 	assert.NotContains(t, summary(t, &c.stdout), "hold_then_free", "its blocks were freed unseen")
@@ -47,6 +51,6 @@ func TestANearlyIdleProcessIsShownByItsShareOfACoreAndLeavesFullTracing(t *testi
 	// A burst costs 6,000 calls, which is more than it may spend at once.
 	c := newRecord(t, "--heap", "--interval", "1s", "--", workload.Path(t, "forking"), "bursts", "7", "30", "2500")
 	require.Zero(t, c.status())
-	assert.Regexp(t, `overhead [\d.]+% of a core when nearly idle \(floor 0\.5%\)`, summary(t, &c.stderr))
+	assert.Regexp(t, `[\d.]+% of a core when nearly idle \(floor 0\.5%\)`, summary(t, &c.stderr))
 	assert.Contains(t, summary(t, &c.stderr), "heap by uprobe and windows")
 }

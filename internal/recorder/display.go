@@ -67,15 +67,8 @@ func (r *Recorder) updateStatus(in ebpfprofreceiver.Interval) {
 	} else if r.options.Config.Heap.Enabled {
 		parts = append(parts, "no heap data")
 	}
-	if heap.Overhead != nil {
-		parts = append(parts, fmt.Sprintf("%s %.1f%%", overhead, 100**heap.Overhead))
-	}
-	if heap.IdleOverhead != nil {
-		part := fmt.Sprintf("%s %.1f%% of a core when nearly idle", overhead, 100**heap.IdleOverhead)
-		if r.options.Config.Heap.MaxOverheadPercent != ebpfprofreceiver.Unlimited {
-			part += fmt.Sprintf(" (floor %v%%)", 100*budget.Floor)
-		}
-		parts = append(parts, part)
+	if shares := r.overheads(heap); shares != nil {
+		parts = append(parts, overhead+" "+strings.Join(shares, ", or "))
 	}
 	for _, cause := range slices.Sorted(maps.Keys(in.Lost)) {
 		parts = append(parts, fmt.Sprintf("%d lost as %s", in.Lost[cause], cause))
@@ -86,6 +79,21 @@ func (r *Recorder) updateStatus(in ebpfprofreceiver.Interval) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.status = strings.Join(parts, ", ")
+}
+
+// overheads gives a nearly idle process's by the core, since a large share of almost nothing would alarm.
+func (r *Recorder) overheads(heap report.HeapStatus) (shares []string) {
+	if heap.Overhead != nil {
+		shares = append(shares, fmt.Sprintf("%.1f%%", 100**heap.Overhead))
+	}
+	if heap.IdleOverhead != nil {
+		share := fmt.Sprintf("%.1f%% of a core when nearly idle", 100**heap.IdleOverhead)
+		if r.options.Config.Heap.MaxOverheadPercent != ebpfprofreceiver.Unlimited {
+			share += fmt.Sprintf(" (floor %v%%)", 100*budget.Floor)
+		}
+		shares = append(shares, share)
+	}
+	return shares
 }
 
 func (r *Recorder) writeTop(out io.Writer, recording *report.Recording, by report.Grouping) {
