@@ -3,6 +3,7 @@ package diagnosis
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
@@ -10,7 +11,11 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe/heap"
 	"github.com/ebpfprof/ebpfprof/internal/probe/heapchoice"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
+
+// patience is how long Heap waits for the files of a process.
+const patience = 5 * time.Second
 
 // found is a process.Listener for a rule that selects one process.
 type found struct {
@@ -39,6 +44,11 @@ func Heap(pid int) (source, why string, err error) {
 	}
 	if f.process == nil {
 		return "", "", fmt.Errorf("process %d has ended", pid)
+	}
+	for deadline := time.Now().Add(patience); f.process.OpenFiles() != nil; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			return "", "", fmt.Errorf("read the files of process %d: %w", pid, slowio.ErrTimeout)
+		}
 	}
 	chosen, why := explain(f.process, k.Features)
 	return string(chosen), why, nil

@@ -71,7 +71,9 @@ func (f *File) Needed() []string {
 }
 
 // Soname returns the name that a library gives itself, or "".
-func (f *File) Soname() string {
+func (f *File) Soname() string { return f.soname() }
+
+func (f *File) readSoname() string {
 	if offset, ok := f.DynamicValue(elf.DT_SONAME); ok {
 		return f.dynamicTable(elf.DT_STRTAB, smallWindow).Text(offset)
 	}

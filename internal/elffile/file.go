@@ -2,7 +2,7 @@
 //
 // It reads on demand with pread, since a mapped file that is truncated raises
 // SIGBUS, and holds nothing but headers in memory. A table that cannot be read
-// is treated as absent.
+// is treated as absent, so see Attempt and Via for a filesystem that does not answer.
 package elffile
 
 import (
@@ -12,7 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"io/fs"
 	"sync"
 	"syscall"
 
@@ -39,8 +39,16 @@ type ID struct {
 	Modified int64
 }
 
+// Opened is an open file, such as a slowio.File.
+type Opened interface {
+	io.ReaderAt
+	io.Closer
+	Name() string
+	Stat() (fs.FileInfo, error)
+}
+
 // Identify returns the identity of f.
-func Identify(f *os.File) (ID, error) {
+func Identify(f Opened) (ID, error) {
 	info, err := f.Stat()
 	if err != nil {
 		return ID{}, err
@@ -63,10 +71,11 @@ type File struct {
 	dynamic   func() dynamic
 	ids       func() identifiers
 	goVersion func() string
+	soname    func() string
 }
 
 // New reads the headers of f. It takes f over, and closes it on error.
-func New(f *os.File) (*File, error) {
+func New(f Opened) (*File, error) {
 	info, err := f.Stat()
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
@@ -92,6 +101,7 @@ func FromReader(src io.ReaderAt, size uint64) (*File, error) {
 	f.dynamic = sync.OnceValue(f.readDynamic)
 	f.ids = sync.OnceValue(f.readIdentifiers)
 	f.goVersion = sync.OnceValue(f.readGoVersion)
+	f.soname = sync.OnceValue(f.readSoname)
 	return f, nil
 }
 

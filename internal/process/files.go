@@ -1,10 +1,9 @@
 package process
 
 import (
-	"fmt"
+	"io"
 	"os"
-
-	"golang.org/x/sys/unix"
+	"sync"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/rootfs"
@@ -12,28 +11,26 @@ import (
 
 const vdsoPath = "[vdso]"
 
-// rootKey names a root by its mount, whose id is not reused while the root is
-// open. The number of a mount namespace is reused at once.
-type rootKey struct{ mount, device, inode uint64 }
-
 // files holds the open files and root directories of all processes.
 type files struct {
 	byIdentity  map[elffile.ID]*Object
 	byID        map[uint64]*Object
-	roots       map[rootKey]*rootfs.Root
+	roots       map[rootfs.ID]*rootfs.Root
 	rootsUsedIn map[*rootfs.Root]uint64
 	vdso        *Object
 	lastID      uint64
 	// interval counts sweeps.
 	interval uint64
 	refused  map[string]int64
+	// identities has the keys of byIdentity, for workers.
+	identities sync.Map
 }
 
 func newFiles() *files {
 	fs := &files{
 		byIdentity:  map[elffile.ID]*Object{},
 		byID:        map[uint64]*Object{},
-		roots:       map[rootKey]*rootfs.Root{},
+		roots:       map[rootfs.ID]*rootfs.Root{},
 		rootsUsedIn: map[*rootfs.Root]uint64{},
 		refused:     map[string]int64{},
 	}
@@ -43,16 +40,11 @@ func newFiles() *files {
 
 // ownVDSO returns the collector's vDSO, which is every 64-bit process's.
 func ownVDSO() *elffile.File {
-	maps, err := os.Open("/proc/self/maps")
-	if err != nil {
-		return nil
-	}
-	defer maps.Close()
-	own, _ := parseMaps(maps)
+	own, _ := procDirectory(os.Getpid()).mappings()
 	for _, m := range own {
 		if m.source != nil && m.source.path == vdsoPath {
-			image := make([]byte, m.End-m.Start)
-			if ReadMemory(os.Getpid(), m.Start, image) != nil {
+			image, err := ReadMemory(os.Getpid(), m.Start, int(m.End-m.Start))
+			if err != nil {
 				return nil
 			}
 			elf, _ := elffile.FromBytes(image)
@@ -69,47 +61,86 @@ func (fs *files) add(o *Object) *Object {
 	return o
 }
 
-func (fs *files) root(p *Process) *rootfs.Root {
-	var directory unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, p.procPath("root"), 0, unix.STATX_INO|unix.STATX_MNT_ID, &directory) != nil {
-		return nil
+// keepRoot takes over a root, and returns the one that stands for it.
+func (fs *files) keepRoot(root *rootfs.Root) (*rootfs.Root, error) {
+	if known := fs.roots[root.ID()]; known != nil {
+		root.CloseDuplicate()
+		return known, nil
 	}
-	key := rootKey{directory.Mnt_id, unix.Mkdev(directory.Dev_major, directory.Dev_minor), directory.Ino}
-	if fs.roots[key] == nil {
-		root, err := rootfs.Open(p.procPath("root"))
-		if err != nil {
-			p.noteFailure(err)
-			return nil
-		}
-		fs.roots[key] = root
+	if err := root.CheckKept(); err != nil {
+		go closeRoot(root)
+		return nil, err
 	}
-	return fs.roots[key]
+	fs.roots[root.ID()] = root
+	return root, nil
 }
 
-func (fs *files) object(p *Process, m *Mapping) *Object {
+// object returns the file behind m, or nil. Its error is a timeout.
+func (fs *files) object(p *Process, m *Mapping) (*Object, error) {
 	s := m.source
-	if s.object == nil || s.object.closed {
+	if s.path == vdsoPath {
+		return fs.vdso, nil
+	}
+	for s.object == nil || s.object.closed {
 		if s.failedIn == fs.interval+1 {
-			return nil
+			return nil, nil
 		}
-		if s.object = fs.open(p, m); s.object == nil {
-			s.failedIn = fs.interval + 1
-			fs.refused["unreachable"]++
-			return nil
+		s.opening.wanted = true
+		if err := p.complete(&s.opening, func() func() outcome { return fs.open(p, m) }); err != nil {
+			return nil, err
 		}
 	}
 	s.object.usedIn = fs.interval
-	return s.object
+	return s.object, nil
 }
 
-func (fs *files) open(p *Process, m *Mapping) *Object {
-	s := m.source
-	if s.path == vdsoPath {
-		return fs.vdso
+// open returns the work that gives m's source its object.
+func (fs *files) open(p *Process, m *Mapping) func() outcome {
+	s, file := m.source, newMappedFile(p.directory(), p.Details.Root, m)
+	return func() outcome {
+		l := file.load(func(id elffile.ID) bool {
+			_, known := fs.identities.Load(id)
+			return known
+		})
+		return outcome{func() {
+			p.noteFailure(l.err)
+			if s.opening.settle(l.err) {
+				fs.adopt(s, &l)
+			}
+		}, l.close}
 	}
-	if f, id := openMapped(p, m); f != nil {
-		return fs.adopt(f, id, s.path)
+}
+
+// adopt sets s.object, or else marks s as failed. It does neither if the file was
+// open when the worker looked and has been closed since.
+func (fs *files) adopt(s *source, l *loaded) {
+	switch known := fs.byIdentity[l.id]; {
+	case l.err != nil:
+		s.object = fs.byMapping(s)
+		if s.object == nil {
+			s.failedIn = fs.interval + 1
+			fs.refused["unreachable"]++
+		}
+	case l.isKnown:
+		s.object = known
+	case known != nil:
+		s.object = known
+		go l.close()
+	default:
+		if l.elf == nil {
+			fs.refused["not_elf"]++
+		}
+		s.object = fs.add(&Object{Path: s.path, ELF: l.elf, file: l.file})
+		fs.byIdentity[l.id] = s.object
+		fs.identities.Store(l.id, true)
 	}
+	if s.object != nil {
+		s.object.usedIn = fs.interval
+	}
+}
+
+// byMapping finds a file that another process has in the same place.
+func (fs *files) byMapping(s *source) *Object {
 	for id, o := range fs.byIdentity {
 		if id.Inode == s.inode && id.Device == s.device && o.Path == s.path {
 			return o
@@ -118,77 +149,40 @@ func (fs *files) open(p *Process, m *Mapping) *Object {
 	return nil
 }
 
-// openMapped tries each way to the mapped file, and may return nil. The process may
-// have gone or moved on, so none is trusted unless it leads to the mapping's inode.
-func openMapped(p *Process, m *Mapping) (*os.File, elffile.ID) {
-	s := m.source
-	for _, open := range []func() (*os.File, error){
-		func() (*os.File, error) {
-			return rootfs.OpenRegular(p.procPath(fmt.Sprintf("map_files/%x-%x", m.Start, m.End)))
-		},
-		func() (*os.File, error) {
-			if p.Details.Root == nil {
-				return nil, os.ErrNotExist
-			}
-			return p.Details.Root.Open(s.path)
-		},
-		func() (*os.File, error) { return rootfs.OpenRegular(p.procPath("exe")) },
-		// A chrooted process's paths are given from the collector's root.
-		func() (*os.File, error) { return rootfs.OpenRegular(s.path) },
-	} {
-		f, err := open()
-		if err != nil {
-			p.noteFailure(err)
-			continue
-		}
-		if id, err := elffile.Identify(f); err == nil && id.Inode == s.inode && (id.Device == s.device || hasOwnDevices(f)) {
-			return f, id
-		}
-		_ = f.Close()
+// Unused is files and roots that the tracker has let go of.
+type Unused []io.Closer
+
+// Close closes them all at once, and waits for at most slowio.Deadline. It is called
+// without the event lock.
+func (u Unused) Close() {
+	var closing sync.WaitGroup
+	for _, file := range u {
+		closing.Go(func() { _ = file.Close() })
 	}
-	return nil, elffile.ID{}
+	closing.Wait()
 }
 
-// hasOwnDevices reports a filesystem whose files show one device number in
-// stat and another in mappings.
-func hasOwnDevices(f *os.File) bool {
-	var fs unix.Statfs_t
-	return unix.Fstatfs(int(f.Fd()), &fs) == nil &&
-		(fs.Type == unix.OVERLAYFS_SUPER_MAGIC || fs.Type == unix.BTRFS_SUPER_MAGIC || fs.Type == unix.BCACHEFS_SUPER_MAGIC)
-}
-
-func (fs *files) adopt(f *os.File, id elffile.ID, path string) *Object {
-	if o := fs.byIdentity[id]; o != nil {
-		_ = f.Close()
-		return o
-	}
-	elf, err := elffile.New(f)
-	if err != nil {
-		fs.refused["not_elf"]++
-	}
-	fs.byIdentity[id] = fs.add(&Object{Path: path, ELF: elf, file: f, identity: id})
-	return fs.byIdentity[id]
-}
-
-// sweep closes what has not been used in this interval.
-func (fs *files) sweep(forget func(*Object)) {
+// sweep lets go of what has not been used in this interval.
+func (fs *files) sweep(forget func(*Object)) (unused Unused) {
 	for id, o := range fs.byIdentity {
 		if o.usedIn == fs.interval {
 			continue
 		}
 		delete(fs.byIdentity, id)
 		delete(fs.byID, o.ID)
+		fs.identities.Delete(id)
 		o.closed = true
 		if o.ELF != nil {
 			forget(o)
-			_ = o.ELF.Close()
+			unused = append(unused, o.ELF)
 		}
 	}
 	for key, root := range fs.roots {
 		if fs.rootsUsedIn[root] != fs.interval {
 			delete(fs.rootsUsedIn, root)
 			delete(fs.roots, key)
-			_ = root.Close()
+			unused = append(unused, root)
 		}
 	}
+	return unused
 }

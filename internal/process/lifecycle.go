@@ -12,10 +12,38 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 )
 
-// Handle applies a lifecycle event.
+// Handle applies a lifecycle event, or holds it behind earlier events.
 func (t *Tracker) Handle(e *bpf.SharedLifecycle) {
+	pid, isFork := e.Event.Process.Pid, e.Event.Kind == bpf.SharedEventKindEVENT_FORK
+	held := t.IsHeld(pid, kernel.Time(e.Event.Time)) || isFork && t.holdOf[e.Parent.Pid] != nil
+	if !held && t.tryApply(e, false) == nil {
+		return
+	}
+	kept := *e
+	step := func(force bool) *Process { return t.tryApply(&kept, force) }
+	if isFork {
+		t.holdFork(e.Parent.Pid, pid, step)
+	} else {
+		t.Hold(pid, 0, step)
+	}
+}
+
+// tryApply is a Step. A fork waits until the parent is known, since the child may be
+// gone before anyone can look at it.
+func (t *Tracker) tryApply(e *bpf.SharedLifecycle, force bool) (waitsFor *Process) {
+	if e.Event.Kind == bpf.SharedEventKindEVENT_FORK {
+		parent := t.lookup(e.Parent)
+		if parent != nil && parent.choice.selected && (!parent.described || parent.mappings == nil || parent.maps.wanted) &&
+			parent.IsWorthWaiting(t.observe(parent)) && !force {
+			return parent
+		}
+	}
+	t.apply(e)
+	return nil
+}
+
+func (t *Tracker) apply(e *bpf.SharedLifecycle) {
 	at := kernel.Time(e.Event.Time)
-	t.advance(at)
 	if p := t.all[e.Event.Process.Pid]; p != nil && at <= p.Began {
 		return // A scan has already seen its outcome.
 	}
@@ -59,6 +87,9 @@ func (t *Tracker) begin(e *bpf.SharedLifecycle, origin Origin, from *Process) {
 		p.inherit(from)
 	}
 	p.choice = t.selector.choose(p, p.ID.StartTime, inherited)
+	if p.described {
+		p.setServiceName()
+	}
 
 	old := t.all[p.ID.Pid]
 	continues := old != nil && old.ID.StartTime == p.ID.StartTime
@@ -70,12 +101,21 @@ func (t *Tracker) begin(e *bpf.SharedLifecycle, origin Origin, from *Process) {
 	}
 	t.all[p.ID.Pid] = p
 
+	entered := e.Flags&bpf.SharedTaskFlagTASK_INHERITED_SELECTION != 0
 	switch {
+	case p.choice.selected && p.described:
+		// Nothing is read of a forked child until it has something to report.
+		const inheritedFlags = bpf.SharedSelectionFlagSELECT_THREADS | bpf.SharedSelectionFlagSELECT_CHILDREN
+		if !entered || t.selector.flags(&p.choice) != inheritedFlags {
+			t.publish(p)
+		}
+		t.listener.Update(p)
 	case p.choice.selected:
 		t.admit(p)
-	case origin != Forked || e.Flags&bpf.SharedTaskFlagTASK_INHERITED_SELECTION != 0:
+	case origin != Forked || entered:
 		t.withdraw(p)
 	}
+	p.copyOf = nil
 	if origin == Forked && from != nil && from.choice.selected && !p.choice.selected {
 		t.listener.Escaped(from, p)
 	}
@@ -86,15 +126,15 @@ func (p *Process) inherit(from *Process) {
 	if p.Origin == Found {
 		return
 	}
-	if p.Origin == Forked && from.choice.selected {
-		p.tracker.observe(from)
-	}
 	p.cgroupFile, p.serviceVariable, p.Details.Root = from.cgroupFile, from.serviceVariable, from.Details.Root
 	switch {
 	case p.Origin == Forked:
-		p.executablePath = from.executablePath
+		p.copyOf, p.executablePath, p.arguments, p.slowUntil = from, from.executablePath, from.arguments, from.slowUntil
 		if from.choice.selected {
-			p.mappings = slices.Clone(from.mappings)
+			p.mappings, p.maps.wanted = from.mappings, from.maps.wanted
+			p.sharesMappings, from.sharesMappings = true, true
+			p.Details, p.described = from.Details, from.described
+			p.Details.OwnPID = p.PID()
 		}
 	case from.nextMappings != nil:
 		p.mappings, p.executablePath = from.nextMappings.mappings, from.nextMappings.executable
@@ -103,17 +143,22 @@ func (p *Process) inherit(from *Process) {
 
 func (t *Tracker) admit(p *Process) {
 	if p.Included() {
-		t.observe(p)
+		_ = t.observe(p) // A timeout brings another Update.
 	} else {
 		t.publish(p)
 	}
-	t.listener.Update(p)
+	t.notify(p)
 }
 
 func (t *Tracker) notify(p *Process) {
-	if p.choice.selected {
-		t.listener.Update(p)
+	if !p.choice.selected {
+		return
 	}
+	// Then a probe that looks at the files after its next Env.Do finds them open.
+	if t.prompt && p.Included() && p.observed {
+		_ = p.OpenFiles()
+	}
+	t.listener.Update(p)
 }
 
 func (t *Tracker) retire(p *Process, at kernel.Time) {
@@ -140,8 +185,9 @@ func (t *Tracker) reconsider(p *Process, at kernel.Time) {
 	was, now := p.choice, t.selector.choose(p, p.ID.StartTime, p.choice.inherited)
 	if was.selected == now.selected && (was.rule == nil) == (now.rule == nil) {
 		p.choice = now
-		if p.observed {
-			p.locate()
+		if p.observed || p.described {
+			p.cgroup()
+			p.setNames()
 		}
 		if t.selector.flags(&was) != t.selector.flags(&now) || !maps.Equal(was.threads, now.threads) {
 			t.publish(p)
@@ -151,6 +197,7 @@ func (t *Tracker) reconsider(p *Process, at kernel.Time) {
 		next := *p
 		next.choice, next.Origin, next.Began, next.BeganAt = now, Found, at, at.Wall()
 		next.observed, next.space, next.mappings = false, 0, slices.Clone(p.mappings)
+		next.details, next.maps = reading{}, reading{wanted: p.maps.wanted}
 		t.end(p, at)
 		t.all[p.ID.Pid] = &next
 		if now.selected {
@@ -170,8 +217,16 @@ func (t *Tracker) bequeath(parent bpf.SharedProcessId, l legacy, at kernel.Time)
 		}
 		inherited := &child.choice.inherited
 		*inherited = legacy{cmp.Or(inherited.include, l.include), cmp.Or(inherited.exclude, l.exclude)}
-		t.reconsider(child, at)
+		t.reconsiderInOrder(child, at)
 	}
+}
+
+func (t *Tracker) reconsiderInOrder(p *Process, at kernel.Time) {
+	t.inOrder(p.ID.Pid, func() {
+		if p.Ended == 0 {
+			t.reconsider(p, at)
+		}
+	})
 }
 
 // advance applies the changes to address spaces that were made by the given time.
@@ -181,17 +236,32 @@ func (t *Tracker) advance(until kernel.Time) {
 		if !ok {
 			return
 		}
-		switch p := t.all[c.pid]; {
-		case p == nil || c.time <= p.Began || c.kind == reused:
-		case c.kind == replaced:
-			p.nextMappings = &image{}
-		case p.nextMappings != nil:
-			p.nextMappings.add(c.mapping)
-		case p.mappings != nil:
-			p.addNewMapping(c.mapping)
-			if c.mapping.source != nil {
-				t.notify(p)
-			}
+		if h := t.holdOf[c.pid]; h == nil {
+			t.applyChange(c)
+		} else {
+			t.holdChange(h, c)
+		}
+	}
+}
+
+func (t *Tracker) holdChange(h *hold, c change) {
+	if c.kind != mapped {
+		h.replaced[c.pid] = c.time
+	}
+	t.inOrder(c.pid, func() { t.applyChange(c) })
+}
+
+func (t *Tracker) applyChange(c change) {
+	switch p := t.all[c.pid]; {
+	case p == nil || c.time <= p.Began || c.kind == reused:
+	case c.kind == replaced:
+		p.nextMappings = &image{}
+	case p.nextMappings != nil:
+		p.nextMappings.add(c.mapping)
+	case p.mappings != nil:
+		p.addNewMapping(c.mapping)
+		if c.mapping.source != nil {
+			t.notify(p)
 		}
 	}
 }

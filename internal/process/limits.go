@@ -12,6 +12,8 @@ import (
 const (
 	// maxProcFile bounds what is read of a command line or an environment.
 	maxProcFile = 1 << 20
+	// maxKeptCommandLine bounds what is remembered of a process for its children.
+	maxKeptCommandLine = 4 << 10
 	// maxServiceName bounds the value of OTEL_SERVICE_NAME.
 	maxServiceName = 1 << 10
 	// maxMapsBytes bounds what is read of a maps file, and maxMapsLine what is used

@@ -27,6 +27,7 @@ type source struct {
 	object        *Object
 	// failedIn is the interval in which the file could not be opened, plus one.
 	failedIn uint64
+	opening  reading
 }
 
 // Mapping is a range of executable memory.

@@ -1,13 +1,11 @@
 package process
 
 import (
-	"errors"
-	"os"
 	"path"
-	"strconv"
 	"strings"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
 
 // Object is an open file that holds code, shared by the processes that map it.
@@ -18,35 +16,22 @@ type Object struct {
 	ID uint64
 	// Path is the file's name in the first process that was seen to map it.
 	Path string
-	// ELF is nil if the file is not valid.
+	// ELF is nil if the file is not valid. What elffile.Load reads is in memory. Other reads
+	// can wait for slowio.Deadline, so under the event lock they go through ELF.Via.
 	ELF *elffile.File
 
-	file     *os.File
-	identity elffile.ID
-	usedIn   uint64
-	closed   bool
+	file   *slowio.File
+	usedIn uint64
+	closed bool
 }
 
 // wasRewritten reports whether the file has changed since it was opened.
-func (o *Object) wasRewritten() bool {
-	if o.file == nil {
-		return false
-	}
-	now, err := elffile.Identify(o.file)
-	return err == nil && now != o.identity
-}
+func (o *Object) wasRewritten() bool { return o.ELF != nil && o.file != nil && o.file.HasChanged() }
 
-// WithPath calls use with a path that names this very file during the call,
-// even if it is deleted or in a container. It is safe for concurrent use.
-func (o *Object) WithPath(use func(path string) error) error {
-	conn, err := o.file.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var result error
-	err = conn.Control(func(fd uintptr) { result = use("/proc/self/fd/" + strconv.Itoa(int(fd))) })
-	return errors.Join(err, result)
-}
+// WithPath calls use with a path that names this very file during the call, even if it
+// is deleted or in a container. While the file's filesystem is overdue it returns
+// slowio.ErrTimeout instead. It is safe for concurrent use.
+func (o *Object) WithPath(use func(path string) error) error { return o.file.WithPath(use) }
 
 // IsProgram reports an executable, as opposed to a library. o.ELF must be set.
 func (o *Object) IsProgram() bool { return o.ELF.Soname() == "" && o.ELF.Entry() != 0 }

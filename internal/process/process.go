@@ -5,11 +5,9 @@
 package process
 
 import (
-	"bytes"
 	"iter"
 	"maps"
 	"os"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +17,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/descriptors"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
 
 // Origin says how a process came to be followed.
@@ -42,7 +41,8 @@ type Process struct {
 	BeganAt time.Time
 	// Ended is 0 while the process is followed.
 	Ended kernel.Time
-	// Details is filled in when the process is first looked at.
+	// Details is filled in when the process is first looked at. Until then, a forked child
+	// has its parent's.
 	Details Details
 
 	tracker      *Tracker
@@ -52,7 +52,17 @@ type Process struct {
 	leaderGone   bool
 	exitedThread int
 	choice       choice
-	observed     bool
+	// observed is set once the process has been looked at, and described once Details is
+	// filled in, if only from its parent's.
+	observed, described bool
+	// copyOf is the parent, while the fork is being handled.
+	copyOf        *Process
+	details, maps reading
+	// wantsFiles is set once somebody has asked for all the files.
+	wantsFiles bool
+	allowance  slowio.Allowance
+	// slowUntil is when its events may be held again.
+	slowUntil kernel.Time
 	// starved is set when something could not be read for want of descriptors.
 	starved bool
 	// refusals has the reasons for which the process has been counted.
@@ -60,11 +70,15 @@ type Process struct {
 	// space is 0 until the mappings are known.
 	space    uint32
 	mappings mappings
+	// sharesMappings makes the next change copy the list, which a relative has too.
+	sharesMappings bool
+	// changes counts the mappings that the kernel has reported.
+	changes int
 	// nextMappings is set once an exec has replaced the address space.
 	nextMappings *image
 	reread       kernel.Time
 	// What the parent had, or what was last read, for when /proc no longer tells.
-	executablePath, cgroupFile, serviceVariable string
+	executablePath, cgroupFile, serviceVariable, arguments string
 }
 
 // Details names a process, and says where its files are.
@@ -90,6 +104,10 @@ func (p *Process) PID() int { return int(p.ID.Pid) }
 
 // Parent returns the process that a Forked one is a copy of.
 func (p *Process) Parent() bpf.SharedProcessId { return p.parent }
+
+// CopyOf returns the parent during the first Update of a forked child, whose files
+// are then the same. At any other time it returns nil.
+func (p *Process) CopyOf() *Process { return p.copyOf }
 
 // Started returns when the program started, or its process if that is not known.
 func (p *Process) Started() kernel.Time {
@@ -124,26 +142,24 @@ func (p *Process) LiveThread() int {
 // IsCurrent reports whether the pid still means this process, as far as the
 // kernel has told by now. Events are handled late, so ask after reading /proc.
 func (p *Process) IsCurrent() bool {
-	return p.Ended == 0 && p.nextMappings == nil && !p.tracker.sideband.isReplaced(p.ID.Pid, p.Began)
+	if p.Ended != 0 || p.nextMappings != nil {
+		return false
+	}
+	if h := p.tracker.holdOf[p.ID.Pid]; h != nil && h.replaced[p.ID.Pid] > p.Began {
+		return false
+	}
+	return !p.tracker.sideband.isReplaced(p.ID.Pid, p.Began)
 }
 
-func (p *Process) procPath(name string) string {
-	return "/proc/" + strconv.Itoa(p.LiveThread()) + "/" + name
-}
+func (p *Process) directory() procDirectory { return procDirectory(p.LiveThread()) }
 
-// read returns a file of /proc/PID. An exiting process has empty ones.
-func (p *Process) read(name string) ([]byte, bool) {
-	f, err := os.Open(p.procPath(name))
-	if err != nil {
-		p.noteFailure(err)
-		return nil, false
+// accept returns the content of a file of /proc/PID. An exiting process has empty ones.
+func (p *Process) accept(f procFile) ([]byte, bool) {
+	p.noteFailure(f.err)
+	if f.cut {
+		p.refuse(f.name + "_too_large")
 	}
-	defer f.Close()
-	content, cut, err := readBounded(f)
-	if cut {
-		p.refuse(name + "_too_large")
-	}
-	return content, err == nil && len(content) > 0
+	return f.content, f.err == nil && len(f.content) > 0
 }
 
 // noteFailure counts a shortage of descriptors, which the next Refresh makes up for.
@@ -160,108 +176,27 @@ func (p *Process) HasThread(tid int) bool {
 	return err == nil
 }
 
-func (p *Process) comm() (string, bool) { return p.name, true }
-
-func (p *Process) executable() (string, bool) {
-	if !p.kernelThread && !p.observed {
-		if target, err := os.Readlink(p.procPath("exe")); err == nil && p.IsCurrent() {
-			p.executablePath = strings.TrimSuffix(target, deletedSuffix)
-		}
-	}
-	return p.executablePath, p.kernelThread || p.executablePath != ""
-}
-
-func (p *Process) commandLine() (string, bool) {
-	if p.kernelThread {
-		return "", true
-	}
-	line, ok := p.read("cmdline")
-	return strings.ReplaceAll(string(bytes.TrimRight(line, "\x00")), "\x00", " "), ok && p.IsCurrent()
-}
-
-func (p *Process) cgroup() (string, bool) {
-	if file, ok := p.read("cgroup"); ok && p.IsCurrent() {
-		p.cgroupFile = string(file)
-	}
-	return p.cgroupFile, p.cgroupFile != ""
-}
-
-// Describe fills in Details, for a probe that has figures without events.
-func (p *Process) Describe() { p.tracker.observe(p) }
-
-// describe fills in Details. A process that is already gone keeps what it inherited.
-func (p *Process) describe() {
-	d := &p.Details
-	d.ExecutablePath, _ = p.executable()
-	d.ExecutableName = p.name
-	if d.ExecutablePath != "" {
-		d.ExecutableName = path.Base(d.ExecutablePath)
-	}
-	if !p.kernelThread {
-		p.readEnvironment()
-		p.readStatus()
-		if root := p.tracker.files.root(p); root != nil {
-			d.Root = root
-		}
-	}
-	p.locate()
-}
-
-// locate sets the details that depend on the cgroup and on the selecting rule.
-func (p *Process) locate() {
-	d := &p.Details
-	file, _ := p.cgroup()
-	d.ContainerID, d.PodUID = containerOf(file)
-	switch {
-	case p.choice.rule != nil && p.choice.rule.ServiceName != "":
-		d.ServiceName = p.choice.rule.ServiceName
-	case p.kernelThread:
-		d.ServiceName = "kernel"
-	case p.serviceVariable != "":
-		d.ServiceName = p.serviceVariable
-	default:
-		d.ServiceName = d.ExecutableName
-	}
-}
-
-func (p *Process) readEnvironment() {
-	environment, ok := p.read("environ")
-	if !ok || !p.IsCurrent() {
-		return
-	}
-	// A forked worker that overwrites its environment with a title keeps its parent's name.
-	if p.Origin != Forked {
-		p.serviceVariable = ""
-	}
-	if name, found := serviceVariable(environment); len(name) > maxServiceName {
-		p.refuse("service_name_too_large")
-	} else if found {
-		p.serviceVariable = string(name)
+// Describe fills in Details, for a probe that has figures without events. It does
+// nothing for a process that has ended with them filled in, or for Nobody.
+func (p *Process) Describe() {
+	if p.tracker != nil && (p.Ended == 0 || !p.described) {
+		_ = p.tracker.observe(p) // After a timeout, the names are those that are known so far.
 	}
 }
 
 // status yields each key of /proc/PID/status with its one or more values.
 func (p *Process) status() iter.Seq2[string, []string] {
+	file, _ := p.accept(p.directory().read("status"))
+	return statusFields(file)
+}
+
+func statusFields(file []byte) iter.Seq2[string, []string] {
 	return func(yield func(string, []string) bool) {
-		file, _ := p.read("status")
 		for line := range strings.Lines(string(file)) {
 			key, rest, _ := strings.Cut(line, ":")
 			if values := strings.Fields(rest); len(values) > 0 && !yield(key, values) {
 				return
 			}
-		}
-	}
-}
-
-func (p *Process) readStatus() {
-	p.Details.OwnPID = p.PID()
-	for key, values := range p.status() {
-		last, _ := strconv.Atoi(values[len(values)-1])
-		switch key {
-		case "NStgid":
-			p.Details.OwnPID = last
-		case "Uid": // The last is the one that its files get.
-			p.Details.UID = uint32(last)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/rootfs"
 )
 
 // A service with a private /tmp shares the host's root directory, and at a
@@ -19,7 +19,7 @@ func TestARestartedServiceIsSeenThroughItsNewMounts(t *testing.T) {
 	fs, private := newFiles(), t.TempDir()
 	defer func() {
 		fs.interval++
-		fs.sweep(func(*Object) {})
+		fs.sweep(func(*Object) {}).Close()
 	}()
 	for run := range 20 {
 		cmd := exec.Command("sh", "-c", `mount -t tmpfs none "$0" && printf "$1" >"$0/run" && echo && read -r line`, private, fmt.Sprint(run))
@@ -32,13 +32,15 @@ func TestARestartedServiceIsSeenThroughItsNewMounts(t *testing.T) {
 		_, err = out.Read(make([]byte, 1))
 		require.NoError(t, err)
 
-		root := fs.root(&Process{ID: bpf.SharedProcessId{Pid: uint32(cmd.Process.Pid)}})
-		require.NotNil(t, root)
+		root, err := rootfs.Open(procDirectory(cmd.Process.Pid).path("root"))
+		require.NoError(t, err)
+		root, err = fs.keepRoot(root)
+		require.NoError(t, err)
 		file, openErr := root.Open(filepath.Join(private, "run"))
 		_ = in.Close()
 		_ = cmd.Wait()
 		require.NoError(t, openErr, "run %d", run)
-		content, err := io.ReadAll(file)
+		content, err := io.ReadAll(io.NewSectionReader(file, 0, 100))
 		require.NoError(t, err)
 		require.NoError(t, file.Close())
 		require.Equal(t, fmt.Sprint(run), string(content))

@@ -3,23 +3,36 @@ package process
 import (
 	"errors"
 	"iter"
-	"os"
 	"slices"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
 
 // readMappings adds what /proc shows now. What it no longer shows is kept,
-// because the events being handled are from earlier.
-func (p *Process) readMappings() {
+// because the events being handled are from earlier. Its error is a timeout.
+func (p *Process) readMappings() error {
+	p.maps.wanted = true
+	return p.complete(&p.maps, p.readMaps)
+}
+
+// readMaps returns the work of readMappings.
+func (p *Process) readMaps() func() outcome {
 	p.reread = kernel.Now()
-	f, err := os.Open(p.procPath("maps"))
-	if err != nil {
-		p.noteFailure(err)
-		return
+	if p.mappings == nil {
+		p.mappings = mappings{} // From now on, the kernel's reports are applied.
 	}
-	defer f.Close()
-	current, err := parseMaps(f)
+	directory, changes := p.directory(), p.changes
+	return func() outcome {
+		current, err := directory.mappings()
+		return outcome{func() { p.takeMappings(current, err, p.changes != changes) }, func() {}}
+	}
+}
+
+// takeMappings adds the result of a read. If that is stale, it only fills gaps.
+func (p *Process) takeMappings(current mappings, err error, stale bool) {
+	p.maps.settle(err)
+	p.noteFailure(err)
 	if errors.Is(err, errTooLarge) {
 		p.refuse("maps_too_large")
 		err = nil
@@ -28,19 +41,30 @@ func (p *Process) readMappings() {
 		return
 	}
 	for _, m := range current {
-		p.addMapping(m)
+		if from, to := p.mappings.overlap(&m); !stale || from == to {
+			p.addMapping(m)
+		}
 	}
+}
+
+// insertMapping leaves alone the list of a relative.
+func (p *Process) insertMapping(m Mapping) {
+	if p.sharesMappings {
+		p.mappings, p.sharesMappings = slices.Clone(p.mappings), false
+	}
+	p.mappings.insert(m)
 }
 
 // addNewMapping adds a range that has just been mapped. A library that was
 // overwritten and loaded again has its old inode and often its old address.
 func (p *Process) addNewMapping(m Mapping) {
+	p.changes++
 	from, to := p.mappings.overlap(&m)
 	rewritten := slices.ContainsFunc(p.mappings[from:to], func(old Mapping) bool {
 		return old.source != nil && old.source.object != nil && old.source.object.wasRewritten()
 	})
 	if rewritten {
-		p.mappings.insert(Mapping{Start: m.Start, End: m.End})
+		p.insertMapping(Mapping{Start: m.Start, End: m.End})
 		p.tracker.renewSpace(p)
 	}
 	p.addMapping(m)
@@ -60,7 +84,7 @@ func (p *Process) addMapping(m Mapping) {
 		p.tracker.renewSpace(p)
 	}
 	m.Space = p.space
-	p.mappings.insert(m)
+	p.insertMapping(m)
 }
 
 // Space names the process's current mappings. It changes when code is replaced,
@@ -71,33 +95,74 @@ func (p *Process) Space() uint32 { return p.space }
 // Mapping returns the mapping that holds an address, or nil. It is valid until
 // the next call on the process or its tracker.
 func (p *Process) Mapping(address uint64) *Mapping {
-	m := p.mappings.find(address)
-	// Nothing reports mremap, and reports can be lost.
-	if m == nil && kernel.Now().Sub(p.reread) > rereadEvery {
-		p.readMappings()
-		m = p.mappings.find(address)
-	}
+	m, _ := p.mapping(address)
 	return m
 }
 
+func (p *Process) mapping(address uint64) (*Mapping, error) {
+	m := p.mappings.find(address)
+	// Nothing reports mremap, and reports can be lost.
+	if m == nil && (p.maps.wanted || kernel.Now().Sub(p.reread) > rereadEvery) {
+		err := p.readMappings()
+		return p.mappings.find(address), err
+	}
+	return m, nil
+}
+
 // Object returns the file behind m, even if its path has since been replaced.
-// It returns nil if there is none, or it cannot be opened.
+// It returns nil if there is none, or it cannot be opened or is yet to be.
 func (p *Process) Object(m *Mapping) *Object {
+	o, _ := p.object(m)
+	return o
+}
+
+func (p *Process) object(m *Mapping) (*Object, error) {
 	if m.source == nil {
-		return nil
+		return nil, nil
 	}
 	return p.tracker.files.object(p, m)
 }
 
+// Locate is Mapping and Object together. Its error is a slowio.ErrTimeout, and
+// means that either is yet to be read.
+func (p *Process) Locate(address uint64) (*Mapping, *Object, error) {
+	m, err := p.mapping(address)
+	if m == nil {
+		return nil, nil, err
+	}
+	o, err := p.object(m)
+	return m, o, err
+}
+
+// OpenFiles opens the files that Objects yields. If some are yet to be read, it returns
+// a slowio.ErrTimeout, and listeners get another Update when they have been.
+func (p *Process) OpenFiles() error {
+	p.wantsFiles = true
+	_ = p.tracker.observe(p)
+	timeout := p.complete(&p.maps, p.readMaps)
+	for i := range p.mappings {
+		// One at a time, so that a slow process has few reads under way.
+		if _, err := p.object(&p.mappings[i]); errors.Is(err, slowio.ErrPending) {
+			return err
+		} else if err != nil {
+			timeout = err
+		}
+	}
+	return timeout
+}
+
 // Objects yields each ELF file that the process has mapped as code, with the
-// lowest such mapping.
+// lowest such mapping. It leaves out those that OpenFiles is waiting for.
 func (p *Process) Objects() iter.Seq2[*Object, Mapping] {
 	return func(yield func(*Object, Mapping) bool) {
-		p.tracker.observe(p)
+		_ = p.OpenFiles()
 		seen := map[*Object]bool{}
 		for i := range p.mappings {
-			o := p.Object(&p.mappings[i])
-			if o == nil || o.ELF == nil || o.Path == vdsoPath || seen[o] {
+			if p.mappings[i].source == nil {
+				continue
+			}
+			o := p.mappings[i].source.object
+			if o == nil || o.closed || o.ELF == nil || o.Path == vdsoPath || seen[o] {
 				continue
 			}
 			seen[o] = true

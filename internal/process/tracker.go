@@ -8,11 +8,13 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
 
 // Listener hears of selected processes.
 type Listener interface {
-	// Update is called when p is selected, maps a file, or loses its main thread.
+	// Update is called when p is selected, maps a file, or loses its main thread, and
+	// again when something that was not read in time has been.
 	Update(p *Process)
 	// Remove is called when p exits, execs or stops being selected.
 	Remove(p *Process)
@@ -27,6 +29,8 @@ type Options struct {
 	// Prompt makes every new process and mapping wake the event loop, for
 	// probes that have to attach to them.
 	Prompt bool
+	// HeldBytes bounds the events that wait for the files of their processes.
+	HeldBytes int
 }
 
 // Tracker follows processes, and tells the kernel which are selected.
@@ -47,15 +51,28 @@ type Tracker struct {
 	mendedEvents uint64
 	mendedGaps   int64
 	lost         map[string]int64
+	prompt       bool
+
+	// fetches has those that were not done at once.
+	fetches                 []*fetch
+	owed                    map[*Process]*owedUpdate
+	holds                   map[*hold]bool
+	holdOf                  map[uint32]*hold
+	heldBytes, maxHeldBytes int
 }
 
 // Open starts the kernel's reports. Nothing is selected until Start.
 func Open(k *kernel.Kernel, o Options) (_ *Tracker, err error) {
 	t := &Tracker{
-		kernel:   k,
-		selector: selector{include: o.Include, exclude: o.Exclude, bound: map[*Rule]uint64{}},
-		files:    newFiles(),
-		all:      map[uint32]*Process{},
+		kernel:       k,
+		selector:     selector{include: o.Include, exclude: o.Exclude, bound: map[*Rule]uint64{}},
+		files:        newFiles(),
+		all:          map[uint32]*Process{},
+		prompt:       o.Prompt,
+		owed:         map[*Process]*owedUpdate{},
+		holds:        map[*hold]bool{},
+		holdOf:       map[uint32]*hold{},
+		maxHeldBytes: o.HeldBytes,
 		// A rise can only be seen in a counter that was there before.
 		lost: map[string]int64{"out_of_descriptors": 0, "unknown_process": 0},
 	}
@@ -105,21 +122,21 @@ func (t *Tracker) Unmatched() (indexes []int) {
 }
 
 // Find returns the selected process that an event is from, with its mappings as
-// they were at the time, or nil.
-func (t *Tracker) Find(s kernel.Sample) *Process {
+// they were at the time, or nil. Its error is a slowio.ErrTimeout, and means that
+// the process is yet to be read in full.
+func (t *Tracker) Find(s kernel.Sample) (*Process, error) {
 	t.advance(s.Time())
 	p := t.lookup(s.Event.Process)
 	// A sample without a user stack may be from within an exec, whose event is yet
 	// to come, or from the rest of an exit.
 	if (p == nil || p.ID != s.Event.Process) && s.Walk != bpf.SharedWalkWALK_NONE {
 		t.lost["unknown_process"]++
-		return nil
+		return nil, nil
 	}
 	if p == nil || !p.choice.selected {
-		return nil
+		return nil, nil
 	}
-	t.observe(p)
-	return p
+	return p, t.observe(p)
 }
 
 // lookup finds a process whichever program it runs.
@@ -130,17 +147,25 @@ func (t *Tracker) lookup(id bpf.SharedProcessId) *Process {
 	return nil
 }
 
-// observe reads what is needed of a process once there is something to report.
-func (t *Tracker) observe(p *Process) {
-	if p.observed {
-		return
+// observe reads what is needed of a process once there is something to report. Its
+// error is a timeout.
+func (t *Tracker) observe(p *Process) error {
+	first := !p.observed
+	if first {
+		p.observed, p.details.wanted = true, true
+		p.maps.wanted = p.maps.wanted || p.mappings == nil && !p.kernelThread
 	}
-	p.describe()
-	p.observed = true
-	if p.mappings == nil && !p.kernelThread {
-		p.readMappings()
+	err := p.complete(&p.details, p.readDetails)
+	if err != nil && first {
+		p.setNames()
 	}
-	t.renewSpace(p)
+	if other := p.complete(&p.maps, p.readMaps); other != nil && !errors.Is(err, slowio.ErrPending) {
+		err = other
+	}
+	if first {
+		t.renewSpace(p)
+	}
+	return err
 }
 
 func (t *Tracker) renewSpace(p *Process) {
@@ -181,14 +206,15 @@ func (p *Process) key(tid uint32) *bpf.SharedTaskKey {
 }
 
 // Settle is called when the ring has been drained up to the given time. It
-// applies the remaining mappings, and makes up for lost events.
+// applies the remaining mappings and what workers have read, and makes up for lost events.
 func (t *Tracker) Settle(drained kernel.Time) error {
 	t.advance(drained)
+	t.Resume()
 	if t.mendedGaps != t.sideband.gaps {
 		t.mendedGaps = t.sideband.gaps
 		for _, p := range t.all {
 			if p.observed {
-				p.readMappings()
+				_ = p.readMappings() // A timeout brings another Update.
 				t.notify(p)
 			} else {
 				p.mappings = nil
@@ -196,6 +222,7 @@ func (t *Tracker) Settle(drained kernel.Time) error {
 		}
 	}
 	if lost := t.kernel.Lost(bpf.SharedLossLOSS_LIFECYCLE); lost != t.mendedEvents {
+		t.ForceHeld()
 		if err := t.scan(); err != nil {
 			return err
 		}
@@ -213,7 +240,7 @@ func (t *Tracker) Refresh() error {
 			t.feed(p)
 		}
 		if starved || changeable {
-			t.reconsider(p, now)
+			t.reconsiderInOrder(p, now)
 		}
 	}
 	opened, err := t.sideband.events.Refresh()
@@ -232,8 +259,8 @@ func (t *Tracker) feed(p *Process) {
 		}
 	}
 	if p.observed {
-		p.describe()
-		p.readMappings()
+		p.details.wanted, p.maps.wanted = true, !p.kernelThread
+		_ = t.observe(p) // A timeout brings another Update.
 	}
 	t.notify(p)
 }
@@ -259,9 +286,9 @@ func (t *Tracker) Keep(p *Process) {
 	}
 }
 
-// Sweep closes the files and roots that no process has and that have not been
+// Sweep lets go of the files and roots that no process has and that have not been
 // used since BeginInterval. It calls forget for each file first.
-func (t *Tracker) Sweep(forget func(*Object)) {
+func (t *Tracker) Sweep(forget func(*Object)) Unused {
 	for _, p := range t.all {
 		t.Keep(p)
 		for _, m := range p.mappings {
@@ -270,7 +297,7 @@ func (t *Tracker) Sweep(forget func(*Object)) {
 			}
 		}
 	}
-	t.files.sweep(forget)
+	return t.files.sweep(forget)
 }
 
 // Stats is the tracker's account of itself.
@@ -301,6 +328,7 @@ func (t *Tracker) Close() {
 		t.sideband.events.Close()
 	}
 	_ = t.objects.Close()
+	t.abandonFetches()
 	t.BeginInterval()
-	t.files.sweep(func(*Object) {})
+	t.files.sweep(func(*Object) {}).Close()
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
@@ -77,6 +78,7 @@ func (p *Profiler) collect(last bool) (*profile.Snapshot, profile.Health, error)
 		p.shutProbes()
 		defer p.release()
 	}
+	p.symbolizer.BeginInterval()
 	in.batch.Name(p.symbolizer)
 	snapshot := in.snapshot()
 	if p.transients != nil {
@@ -84,9 +86,17 @@ func (p *Profiler) collect(last bool) (*profile.Snapshot, profile.Health, error)
 	}
 
 	p.events.Lock()
-	p.tracker.Sweep(p.forget)
+	var forgotten []*elffile.File
+	unused := p.tracker.Sweep(func(o *process.Object) {
+		p.forget(o)
+		forgotten = append(forgotten, o.ELF)
+	})
 	health.OpenFiles = int64(p.tracker.Stats().OpenFiles)
 	p.events.Unlock()
+	for _, f := range forgotten {
+		p.symbolizer.Forget(f)
+	}
+	unused.Close()
 	stats := p.symbolizer.Stats()
 	health.CacheBytes["symbols"] = stats.CacheBytes
 	profile.AddCounts(health.RefusedFiles, stats.Refused)
@@ -95,7 +105,6 @@ func (p *Profiler) collect(last bool) (*profile.Snapshot, profile.Health, error)
 
 func (p *Profiler) forget(o *process.Object) {
 	p.resolver.Forget(o)
-	p.symbolizer.Forget(o.ELF)
 	for _, started := range p.probes {
 		started.Forget(o)
 	}
@@ -104,9 +113,14 @@ func (p *Profiler) forget(o *process.Object) {
 func (p *Profiler) gather(health *profile.Health) *interval {
 	p.events.Lock()
 	defer p.events.Unlock()
-	for deadline := time.Now().Add(busyPatience); !p.drain() && time.Now().Before(deadline); {
+	p.catchUp()
+	for deadline := time.Now().Add(busyPatience); (!p.drain() || p.isBusy(kernel.Now())) && time.Now().Before(deadline); {
+		p.events.Unlock()
 		time.Sleep(time.Millisecond)
+		p.events.Lock()
 	}
+	// A free that was left for the next interval would make its block look older than it got.
+	p.tracker.ForceHeld()
 	in := &interval{
 		report: probe.Report{Start: p.intervalStart, End: p.drained, Processes: map[*process.Process]*probe.Figures{}, Health: health},
 		batch:  stack.NewBatch(p.tracker),
@@ -124,6 +138,7 @@ func (p *Profiler) gather(health *profile.Health) *interval {
 		return cmp.Or(cmp.Compare(a.PID(), b.PID()), cmp.Compare(a.Began, b.Began))
 	})
 	for _, target := range in.processes {
+		target.Describe()
 		in.described = append(in.described, describe(target))
 		p.tracker.Keep(target)
 		in.addStacks(target)

@@ -20,6 +20,8 @@ import (
 const (
 	// busyPatience is how long Collect waits for a record whose writer was preempted.
 	busyPatience = 200 * time.Millisecond
+	// minHeldBytes is the least room for events that wait for their process's files.
+	minHeldBytes = 16 << 20
 )
 
 // Profiler is one receiver's engine. Collect and Stop may be called from any
@@ -65,6 +67,7 @@ func Start(c Config, log *zap.Logger) (*Profiler, error) {
 		return nil, err
 	}
 	go p.run()
+	p.do(func() {})
 	for _, started := range p.probes {
 		started.Settle()
 	}
@@ -86,7 +89,9 @@ func (p *Profiler) open(c *Config) (err error) {
 	if err := rootfs.Check(); err != nil {
 		p.log.Warn("Debug files and perf maps of targets cannot be read", zap.Error(err))
 	}
-	if p.tracker, err = process.Open(p.kernel, process.Options{Include: c.Include, Exclude: c.Exclude, Prompt: c.attachesPromptly() || c.Calls != nil}); err != nil {
+	tracking := process.Options{Include: c.Include, Exclude: c.Exclude, Prompt: c.attachesPromptly() || c.Calls != nil}
+	tracking.HeldBytes = max(minHeldBytes, 2*int(limits.RingBytes))
+	if p.tracker, err = process.Open(p.kernel, tracking); err != nil {
 		return err
 	}
 	cache := int64(limits.CacheBytes)
@@ -113,47 +118,6 @@ func (p *Profiler) open(c *Config) (err error) {
 			zap.Int("rule", i), zap.Int("pid", c.Include[i].PID), zap.Int("tid", c.Include[i].TID))
 	}
 	return nil
-}
-
-// do implements probe.Env.Do.
-func (p *Profiler) do(f func()) {
-	p.events.Lock()
-	defer p.events.Unlock()
-	p.drain()
-	f()
-}
-
-// drain handles the events so far, and reports whether it got to all of them.
-func (p *Profiler) drain() bool {
-	// Once the probes are being closed, events must not reach them.
-	if p.routes == nil {
-		return true
-	}
-	began := kernel.Now()
-	if !p.kernel.Ring.Drain(p.route) {
-		return false
-	}
-	p.drained = began
-	if err := p.tracker.Settle(began); err != nil {
-		p.trouble = err
-	}
-	return true
-}
-
-func (p *Profiler) route(r kernel.Record) {
-	switch kind := r.Event().Kind; {
-	case kind < bpf.SharedEventKindEVENT_REGISTERS:
-		p.tracker.Handle(kernel.As[bpf.SharedLifecycle](r))
-	case kind <= bpf.SharedEventKindEVENT_STACK_PAGE:
-		p.resolver.AddPart(r)
-	default:
-		s := r.Sample()
-		// The kernel also allocates for no process at all.
-		if from := p.tracker.Find(s); from != nil || kind == bpf.SharedEventKindEVENT_KERNEL_ALLOC {
-			p.routes[kind].Handle(from, s)
-		}
-		p.resolver.Done(s)
-	}
 }
 
 // release undoes the rest of open.

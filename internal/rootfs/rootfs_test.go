@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
 
 func TestOnlyRegularFilesInsideTheRootAreOpened(t *testing.T) {
@@ -31,14 +33,14 @@ func TestOnlyRegularFilesInsideTheRootAreOpened(t *testing.T) {
 		require.ErrorIs(t, err, want, path)
 	}
 	for _, path := range []string{dir + "/fifo", os.DevNull} {
-		_, err := OpenRegular(path)
+		_, err := OpenRegular(slowio.Source{}, path)
 		require.ErrorIs(t, err, ErrNotRegular, path)
 	}
 	f, err := root.Open("/inner")
 	require.NoError(t, err)
 	defer f.Close()
 	require.NoError(t, root.Close())
-	text, err := io.ReadAll(f)
+	text, err := io.ReadAll(io.NewSectionReader(f, 0, 100))
 	require.NoError(t, err)
 	require.Equal(t, "inside", string(text))
 	_, err = root.Open("/file")

@@ -5,6 +5,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
 
 // maxPendingCopies is far more than there are CPUs writing one. Copies beyond it
@@ -21,6 +22,8 @@ type stackCopy struct {
 	bytes     []byte
 	// last is the page of the previous read, which is usually that of the next.
 	last int
+	// live has the pages that are read from the thread itself, by address.
+	live map[uint64]*slowio.Job[[]byte]
 }
 
 // Word implements unwind.Memory.

@@ -5,11 +5,12 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/unwind"
 )
 
-// prepare sets r.input to go on from where the kernel stopped.
-func (r *Resolver) prepare(s kernel.Sample, atCall bool) {
+// setInput sets r.input to go on from where the kernel stopped.
+func (r *Resolver) setInput(s kernel.Sample, atCall bool) {
 	in := &r.input
 	*in = unwind.Input{
 		Registers: unwind.Registers{PC: s.Pc},
@@ -62,15 +63,19 @@ func leaveUprobePage(in *unwind.Input, c *stackCopy, offset uint64) {
 }
 
 // addressSpace implements unwind.AddressSpace.
-type addressSpace struct{ process *process.Process }
+type addressSpace struct {
+	process *process.Process
+	// waiter is told when a mapping or its file is yet to be read.
+	waiter *slowio.Waiter
+}
 
 // locate returns pc's ELF address or, in a file that is not valid, its offset.
 func (s *addressSpace) locate(pc uint64) (*process.Mapping, *process.Object, uint64) {
-	m := s.process.Mapping(pc)
-	if m == nil {
+	m, object, err := s.process.Locate(pc)
+	if s.waiter.Note(err) != nil || m == nil {
 		return nil, nil, 0
 	}
-	object, offset := s.process.Object(m), pc-m.Start+m.Offset
+	offset := pc - m.Start + m.Offset
 	if object != nil && object.ELF != nil {
 		if address, ok := object.ELF.Address(offset); ok {
 			return m, object, address

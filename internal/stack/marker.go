@@ -9,6 +9,7 @@ const (
 	complete   = marker(unwind.Complete)
 	depthLimit = marker(unwind.DepthLimit)
 	noMapping  = marker(unwind.NoMapping)
+	slowTarget = marker(unwind.SlowTarget)
 )
 
 const (

@@ -9,6 +9,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/unwind"
 )
 
@@ -26,6 +27,9 @@ type Resolver struct {
 	unwinder *unwind.Unwinder
 	rules    *ebpf.Map
 	copies   copies
+	// waiter is what all files are read through, so that none holds up the event lock.
+	waiter   *slowio.Waiter
+	prepared prepared
 	// installed says when each rule was last written. The samples that were in
 	// the ring by then need not write it again.
 	installed map[bpf.SharedRuleKey]kernel.Time
@@ -41,7 +45,6 @@ type Resolver struct {
 	input  unwind.Input
 	frames []unwind.Frame
 	out    []byte
-	live   liveStack
 }
 
 type walkedFrame struct {
@@ -52,9 +55,12 @@ type walkedFrame struct {
 
 // NewResolver returns a Resolver that writes the kernel's rule cache.
 func NewResolver(k *kernel.Kernel, o Options) *Resolver {
+	waiter := slowio.Hurried()
 	return &Resolver{
+		waiter:     waiter,
+		space:      addressSpace{waiter: waiter},
 		options:    o,
-		unwinder:   unwind.New(unwind.Options{CacheBytes: o.CacheBytes}),
+		unwinder:   unwind.New(unwind.Options{CacheBytes: o.CacheBytes, Waiter: waiter}),
 		rules:      k.Rules,
 		copies:     copies{pending: map[copyKey]*stackCopy{}},
 		installed:  map[bpf.SharedRuleKey]kernel.Time{},
@@ -69,6 +75,7 @@ func (r *Resolver) AddPart(record kernel.Record) { r.copies.add(record) }
 
 // Done drops a sample's stack copy, whether it was resolved or not.
 func (r *Resolver) Done(s kernel.Sample) {
+	r.prepared.valid = false
 	if s.Walk >= bpf.SharedWalkWALK_COPIED {
 		r.copies.discard(&s.Event)
 	}
@@ -94,8 +101,8 @@ type start struct {
 	atCall bool
 	// teach gives the kernel the rules that are used.
 	teach bool
-	// memory takes the place of the sample's stack copy, unless it is nil.
-	memory unwind.Memory
+	// live reads the stack from the thread, instead of the sample's copy.
+	live bool
 }
 
 func (r *Resolver) resolve(p *process.Process, s kernel.Sample, probe string, from start) []byte {
@@ -113,14 +120,30 @@ func (r *Resolver) resolve(p *process.Process, s kernel.Sample, probe string, fr
 	if s.Walk >= bpf.SharedWalkWALK_COPIED {
 		r.copied[probe]++
 	}
-	if end := r.userFrames(s, from); end != complete {
+	end := r.prepared.end
+	if r.prepared.isFor(s, from) {
+		r.out = append(r.out, r.prepared.frames...)
+	} else {
+		end = r.userFrames(s, from)
+	}
+	if end != complete {
 		r.incomplete[end]++
 		r.out = appendFrame(r.out, isMarker, uint64(end))
 	}
 	return r.out
 }
 
+// userFrames appends them to r.out.
 func (r *Resolver) userFrames(s kernel.Sample, from start) marker {
+	r.waiter.Clear()
+	end := r.walk(s, from)
+	if r.waiter.Err() != nil {
+		return slowTarget
+	}
+	return end
+}
+
+func (r *Resolver) walk(s kernel.Sample, from start) marker {
 	for _, pc := range s.User {
 		known := &r.walked[(pc^pc>>10^uint64(s.Space))%uint64(len(r.walked))]
 		if current := r.space.process.Space(); known.pc == pc && known.space == current && s.Space == current {
@@ -146,12 +169,15 @@ func (r *Resolver) userFrames(s kernel.Sample, from start) marker {
 		return is32Bit
 	}
 
-	r.prepare(s, from.atCall)
-	if from.memory != nil {
-		r.input.Memory = from.memory
+	r.setInput(s, from.atCall)
+	if c := r.copies.find(&s.Event); from.live && c != nil {
+		r.input.Memory = liveStack{r.space, int(s.Event.Tid), c}
 	}
 	var end unwind.End
 	r.frames, end = r.unwinder.Walk(&r.input, r.frames[:0])
+	if end == unwind.SlowTarget && len(r.frames) == 0 {
+		r.addLeaf(s.Pc, from.atCall)
+	}
 	if from.teach && !from.atCall && len(r.frames) > 0 && r.frames[0].PC == s.Pc {
 		r.frames[0].Rule = r.unwinder.ExactRule(r.frames[0].Code)
 	}
@@ -165,6 +191,14 @@ func (r *Resolver) userFrames(s kernel.Sample, from start) marker {
 		return ringFull
 	}
 	return marker(end)
+}
+
+// addLeaf appends the frame that a walk could not even step out of.
+func (r *Resolver) addLeaf(pc uint64, atCall bool) {
+	if atCall {
+		pc--
+	}
+	r.addFrame(pc)
 }
 
 // addFrame appends the frame of pc, and returns its mapping.
@@ -188,6 +222,7 @@ func (r *Resolver) Forget(o *process.Object) { r.unwinder.Forget(o.ELF) }
 // EndInterval drops leftovers, and adds the resolver's counts to h.
 func (r *Resolver) EndInterval(now kernel.Time, h *profile.Health) {
 	r.copies.expire(now.Add(-time.Second))
+	r.waiter.Renew()
 	clear(r.installed)
 	clear(r.walked[:])
 	r.space.process = nil

@@ -1,17 +1,18 @@
 package symbolize
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"hash/crc32"
 	"io"
 	"io/fs"
-	"os"
 	"path"
 	"strings"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
 
 const systemDebugDirectory = "/usr/lib/debug"
@@ -29,6 +30,7 @@ var errWrongDebugFile = errors.New("debug file belongs to another build")
 type debugSearch struct {
 	object      Object
 	directories []string
+	waiter      *slowio.Waiter
 }
 
 // candidate is a place to look. The target controls parts of the path, so one on
@@ -61,7 +63,7 @@ func (s debugSearch) byBuildID(id string) []candidate {
 func (s debugSearch) separate() (*elffile.File, string, error) {
 	id, _, _ := s.object.File.IDs()
 	candidates := s.byBuildID(id)
-	name, crc, linked := s.object.File.DebugLink()
+	name, crc, linked := s.object.File.Via(s.waiter).DebugLink()
 	if linked = linked && !strings.Contains(name, "/"); linked {
 		directory := path.Dir(s.object.Path)
 		if name != path.Base(s.object.Path) {
@@ -106,35 +108,57 @@ func (s debugSearch) supplement(debug *elffile.File, location string) (*elffile.
 	return f, err
 }
 
+// first returns the first candidate that matches. One that is too slow is passed
+// over, and if none matches the error is its timeout.
 func (s debugSearch) first(candidates []candidate, matches func(*elffile.File) bool) (*elffile.File, string, error) {
-	var trouble error
+	if err := s.waiter.Err(); err != nil {
+		return nil, "", err
+	}
+	var trouble, timeout error
 	for _, c := range candidates {
 		f, err := s.open(c)
 		if err == nil {
-			if matches(f) {
+			if matches(f) && s.waiter.Err() == nil {
 				return f, c.path, nil
 			}
-			err = errors.Join(errWrongDebugFile, f.Close())
+			_ = f.Close() // It was only read.
+			err = errWrongDebugFile
 		}
-		if !errors.Is(err, fs.ErrNotExist) {
+		if s.waiter.Err() != nil {
+			timeout = s.waiter.Err()
+			s.waiter.Clear()
+		} else if !errors.Is(err, fs.ErrNotExist) {
 			trouble = err
 		}
 	}
-	return nil, "", trouble
+	return nil, "", cmp.Or(timeout, trouble)
 }
 
 func (s debugSearch) open(c candidate) (*elffile.File, error) {
 	var (
-		f   *os.File
+		f   *slowio.File
 		err = fs.ErrNotExist
 	)
 	if c.collector {
-		f, err = rootfs.OpenRegular(c.path)
+		source := slowio.Source{Directory: "debug directories"}
+		err = s.waiter.Do(source, func() (err error) {
+			f, err = rootfs.OpenRegular(source, c.path)
+			return err
+		})
 	} else if s.object.Root != nil {
-		f, err = s.object.Root.Open(c.path)
+		f, err = openWithin(s.object.Root, c.path, s.waiter)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return elffile.New(f)
+	return elffile.New(s.waiter.Reader(f))
+}
+
+// openWithin charges the opening of a target's file to w.
+func openWithin(root *rootfs.Root, name string, w *slowio.Waiter) (f *slowio.File, err error) {
+	err = w.Do(root.Source(name), func() (err error) {
+		f, err = root.Open(name)
+		return err
+	})
+	return f, err
 }

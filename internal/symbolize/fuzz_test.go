@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile/elftest"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
 
 func FuzzPerfMap(f *testing.F) {
@@ -79,7 +80,7 @@ func FuzzDWARF(f *testing.F) {
 func FuzzDebugLink(f *testing.F) {
 	f.Add("../../etc/shadow", "../..00")
 	f.Fuzz(func(t *testing.T, name, id string) {
-		search := debugSearch{directories: []string{"/debug"}}
+		search := debugSearch{directories: []string{"/debug"}, waiter: slowio.Patient(patience)}
 		for _, c := range append(search.under(name), search.byBuildID(id)...) {
 			require.True(t, strings.HasPrefix(c.path+"/", "/debug/") && !strings.Contains(c.path+"/", "/../"), c.path)
 		}

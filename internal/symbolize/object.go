@@ -11,6 +11,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/elffile/gopcln"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/symbolize/debuginfo"
 )
 
@@ -29,6 +30,11 @@ type object struct {
 	mapping *profile.Mapping
 	refused map[string]int64
 	counted bool
+	waiter  *slowio.Waiter
+	// provisional has the addresses that the current call named without a file that was too slow.
+	provisional []uint64
+	// provisionalBytes is their part of frameBytes.
+	provisionalBytes int64
 	// panicked means that the file is not read again.
 	panicked bool
 	// dwarfTooLarge spares later batches the work of reaching the limit again.
@@ -52,19 +58,21 @@ type sources struct {
 	dwarf   *debuginfo.Data
 	// separate and supplement are files on disk, and embedded is in memory.
 	separate, supplement, embedded *elffile.File
+	// incomplete is set if the search for debug files timed out.
+	incomplete bool
 }
 
-func newObject(o Object, refused map[string]int64) *object {
+func newObject(o Object, refused map[string]int64, w *slowio.Waiter) *object {
 	m := &profile.Mapping{Path: o.Path}
 	m.Start, m.Limit, m.Offset = o.File.Text()
 	m.GNUBuildID, m.GoBuildID, m.HTLHash = o.File.IDs()
-	return &object{file: o.File, mapping: m, refused: refused}
+	return &object{file: o.File.Via(w), mapping: m, refused: refused, waiter: w}
 }
 
 // refuse counts the first thing that is wrong with the file. err may be nil,
 // and one of size has a reason of its own.
 func (o *object) refuse(reason string, err error) {
-	if err == nil || o.counted {
+	if err == nil || o.counted || o.waiter.Err() != nil {
 		return
 	}
 	if errors.Is(err, elffile.ErrTooLarge) {
@@ -96,6 +104,10 @@ func (o *object) name(search debugSearch, addresses []uint64) {
 		o.refuse("", elffile.ErrTooLarge)
 	} else if !o.panicked {
 		o.find(search, addresses, findings)
+	}
+	// A table that was read in part can give a wrong name.
+	if o.waiter.Err() != nil {
+		clear(findings)
 	}
 	before := o.frameBytes
 	if o.frames == nil {
@@ -140,12 +152,30 @@ func (o *object) name(search debugSearch, addresses []uint64) {
 		o.frameBytes += frameBytes + lineBytes*int64(len(frame.Lines))
 	}
 	o.room -= o.frameBytes - before
+	if o.waiter.Err() != nil || o.sources != nil && o.sources.incomplete {
+		o.provisional = append(o.provisional, addresses...)
+		o.provisionalBytes += o.frameBytes - before
+	}
+}
+
+// dropProvisional forgets all that a timeout has affected, and counts the file if there was one.
+func (o *object) dropProvisional() {
+	if o.provisional == nil {
+		return
+	}
+	o.refused["slow_file"]++
+	for _, address := range o.provisional {
+		delete(o.frames, address)
+	}
+	o.frameBytes -= o.provisionalBytes
+	o.provisional, o.provisionalBytes = nil, 0
+	o.dropSources()
 }
 
 func (o *object) find(search debugSearch, addresses []uint64, findings []finding) {
 	defer func() {
 		if r := recover(); r != nil {
-			o.panicked, o.counted = true, false
+			o.panicked, o.counted = o.waiter.Err() == nil, false
 			o.refuse("parser_panic", fmt.Errorf("%v", r))
 		}
 	}()
@@ -202,7 +232,7 @@ func (o *object) findNative(addresses []uint64, findings []*finding) {
 		var err error
 		results, err = o.sources.dwarf.Lookup(addresses)
 		o.refuse("bad_dwarf", err)
-		o.dwarfTooLarge = errors.Is(err, elffile.ErrTooLarge)
+		o.dwarfTooLarge = errors.Is(err, elffile.ErrTooLarge) && o.waiter.Err() == nil
 	}
 	for i, f := range findings {
 		if f.places = results[i].Places; len(f.places) == 0 {
@@ -226,10 +256,13 @@ func (o *object) openSources(search debugSearch) {
 		s.goTable, err = gopcln.Open(o.file, o.file)
 		o.refuse("bad_go_table", err)
 	}
-	withDWARF, location := o.file, search.object.Path
-	if !debuginfo.Present(o.file) {
+	withDWARF, location, hasDWARF := o.file, search.object.Path, debuginfo.Present(o.file)
+	if o.waiter.Err() != nil {
+		return
+	}
+	if !hasDWARF {
 		s.separate, location, err = search.separate()
-		o.refuse("bad_debug_file", err)
+		o.noteSearch(err)
 		withDWARF = s.separate
 	}
 	if withDWARF == nil {
@@ -238,8 +271,18 @@ func (o *object) openSources(search debugSearch) {
 		return
 	}
 	s.supplement, err = search.supplement(withDWARF, location)
-	o.refuse("bad_debug_file", err)
+	o.noteSearch(err)
 	s.dwarf = debuginfo.Open(withDWARF, s.supplement, firstCode(o.file), o.mapping.Limit)
+}
+
+// noteSearch takes the result of a search for a debug file. The names that other
+// files give are right without it.
+func (o *object) noteSearch(err error) {
+	if errors.Is(err, slowio.ErrTimeout) {
+		o.sources.incomplete = true
+	} else {
+		o.refuse("bad_debug_file", err)
+	}
 }
 
 // firstCode returns the lowest address that code can have. Where the executable

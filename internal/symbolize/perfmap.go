@@ -17,6 +17,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
 
 const (
@@ -63,7 +64,12 @@ func (s *Symbolizer) PerfMap(j JIT, addresses []uint64) []*profile.Frame {
 	sorted := slices.Compact(slices.Sorted(slices.Values(addresses)))
 	names := make([]string, len(sorted))
 	if j.Root != nil && len(sorted) > 0 {
-		if reason := readPerfMap(j, sorted, names); reason != "" {
+		s.waiter.Clear()
+		reason := readPerfMap(j, s.waiter, sorted, names)
+		if s.waiter.Err() != nil {
+			reason = "slow_file"
+		}
+		if reason != "" {
 			s.refused[reason]++
 		}
 	}
@@ -85,9 +91,9 @@ func (s *Symbolizer) PerfMap(j JIT, addresses []uint64) []*profile.Frame {
 }
 
 // readPerfMap returns the reason for refusing the map or its start, or "".
-func readPerfMap(j JIT, addresses []uint64, names []string) string {
+func readPerfMap(j JIT, w *slowio.Waiter, addresses []uint64, names []string) string {
 	const unreadable = "bad_perf_map"
-	f, err := j.Root.Open(fmt.Sprintf("/tmp/perf-%d.map", j.PID))
+	f, err := openWithin(j.Root, fmt.Sprintf("/tmp/perf-%d.map", j.PID), w)
 	if errors.Is(err, fs.ErrNotExist) {
 		return ""
 	} else if err != nil {
@@ -105,7 +111,7 @@ func readPerfMap(j JIT, addresses []uint64, names []string) string {
 		return "stale_perf_map"
 	}
 	from := max(info.Size()-maxPerfMapBytes, 0)
-	switch err := parsePerfMap(io.NewSectionReader(f, from, info.Size()-from), from > 0, addresses, names); {
+	switch err := parsePerfMap(io.NewSectionReader(w.Reader(f), from, info.Size()-from), from > 0, addresses, names); {
 	case from > 0 || errors.Is(err, elffile.ErrTooLarge):
 		return "perf_map_too_large"
 	case err != nil:

@@ -9,10 +9,12 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
 
 // DefaultCacheBytes holds about 40,000 frames.
@@ -20,6 +22,9 @@ const DefaultCacheBytes = 12 << 20
 
 // maxBatch is how many addresses are looked up in one pass over a file's tables.
 const maxBatch = 16 << 10
+
+// patience is how long one filesystem may keep naming waiting in an interval.
+const patience = 3 * time.Second
 
 // Options configures a Symbolizer.
 type Options struct {
@@ -56,6 +61,7 @@ type Symbolizer struct {
 	clock       uint64
 	kernel      *kernel
 	refused     map[string]int64
+	waiter      *slowio.Waiter
 }
 
 // New returns a Symbolizer that has read nothing yet. The caller must Close it.
@@ -65,6 +71,7 @@ func New(o Options) *Symbolizer {
 		budget:      cmp.Or(o.CacheBytes, DefaultCacheBytes),
 		objects:     map[*elffile.File]*object{},
 		refused:     map[string]int64{},
+		waiter:      slowio.Patient(patience),
 	}
 	if len(s.directories) == 0 {
 		s.directories = []string{systemDebugDirectory}
@@ -73,12 +80,16 @@ func New(o Options) *Symbolizer {
 	return s
 }
 
+// BeginInterval gives the filesystems that were too slow another chance.
+func (s *Symbolizer) BeginInterval() { s.waiter.Renew() }
+
 // Object returns a frame for each ELF address. An address that no symbol covers
-// is named after the file, as in libfoo.so+0x2345.
+// is named after the file, as in libfoo.so+0x2345. So is one whose file does not answer
+// in time, until a later call can read it.
 func (s *Symbolizer) Object(o Object, addresses []uint64) []*profile.Frame {
 	state := s.objects[o.File]
 	if state == nil {
-		state = newObject(o, s.refused)
+		state = newObject(o, s.refused, s.waiter)
 		s.objects[o.File] = state
 	}
 	s.clock++
@@ -93,13 +104,15 @@ func (s *Symbolizer) Object(o Object, addresses []uint64) []*profile.Frame {
 	}
 	slices.Sort(missing)
 	state.room, state.demangling = maxNamedBytes, 0
+	s.waiter.Clear()
 	for batch := range slices.Chunk(slices.Compact(missing), maxBatch) {
-		state.name(debugSearch{o, s.directories}, batch)
+		state.name(debugSearch{o, s.directories, s.waiter}, batch)
 	}
 	frames := make([]*profile.Frame, len(addresses))
 	for i, address := range addresses {
 		frames[i] = state.frames[address]
 	}
+	state.dropProvisional()
 	state.accounted = state.bytes()
 	s.used += state.accounted
 	s.evict()

@@ -41,7 +41,7 @@ func (c *blockCache) forget(f *elffile.File) {
 	}
 }
 
-func (c *blockCache) block(key blockKey) ([]byte, error) {
+func (c *blockCache) block(key blockKey, src io.ReaderAt) ([]byte, error) {
 	block, ok := c.blocks.Get(key)
 	if ok {
 		return block, nil
@@ -51,7 +51,7 @@ func (c *blockCache) block(key blockKey) ([]byte, error) {
 	} else {
 		_, block, _ = c.blocks.RemoveOldest()
 	}
-	n, err := key.file.ReadAt(block[:blockSize], key.start)
+	n, err := src.ReadAt(block[:blockSize], key.start)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
@@ -63,13 +63,15 @@ func (c *blockCache) block(key blockKey) ([]byte, error) {
 type cachedFile struct {
 	cache *blockCache
 	file  *elffile.File
+	// view is the way to read file.
+	view *elffile.File
 }
 
 // ReadAt implements io.ReaderAt.
 func (r cachedFile) ReadAt(p []byte, offset int64) (n int, err error) {
 	for n < len(p) {
 		at := offset + int64(n)
-		block, err := r.cache.block(blockKey{r.file, at &^ (blockSize - 1)})
+		block, err := r.cache.block(blockKey{r.file, at &^ (blockSize - 1)}, r.view)
 		if err != nil {
 			return n, err
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/elffile/cursor"
 	"github.com/ebpfprof/ebpfprof/internal/elffile/gopcln"
 	"github.com/ebpfprof/ebpfprof/internal/elffile/inflate"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/unwind/cfi"
 )
 
@@ -35,6 +36,9 @@ type object struct {
 	foreign bool
 	refused map[string]int64
 	counted bool
+	waiter  *slowio.Waiter
+	// tablesOpen is cleared by a timeout, which a table may have taken for damage.
+	tablesOpen bool
 
 	goTable    *gopcln.Table
 	ehFrame    *cfi.Table
@@ -51,12 +55,18 @@ type object struct {
 	accounted int64
 }
 
-func openObject(f *elffile.File, arch *architecture, blocks *blockCache, refused map[string]int64) *object {
-	o := &object{file: f, src: cachedFile{blocks, f}, arch: arch, refused: refused}
-	if f.Is32Bit() || f.Machine() != arch.machine {
+func (u *Unwinder) newObject(f *elffile.File) *object {
+	view := f.Via(u.waiter)
+	return &object{file: view, src: cachedFile{u.blocks, f, view}, arch: u.arch, refused: u.refused, waiter: u.waiter}
+}
+
+func (o *object) openTables() {
+	f := o.file
+	o.tablesOpen, o.goTable, o.ehFrame, o.debugFrame, o.debugFrameRead, o.tableBytes = true, nil, nil, nil, false, 0
+	if f.Is32Bit() || f.Machine() != o.arch.machine {
 		o.foreign, o.debugFrameRead = true, true
 		o.refuse("wrong_machine")
-		return o
+		return
 	}
 	if f.GoVersion() != "" {
 		var err error
@@ -68,12 +78,11 @@ func openObject(f *elffile.File, arch *architecture, blocks *blockCache, refused
 	if o.ehFrame != nil {
 		o.tableBytes = o.ehFrame.Bytes()
 	}
-	return o
 }
 
 // refuse counts the first thing that is wrong with the file.
 func (o *object) refuse(reason string) {
-	if !o.counted {
+	if !o.counted && o.waiter.Err() == nil {
 		o.counted = true
 		o.refused[reason]++
 	}

@@ -126,6 +126,8 @@ const (
 	UnknownRegister
 	// ReturnProbe means that Hijacks lacks a replaced return address.
 	ReturnProbe
+	// SlowTarget means that the next step needs something that was not read in time.
+	SlowTarget
 )
 
 // String returns a word for metrics.
@@ -139,5 +141,6 @@ func (e End) String() string {
 		BadUnwindInfo:   "bad_unwind_info",
 		UnknownRegister: "unknown_register",
 		ReturnProbe:     "return_probe",
+		SlowTarget:      "slow_target",
 	}[e]
 }

@@ -12,6 +12,7 @@ import (
 	"math"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/unwind/cfi"
 )
 
@@ -25,6 +26,9 @@ type Options struct {
 	CacheBytes int64
 	// Machine is EM_X86_64 or EM_AARCH64. 0 is the host's.
 	Machine elf.Machine
+	// Waiter is what files are read through. While it has an error, walks end with
+	// SlowTarget and no rule is found. Without one, a timeout is cached as a fault of the file.
+	Waiter *slowio.Waiter
 }
 
 // Stats is an Unwinder's account of itself.
@@ -43,6 +47,7 @@ type Unwinder struct {
 	objects map[*elffile.File]*object
 	clock   uint64
 	refused map[string]int64
+	waiter  *slowio.Waiter
 
 	// guess is the plan for code of which nothing is known.
 	guess *plan
@@ -61,6 +66,7 @@ func New(o Options) *Unwinder {
 		blocks:  newBlockCache(min(budget/8, maxBlockCacheBytes)),
 		objects: map[*elffile.File]*object{},
 		refused: map[string]int64{},
+		waiter:  o.Waiter,
 		guess:   &plan{kind: planGuess},
 	}
 	if cmp.Or(o.Machine, hostMachine) == elf.EM_AARCH64 {
@@ -85,7 +91,12 @@ func (u *Unwinder) ExactRule(code Code) Rule {
 func (u *Unwinder) Bounds(f *elffile.File, address uint64) (start, end uint64, ok bool) {
 	o := u.object(f)
 	defer u.account(o)
-	return o.bounds(address)
+	if !o.tablesOpen {
+		o.openTables()
+	}
+	start, end, ok = o.bounds(address)
+	o.tablesOpen = u.waiter.Err() == nil
+	return start, end, ok && o.tablesOpen
 }
 
 // Forget drops all that is known of f. Call it before closing f.
@@ -105,7 +116,7 @@ func (u *Unwinder) Stats() Stats {
 func (u *Unwinder) object(f *elffile.File) *object {
 	o := u.objects[f]
 	if o == nil {
-		o = openObject(f, u.arch, u.blocks, u.refused)
+		o = u.newObject(f)
 		u.objects[f] = o
 	}
 	u.clock++
@@ -116,7 +127,7 @@ func (u *Unwinder) object(f *elffile.File) *object {
 // planFor takes exact for the address of an instruction that has not started.
 // Otherwise the address is the last byte of a call.
 func (u *Unwinder) planFor(code Code, exact bool) *plan {
-	if code.File == nil {
+	if code.File == nil || u.waiter.Err() != nil {
 		return u.guess
 	}
 	o := u.object(code.File)
@@ -127,7 +138,14 @@ func (u *Unwinder) planFor(code Code, exact bool) *plan {
 	if p := (*cache)[code.Address]; p != nil {
 		return p
 	}
+	if !o.tablesOpen {
+		o.openTables()
+	}
 	made := o.makePlan(code.Address, exact, &u.row)
+	if u.waiter.Err() != nil {
+		o.tablesOpen = false
+		return u.guess
+	}
 	u.key = made.appendKey(u.key[:0])
 	p := o.intern(u.key, made)
 	if *cache == nil {

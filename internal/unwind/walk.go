@@ -36,6 +36,9 @@ func (u *Unwinder) Walk(in *Input, frames []Frame) ([]Frame, End) {
 	if in.AfterBreakpoint && w.backUpToBreakpoint() {
 		end = Complete
 	}
+	if u.waiter.Err() != nil {
+		return frames, SlowTarget
+	}
 	for count := 0; end == Complete; count++ {
 		if count >= in.MaxFrames {
 			return frames, DepthLimit
@@ -46,7 +49,12 @@ func (u *Unwinder) Walk(in *Input, frames []Frame) ([]Frame, End) {
 			return append(frames, frame), Complete
 		}
 		var followed bool
-		if end, followed = w.step(); !followed {
+		end, followed = w.step()
+		// The step may have fallen back on a guess, for want of the caller's file.
+		if u.waiter.Err() != nil {
+			end, followed = SlowTarget, false
+		}
+		if !followed {
 			frame.Rule = Rule{}
 		}
 		frames = append(frames, frame)

@@ -81,6 +81,11 @@ func (*Probe) Kinds() []bpf.SharedEventKind {
 	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_CPU}
 }
 
+// PrepareStack implements stack.Preparer.
+func (p *Probe) PrepareStack(from *process.Process, s kernel.Sample) error {
+	return p.env.Stacks.Prepare(from, s, false)
+}
+
 // Handle implements probe.Probe.
 func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 	c := p.processes[from]

@@ -5,18 +5,24 @@ package goruntime
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/goheap"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
+
+// patience is how long one filesystem or process may hold up a round of reads.
+const patience = 3 * time.Second
 
 // Config configures the source. The rate of sampling is the target's to choose.
 type Config struct {
@@ -34,16 +40,34 @@ type Probe struct {
 	config Config
 
 	heaps    map[*process.Process]*heap
-	runtimes map[*process.Object]inspection
+	runtimes map[*process.Object]*executable
 	failures map[string]int64
 	notices  probe.Notices
 
 	// reading is held throughout a round of reads, and is taken before the event lock.
 	reading sync.Mutex
+	// waiter is what those reads go through.
+	waiter *slowio.Waiter
 }
 
-// inspection looks at an executable the first time that it is called.
-type inspection func() (*goheap.Runtime, error)
+// executable is a Go program's file. Only the holder of Probe.reading inspects it.
+type executable struct {
+	file    *elffile.File
+	runtime *goheap.Runtime
+	err     error
+}
+
+// inspect reads the file through w, until it has done so without a timeout.
+func (e *executable) inspect(w *slowio.Waiter) (*goheap.Runtime, error) {
+	if e.runtime == nil && e.err == nil {
+		runtime, err := goheap.Inspect(e.file.Via(w))
+		if w.Err() != nil {
+			return nil, w.Err()
+		}
+		e.runtime, e.err = runtime, err
+	}
+	return e.runtime, e.err
+}
 
 // New returns a probe with no processes.
 func New(env probe.Env, c Config) *Probe {
@@ -51,7 +75,8 @@ func New(env probe.Env, c Config) *Probe {
 		env:      env,
 		config:   c,
 		heaps:    map[*process.Process]*heap{},
-		runtimes: map[*process.Object]inspection{},
+		runtimes: map[*process.Object]*executable{},
+		waiter:   slowio.Patient(patience),
 		failures: map[string]int64{},
 		notices:  probe.Notices{Log: env.Log},
 	}
@@ -62,23 +87,31 @@ func (p *Probe) Update(target *process.Process) {
 	if p.heaps[target] != nil || p.env.HeapSource(target) != probe.HeapGo {
 		return
 	}
+	if parent := p.heaps[target.CopyOf()]; parent != nil {
+		p.follow(target, parent.executable, parent.bias)
+		return
+	}
 	for object, mapping := range target.Objects() {
 		address, ok := object.ELF.Address(mapping.Offset)
 		if !ok || !object.IsProgram() || object.ELF.GoVersion() == "" {
 			continue
 		}
 		if p.runtimes[object] == nil {
-			p.runtimes[object] = sync.OnceValues(func() (*goheap.Runtime, error) { return goheap.Inspect(object.ELF) })
+			p.runtimes[object] = &executable{file: object.ELF}
 		}
-		p.heaps[target] = &heap{
-			probe:   p,
-			process: target,
-			inspect: p.runtimes[object],
-			bias:    mapping.Start - address,
-			books:   books{config: &p.config, share: stack.Share{Budget: p.env.Budget}, sites: map[stack.Stack]*site{}},
-			hasPast: target.Origin != process.Executed,
-		}
+		p.follow(target, p.runtimes[object], mapping.Start-address)
 		return
+	}
+}
+
+func (p *Probe) follow(target *process.Process, e *executable, bias uint64) {
+	p.heaps[target] = &heap{
+		probe:      p,
+		process:    target,
+		executable: e,
+		bias:       bias,
+		books:      books{config: &p.config, share: stack.Share{Budget: p.env.Budget}, sites: map[stack.Stack]*site{}},
+		hasPast:    target.Origin != process.Executed,
 	}
 }
 
@@ -90,11 +123,8 @@ func Check(target *process.Process) error {
 	if h == nil {
 		return errors.New("its executable is not mapped")
 	}
-	runtime, err := h.inspect()
-	if err == nil {
-		_, err = runtime.NewReader(h.bias).Read(goheap.Process(target.LiveThread()))
-	}
-	return err
+	h.hasPast = true // A baseline is all that is read.
+	return h.read(target.LiveThread())
 }
 
 // Forget implements probe.Probe.
@@ -109,6 +139,7 @@ func (p *Probe) Prepare() { p.readAll(func(*heap) bool { return true }) }
 func (p *Probe) readAll(wanted func(*heap) bool) {
 	p.reading.Lock()
 	defer p.reading.Unlock()
+	p.waiter.Renew()
 	threads := map[*heap]int{}
 	p.env.Do(func() {
 		for target, h := range p.heaps {
@@ -118,14 +149,19 @@ func (p *Probe) readAll(wanted func(*heap) bool) {
 		}
 	})
 	for h, thread := range threads {
-		if err := h.read(goheap.Process(thread)); err != nil {
+		p.waiter.Clear()
+		if err := h.read(thread); err != nil {
 			p.env.Do(func() { p.fail(h, err) })
 		}
 	}
 }
 
-// fail counts a process once, unless the cause is that it has gone.
+// fail counts a process once, unless the cause is that it has gone. A timeout counts each time.
 func (p *Probe) fail(h *heap, err error) {
+	if errors.Is(err, slowio.ErrTimeout) {
+		p.failures["go_slow"]++
+		return
+	}
 	if h.failed || !h.process.IsCurrent() || !h.process.IsAlive() {
 		return
 	}

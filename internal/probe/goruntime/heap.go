@@ -1,6 +1,7 @@
 package goruntime
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
@@ -8,6 +9,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
 // stacksPerLock bounds the work of one turn at the event lock.
@@ -16,11 +19,11 @@ const stacksPerLock = 128
 // heap is one process. Only the holder of Probe.reading uses it, unless a field
 // says otherwise.
 type heap struct {
-	probe   *Probe
-	process *process.Process
-	inspect inspection
-	bias    uint64
-	reader  *goheap.Reader
+	probe      *Probe
+	process    *process.Process
+	executable *executable
+	bias       uint64
+	reader     *goheap.Reader
 	// hasPast is set until a process that ran before it was followed has a baseline.
 	hasPast bool
 	// The share of books, and the two fields below it, are under the event lock.
@@ -30,16 +33,34 @@ type heap struct {
 	failed  bool
 }
 
+// waitedMemory charges each read to a waiter.
+type waitedMemory struct {
+	memory *process.Memory
+	source slowio.Source
+	waiter *slowio.Waiter
+}
+
+// Gather implements goheap.Memory.
+func (m waitedMemory) Gather(p []byte, addresses ...uint64) error {
+	return m.waiter.Do(m.source, func() error { return m.memory.Gather(p, addresses...) })
+}
+
 // read takes in the runtime's table. Its error leaves the interval without
 // figures, and the next one then has the allocations of both.
-func (h *heap) read(memory goheap.Memory) error {
+func (h *heap) read(thread int) error {
 	if h.reader == nil {
-		runtime, err := h.inspect()
+		runtime, err := h.executable.inspect(h.probe.waiter)
 		if err != nil {
 			return err
 		}
 		h.reader = runtime.NewReader(h.bias)
 	}
+	opened, err := process.OpenMemory(thread)
+	if err != nil {
+		return err
+	}
+	defer opened.Close()
+	memory := waitedMemory{opened, slowio.Source{Thread: thread}, h.probe.waiter}
 	now := kernel.Now()
 	table, err := h.reader.Read(memory)
 	if err != nil {
@@ -67,11 +88,11 @@ func (h *heap) read(memory goheap.Memory) error {
 }
 
 // place gives buckets their sites. It reports whether to go on.
-func (h *heap) place(memory goheap.Memory, buckets []int) (current bool, _ error) {
+func (h *heap) place(memory goheap.Memory, buckets []int) (current bool, timeout error) {
 	samples := make([]kernel.Sample, len(buckets))
 	for i, bucket := range buckets {
 		frames, whole, err := h.reader.Stack(memory, bucket)
-		if err != nil {
+		if err := cmp.Or(h.probe.waiter.Err(), err); err != nil {
 			return false, err
 		}
 		walk := bpf.SharedWalkWALK_COMPLETE
@@ -88,8 +109,14 @@ func (h *heap) place(memory goheap.Memory, buckets []int) (current bool, _ error
 		}
 		for i, s := range samples {
 			s.Space = h.process.Space()
-			h.books.place(buckets[i], h.probe.env.Stacks.Resolve(h.process, s, "heap", true))
+			resolved := h.probe.env.Stacks.Resolve(h.process, s, "heap", true)
+			// A bucket keeps its site for good.
+			if stack.WasSlow(resolved) {
+				current, timeout = false, slowio.ErrTimeout
+				return
+			}
+			h.books.place(buckets[i], resolved)
 		}
 	})
-	return current, nil
+	return current, timeout
 }

@@ -3,6 +3,7 @@
 package heapchoice
 
 import (
+	"iter"
 	"os"
 	"sync"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/usdt"
 )
 
@@ -24,6 +26,8 @@ const (
 	grace = time.Second
 	// maxPeeked bounds the record of files that have been looked at.
 	maxPeeked = 1 << 14
+	// patience is how long one filesystem may hold up a survey.
+	patience = time.Second
 )
 
 // Chooser implements probe.Probe, though it has no figures. It must hear of
@@ -38,11 +42,16 @@ type Chooser struct {
 	choices map[*process.Process]*choice
 	// waiting has the processes that no rule names, and that are yet to be looked at.
 	waiting map[*process.Process]bool
-	// peeked says which files offer anything, and offers what the open ones do.
-	peeked   map[elffile.ID]bool
+	// waiter is what open files are read through, and offers says what they offer.
+	waiter   *slowio.Waiter
 	offers   map[*process.Object]offer
 	failures map[string]int64
 	notices  probe.Notices
+
+	// surveying is held throughout a survey, and is taken before the event lock. It guards
+	// peeked, which says which files offer anything.
+	surveying sync.Mutex
+	peeked    map[elffile.ID]bool
 
 	wake, closing chan struct{}
 	running       sync.WaitGroup
@@ -51,6 +60,8 @@ type Chooser struct {
 type choice struct {
 	source, logged probe.HeapSource
 	refused        bool
+	// incomplete is set while some of the files are yet to be read.
+	incomplete bool
 }
 
 // offer is which sources a file makes possible.
@@ -76,6 +87,7 @@ func newChooser(env probe.Env, wanted probe.HeapSource, announce func(*process.P
 		choices:  map[*process.Process]*choice{},
 		waiting:  map[*process.Process]bool{},
 		peeked:   map[elffile.ID]bool{},
+		waiter:   slowio.Hurried(),
 		offers:   map[*process.Object]offer{},
 		failures: map[string]int64{},
 		notices:  probe.Notices{Log: env.Log},
@@ -98,12 +110,22 @@ func (c *Chooser) Update(p *process.Process) {
 	case p.IsKernelThread() || p.PID() == os.Getpid():
 	case c.wanted == probe.HeapUprobe:
 		c.choices[p] = &choice{source: c.wanted, logged: c.wanted}
+	case p.Included() && c.canInherit(p.CopyOf()):
+		inherited := *c.choices[p.CopyOf()]
+		inherited.logged = inherited.source
+		c.choices[p] = &inherited
 	case p.Included() || c.choices[p] != nil:
 		c.choose(p)
 	default:
 		c.waiting[p] = true
 		c.lookAgain()
 	}
+}
+
+// canInherit reports whether the choice for a parent, which may be nil, holds for an included child.
+func (c *Chooser) canInherit(parent *process.Process) bool {
+	made := c.choices[parent]
+	return made != nil && !made.incomplete && parent.Included()
 }
 
 func (c *Chooser) lookAgain() {
@@ -133,15 +155,19 @@ func (c *Chooser) choose(p *process.Process) {
 	made := c.choices[p]
 	if made == nil {
 		made = &choice{source: probe.HeapNone, logged: probe.HeapNone}
-		if c.wanted == probe.HeapAuto && p.Included() {
-			made.source = probe.HeapUprobe
-		}
 		c.choices[p] = made
 	}
+	made.incomplete = p.OpenFiles() != nil
 	for object := range p.Objects() {
 		o, known := c.offers[object]
 		if !known {
-			o = c.examine(object.ELF, object.IsProgram())
+			c.waiter.Clear()
+			o = c.examine(object.ELF.Via(c.waiter), object.IsProgram())
+			if err := c.waiter.Err(); err != nil {
+				_ = p.Postpone(err)
+				made.incomplete = true
+				continue
+			}
 			c.offers[object] = o
 		}
 		switch {
@@ -155,12 +181,17 @@ func (c *Chooser) choose(p *process.Process) {
 			c.notices.About("refused", p).Warn("Cannot use the USDT heap probes of a file", zap.String("file", object.Path), zap.Error(o.refusal))
 		}
 	}
+	// A file that is yet to be read may offer something cheaper.
+	if made.source == probe.HeapNone && c.wanted == probe.HeapAuto && p.Included() && !made.incomplete {
+		made.source = probe.HeapUprobe
+	}
 }
 
 // Explain returns the source that auto picks for a process that a rule selects, and the
 // file that decided it. With HeapUprobe, that is one whose USDT probes were refused, if any.
 func Explain(p *process.Process) (source probe.HeapSource, file string, refusal error) {
 	c := newChooser(probe.Env{Log: zap.NewNop()}, probe.HeapAuto, nil)
+	c.waiter = slowio.Patient(patience)
 	c.choose(p)
 	source = c.Source(p)
 	for object, o := range c.offers {
@@ -190,9 +221,11 @@ func (c *Chooser) run() {
 // Settle implements probe.Probe.
 func (c *Chooser) Settle() { c.survey(0) }
 
-// survey looks at the waiting processes of at least the given age. It takes the
-// lock for one at a time.
+// survey looks at the waiting processes of at least the given age. It reads their
+// files outside the event lock.
 func (c *Chooser) survey(age time.Duration) {
+	c.surveying.Lock()
+	defer c.surveying.Unlock()
 	var due []*process.Process
 	c.env.Do(func() {
 		now := kernel.Now()
@@ -204,27 +237,57 @@ func (c *Chooser) survey(age time.Duration) {
 			}
 		}
 	})
+	w := slowio.Patient(patience)
 	for _, p := range due {
-		c.env.Do(func() {
-			if !c.waiting[p] {
-				return
-			}
-			delete(c.waiting, p)
-			if c.offersAnything(p) {
-				c.choose(p)
-				c.announce(p)
-			}
-		})
+		select {
+		case <-c.closing:
+			return
+		default:
+			c.peekAt(p, w)
+		}
 	}
 }
 
-func (c *Chooser) offersAnything(p *process.Process) bool {
-	for id, file := range p.Peek() {
+func (c *Chooser) peekAt(p *process.Process, w *slowio.Waiter) {
+	var files iter.Seq2[elffile.ID, *slowio.File]
+	c.env.Do(func() {
+		if c.waiting[p] {
+			delete(c.waiting, p)
+			files = p.Peek(w)
+		}
+	})
+	w.Clear()
+	if files == nil {
+		return
+	}
+	offers := c.offersAnything(files, w)
+	if !offers && w.Err() == nil {
+		return
+	}
+	c.env.Do(func() {
+		switch {
+		case p.Ended != 0:
+		case offers:
+			c.choose(p)
+			c.announce(p)
+		default:
+			c.waiting[p] = true
+			c.lookAgain()
+		}
+	})
+	c.env.Do(func() {}) // The choice may be waiting for the files.
+}
+
+func (c *Chooser) offersAnything(files iter.Seq2[elffile.ID, *slowio.File], w *slowio.Waiter) bool {
+	for id, file := range files {
 		offers, known := c.peeked[id]
 		if !known {
-			if f, err := elffile.FromReader(file, uint64(id.Size)); err == nil {
+			if f, err := elffile.FromReader(w.Reader(file), uint64(id.Size)); err == nil {
 				o := c.examine(f, true)
 				offers = o.isGo || o.hasProbes || o.refusal != nil
+			}
+			if w.Err() != nil {
+				return false
 			}
 			if len(c.peeked) >= maxPeeked {
 				clear(c.peeked)
@@ -250,13 +313,14 @@ func (c *Chooser) Collect(r *probe.Report) error {
 		if made.source != made.logged {
 			made.logged = made.source
 			c.notices.About(string(made.source), p).Info("Chose a heap source", zap.String("source", string(made.source)))
-		} else if made.source == probe.HeapNone && p.Included() {
+		} else if made.source == probe.HeapNone && p.Included() && !made.incomplete {
 			c.notices.About("lacking", p).Info("A process does not have the heap source that heap.source asks for", zap.String("source", string(c.wanted)))
 		}
 		if p.Ended != 0 {
 			delete(c.choices, p)
 		}
 	}
+	c.waiter.Renew()
 	profile.AddCounts(r.Health.FailedAttachments, c.failures)
 	return nil
 }

@@ -89,9 +89,18 @@ func (*Probe) Kinds() []bpf.SharedEventKind {
 	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_KERNEL_ALLOC}
 }
 
+// PrepareStack implements stack.Preparer.
+func (p *Probe) PrepareStack(from *process.Process, s kernel.Sample) error {
+	return p.env.Stacks.Prepare(from, s, detailOf(s).AtCall)
+}
+
+func detailOf(s kernel.Sample) bpf.KernelHeapBlockDetail {
+	return *(*bpf.KernelHeapBlockDetail)(unsafe.Pointer(&s.Detail))
+}
+
 // Handle implements probe.Probe. from is nil if no selected process made the block.
 func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
-	detail := *(*bpf.KernelHeapBlockDetail)(unsafe.Pointer(&s.Detail))
+	detail := detailOf(s)
 	b := block{BlockID: ledger.BlockID{Address: s.Address, Born: s.Time()}, slot: detail.Slot}
 	if s.Event.Process.Pid == 0 {
 		from = p.nobody

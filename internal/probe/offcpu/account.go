@@ -24,6 +24,8 @@ type followed struct {
 	charged, seen kernel.Time
 	// over is set when its end is due, and so is lost if it does not come by the next interval's.
 	over bool
+	// cut is set if the target was too slow to give the whole stack.
+	cut bool
 }
 
 // account is the time that one process has waited.
@@ -40,9 +42,13 @@ func newAccount(began kernel.Time, b *stack.Budget) *account {
 	return &account{began: began, interval: stack.NewTally(b), followed: map[waitID]*followed{}, share: stack.Share{Budget: b}}
 }
 
-// follow begins to charge a wait.
+// follow begins to charge a wait, or goes on with a better stack.
 func (a *account) follow(id waitID, w *followed, resolved []byte) {
 	w.charged = max(id.since, a.began)
+	if earlier := a.followed[id]; earlier != nil {
+		w.charged = earlier.charged
+		a.drop(id)
+	}
 	if a.share.Take(len(resolved)) {
 		w.stack = append(w.stack, resolved...)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
 // name is the probe's in telemetry.
@@ -65,6 +66,27 @@ func (*Probe) Kinds() []bpf.SharedEventKind {
 	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_OFF_CPU, bpf.SharedEventKindEVENT_ON_CPU}
 }
 
+// PrepareStack implements stack.Preparer.
+func (p *Probe) PrepareStack(from *process.Process, s kernel.Sample) error {
+	switch {
+	case s.Event.Kind == bpf.SharedEventKindEVENT_ON_CPU:
+		return p.env.Stacks.PrepareStopped(from, s)
+	case p.needsStack(p.accounts[from], s):
+		return p.env.Stacks.PrepareBlocked(from, s)
+	}
+	return nil
+}
+
+// needsStack reports a listed wait whose whole stack is not known, and can still be read.
+// If the thread has run, its stack may have changed, and it has sent its own. a may be nil.
+func (p *Probe) needsStack(a *account, s kernel.Sample) bool {
+	id := waitID{s.Address, kernel.Time(s.Size)}
+	if a != nil && a.followed[id] != nil && !a.followed[id].cut {
+		return false
+	}
+	return p.programs.isGoingOn(id, uint32(s.Detail))
+}
+
 // Handle implements probe.Probe.
 func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 	a := p.accounts[from]
@@ -79,15 +101,13 @@ func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 	}
 	if w := a.followed[id]; w != nil {
 		w.seen = s.Time()
+	}
+	if !p.needsStack(a, s) {
 		return
 	}
-	// If the thread has run, its stack may have changed, and it has sent its own.
 	slot := uint32(s.Detail)
-	if !p.programs.isGoingOn(id, slot) {
-		return
-	}
 	if resolved := stacks.ResolveBlocked(from, s, name); p.programs.isGoingOn(id, slot) {
-		a.follow(id, &followed{slot: slot, thread: stacks.Thread(s), seen: s.Time()}, resolved)
+		a.follow(id, &followed{slot: slot, thread: stacks.Thread(s), seen: s.Time(), cut: stack.WasSlow(resolved)}, resolved)
 	}
 }
 

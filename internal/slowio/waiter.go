@@ -1,0 +1,165 @@
+package slowio
+
+import (
+	"errors"
+	"io"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+)
+
+const (
+	// chunkSize is how much a hurried reader has a worker read, and maxChunks how
+	// many of those are kept for when it tries again.
+	chunkSize = 16 << 10
+	maxChunks = 64
+)
+
+// Waiter limits how long a task of many reads waits in all, so that a source that
+// is merely slow cannot stretch it. It also remembers a timeout, which a parser may
+// take for a missing table. It is not safe for concurrent use.
+type Waiter struct {
+	err error
+
+	// A patient Waiter has these.
+	limit  time.Duration
+	waited map[Source]time.Duration
+	// A hurried one has these.
+	allowances map[Source]*Allowance
+	chunks     *simplelru.LRU[chunkKey, *Job[[]byte]]
+}
+
+type chunkKey struct {
+	file  *File
+	start int64
+}
+
+// Patient returns a Waiter that gives up on a Source that has taken limit in all.
+func Patient(limit time.Duration) *Waiter {
+	return &Waiter{limit: limit, waited: map[Source]time.Duration{}}
+}
+
+// Hurried returns a Waiter for the holder of the event lock. Its readers wait for
+// no more than an Allowance, and then fail with ErrPending while the read goes on.
+func Hurried() *Waiter {
+	chunks, _ := simplelru.NewLRU[chunkKey, *Job[[]byte]](maxChunks, nil) // Only a size below 1 fails.
+	return &Waiter{allowances: map[Source]*Allowance{}, chunks: chunks}
+}
+
+// Err returns the first timeout since Clear. While there is one, all reads fail.
+// A nil Waiter has none.
+func (w *Waiter) Err() error {
+	if w == nil {
+		return nil
+	}
+	return w.err
+}
+
+// Note remembers err if it is the first timeout, and returns it.
+func (w *Waiter) Note(err error) error {
+	if w.err == nil && errors.Is(err, ErrTimeout) {
+		w.err = err
+	}
+	return err
+}
+
+// Clear forgets the timeout.
+func (w *Waiter) Clear() { w.err = nil }
+
+// Renew also forgets how long each Source has taken, and what has been read.
+func (w *Waiter) Renew() {
+	w.Clear()
+	clear(w.waited)
+	clear(w.allowances)
+	if w.chunks != nil {
+		w.chunks.Purge()
+	}
+}
+
+// Do charges the time that work takes to s, or fails without calling it if s has
+// had its time. It is for a patient Waiter, and work must have a deadline of its own.
+func (w *Waiter) Do(s Source, work func() error) error {
+	if w.err != nil || w.waited[s] >= w.limit {
+		return w.Note(ErrTimeout)
+	}
+	began := time.Now()
+	err := work()
+	if took := time.Since(began); took > prompt {
+		w.waited[s] += took
+	}
+	return w.Note(err)
+}
+
+// Reader is a File whose reads go through a Waiter.
+type Reader struct {
+	*File
+	waiter *Waiter
+}
+
+// Reader returns a reader of f.
+func (w *Waiter) Reader(f *File) Reader { return Reader{f, w} }
+
+// ReadAt implements io.ReaderAt.
+func (r Reader) ReadAt(p []byte, offset int64) (n int, err error) {
+	w := r.waiter
+	if w.err != nil {
+		return 0, w.err
+	}
+	if n, ok := r.readCached(p, offset); ok {
+		return n, endOfFile(n, p)
+	}
+	if w.chunks != nil {
+		n, err = r.readChunks(p, offset)
+		return n, w.Note(err)
+	}
+	err = w.Do(r.source, func() (err error) {
+		n, err = r.readOnWorker(p, offset)
+		return err
+	})
+	return n, err
+}
+
+func (r Reader) readChunks(p []byte, offset int64) (n int, err error) {
+	for n < len(p) {
+		at := offset + int64(n)
+		chunk, err := r.chunk(at &^ (chunkSize - 1))
+		if err != nil {
+			return n, err
+		}
+		into := int(at & (chunkSize - 1))
+		if into >= len(chunk) {
+			return n, io.EOF
+		}
+		n += copy(p[n:], chunk[into:])
+	}
+	return n, nil
+}
+
+func (r Reader) chunk(start int64) ([]byte, error) {
+	w, key := r.waiter, chunkKey{r.File, start}
+	job, known := w.chunks.Get(key)
+	if (!known || !job.IsDone()) && r.source.IsOverdue() {
+		return nil, ErrTimeout
+	}
+	if !known {
+		job = Start(func() ([]byte, error) {
+			chunk := make([]byte, chunkSize)
+			n, err := r.readOnWorker(chunk, start)
+			return chunk[:n], err
+		})
+		w.chunks.Add(key, job)
+		if w.allowances[r.source] == nil {
+			w.allowances[r.source] = &Allowance{}
+		}
+		job.Await(w.allowances[r.source])
+	}
+	if !job.IsDone() {
+		return nil, ErrPending
+	}
+	chunk, err := job.Result()
+	if err != nil && !errors.Is(err, io.EOF) {
+		w.chunks.Remove(key)
+		return nil, err
+	}
+	return chunk, nil
+}
