@@ -96,7 +96,9 @@ func (t *Tracker) resume(h *hold, force bool) {
 			if !force && !late {
 				return
 			}
-			slow.markSlow()
+			if late {
+				slow.markSlow()
+			}
 			step.run(true)
 		}
 		h.steps[0], h.steps = heldStep{}, h.steps[1:]

@@ -176,11 +176,14 @@ func (p *Process) HasThread(tid int) bool {
 	return err == nil
 }
 
-// Describe fills in Details, for a probe that has figures without events. It does
-// nothing for a process that has ended with them filled in, or for Nobody.
+// Describe fills in Details, for a probe that has figures without events.
 func (p *Process) Describe() {
-	if p.tracker != nil && (p.Ended == 0 || !p.described) {
+	switch {
+	case p.tracker == nil:
+	case p.Ended == 0:
 		_ = p.tracker.observe(p) // After a timeout, the names are those that are known so far.
+	case !p.described:
+		p.setNames()
 	}
 }
 

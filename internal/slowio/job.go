@@ -103,7 +103,8 @@ type Allowance struct {
 
 func (a *Allowance) left(now time.Time) time.Duration {
 	a.used, a.updated = max(0, a.used-now.Sub(a.updated)/allowanceShare), now
-	if a.used > maxAllowance-prompt {
+	// A shorter wait would not be counted, and could be repeated without end.
+	if a.used >= maxAllowance-prompt {
 		return 0
 	}
 	return maxAllowance - a.used
