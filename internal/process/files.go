@@ -1,12 +1,14 @@
 package process
 
 import (
+	"errors"
 	"io"
 	"os"
 	"sync"
 
 	"github.com/ebpfprof/ebpfprof/internal/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 )
 
 const vdsoPath = "[vdso]"
@@ -84,6 +86,10 @@ func (fs *files) object(p *Process, m *Mapping) (*Object, error) {
 	for s.object == nil || s.object.closed {
 		if s.failedIn == fs.interval+1 {
 			return nil, nil
+		}
+		// The process's root may be the only way to the file.
+		if err := p.complete(&p.details, p.readDetails); errors.Is(err, slowio.ErrPending) {
+			return nil, err
 		}
 		s.opening.wanted = true
 		if err := p.complete(&s.opening, func() func() outcome { return fs.open(p, m) }); err != nil {

@@ -56,6 +56,10 @@ func (t *Tracker) apply(e *bpf.SharedLifecycle) {
 	case kind == bpf.SharedEventKindEVENT_EXEC:
 		t.begin(e, Executed, p)
 	case p == nil:
+	case kind == bpf.SharedEventKindEVENT_EXIT && !p.published:
+		// The kernel has removed any entry that it made itself.
+		t.retire(p, at)
+		delete(t.all, p.ID.Pid)
 	case kind == bpf.SharedEventKindEVENT_EXIT:
 		t.end(p, at)
 	case kind == bpf.SharedEventKindEVENT_LEADER_EXIT:

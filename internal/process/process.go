@@ -55,6 +55,8 @@ type Process struct {
 	// observed is set once the process has been looked at, and described once Details is
 	// filled in, if only from its parent's.
 	observed, described bool
+	// published is set once the tracker has written the kernel's entry.
+	published bool
 	// copyOf is the parent, while the fork is being handled.
 	copyOf        *Process
 	details, maps reading

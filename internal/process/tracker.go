@@ -179,6 +179,7 @@ func (t *Tracker) publish(p *Process) {
 	if !p.choice.selected {
 		return
 	}
+	p.published = true
 	var err error
 	for tid, selected := range p.choice.threads {
 		var thread bpf.SharedSelection

@@ -78,8 +78,8 @@ func (p *Profiler) collect(last bool) (*profile.Snapshot, profile.Health, error)
 		p.shutProbes()
 		defer p.release()
 	}
-	p.symbolizer.BeginInterval()
 	in.batch.Name(p.symbolizer)
+	p.symbolizer.EndInterval()
 	snapshot := in.snapshot()
 	if p.transients != nil {
 		p.transients.merge(snapshot, in)

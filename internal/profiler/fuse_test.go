@@ -77,14 +77,20 @@ func mountStoppable(t *testing.T) *stoppable {
 	return s
 }
 
-// start runs a program from the filesystem, which is also its root if it is static.
-// All its pages are cached first: a uprobe on a page that hangs would block every fork.
-func (s *stoppable) start(name string, args ...any) *workload.Program {
+// add returns the path of a copy of a workload's file. All its pages are cached: a uprobe
+// on a page that hangs would block every fork on the host.
+func (s *stoppable) add(name string) string {
 	install(s.t, name, filepath.Join(s.backing, name))
-	cmd := workload.Command(s.t, name, args...)
-	cmd.Path = filepath.Join(s.dir, name)
-	_, err := os.ReadFile(cmd.Path)
+	path := filepath.Join(s.dir, name)
+	_, err := os.ReadFile(path)
 	require.NoError(s.t, err)
+	return path
+}
+
+// start runs a program from the filesystem, which is also its root if it is static.
+func (s *stoppable) start(name string, args ...any) *workload.Program {
+	cmd := workload.Command(s.t, name, args...)
+	cmd.Path = s.add(name)
 	if strings.HasSuffix(name, "-static") {
 		cmd.Path, cmd.Dir, cmd.SysProcAttr = "/"+name, "/", &syscall.SysProcAttr{Chroot: s.dir}
 	}

@@ -104,6 +104,30 @@ func TestEventsWaitForAFilesystemThatIsMerelyLate(t *testing.T) {
 	assert.False(t, f.of(late.PID).processes[0].Until.IsZero())
 }
 
+func TestAHungFilesystemWithALibraryAndDebugFilesDoesNotHoldUpTheWholeHost(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	filesystem := mountStoppable(t)
+	cmd := workload.Command(t, "heap-glibc", "hoard", 10)
+	cmd.Env = []string{"LD_PRELOAD=" + filesystem.add("libebpfprof.so"), "EBPFPROF_SAMPLE_BYTES=1"}
+	slow, healthy := workload.StartCommand(t, cmd), preloaded(t, 1, "heap-glibc", "hoard", 10)
+	filesystem.hang()
+	r := start(t, exactHeap, func(c *Config) { c.DebugDirectories = []string{filesystem.dir} })
+	t.Cleanup(filesystem.answer)
+	healthy.Finish()
+	f := r.take()
+	assert.Equal(t, 240, f.of(healthy.PID).under("inuse_space", "kept", "main", "__libc_start_main"))
+	assert.Positive(t, f.health.RefusedFiles["slow_file"], "the C library's debug file")
+	assert.Empty(t, f.of(slow.PID).processes)
+
+	filesystem.answer()
+	require.Eventually(t, func() bool { return workload.Breakpoints(t, slow.PID) > 0 }, patience, 50*time.Millisecond)
+	r.settle()
+	slow.Finish()
+	assert.Equal(t, 240, r.take().of(slow.PID).under("inuse_space", "kept", "main"))
+}
+
 func TestAPerfMapInAHungRootIsReadOnceThatAnswers(t *testing.T) {
 	if !isolated(t) {
 		return
@@ -117,7 +141,7 @@ func TestAPerfMapInAHungRootIsReadOnceThatAnswers(t *testing.T) {
 	s := symbolize.New(symbolize.Options{})
 	defer s.Close()
 	name := func() string {
-		s.BeginInterval()
+		defer s.EndInterval()
 		return functions(profile.Sample{Stack: s.PerfMap(symbolize.JIT{Root: root, PID: 7}, []uint64{0x1004})})[0]
 	}
 	filesystem.hang()

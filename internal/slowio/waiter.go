@@ -3,14 +3,15 @@ package slowio
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
 
 const (
-	// chunkSize is how much a hurried reader has a worker read, and maxChunks how
-	// many of those are kept for when it tries again.
+	// chunkSize is the least that a worker is asked to read. maxChunks of those are kept,
+	// for the small reads nearby and for a hurried reader that tries again.
 	chunkSize = 16 << 10
 	maxChunks = 64
 )
@@ -19,14 +20,14 @@ const (
 // is merely slow cannot stretch it. It also remembers a timeout, which a parser may
 // take for a missing table. It is not safe for concurrent use.
 type Waiter struct {
-	err error
+	err    error
+	chunks *simplelru.LRU[chunkKey, *Job[[]byte]]
 
 	// A patient Waiter has these.
 	limit  time.Duration
 	waited map[Source]time.Duration
-	// A hurried one has these.
+	// A hurried one has this.
 	allowances map[Source]*Allowance
-	chunks     *simplelru.LRU[chunkKey, *Job[[]byte]]
 }
 
 type chunkKey struct {
@@ -34,16 +35,20 @@ type chunkKey struct {
 	start int64
 }
 
+func newChunks() *simplelru.LRU[chunkKey, *Job[[]byte]] {
+	chunks, _ := simplelru.NewLRU[chunkKey, *Job[[]byte]](maxChunks, nil) // Only a size below 1 fails.
+	return chunks
+}
+
 // Patient returns a Waiter that gives up on a Source that has taken limit in all.
 func Patient(limit time.Duration) *Waiter {
-	return &Waiter{limit: limit, waited: map[Source]time.Duration{}}
+	return &Waiter{chunks: newChunks(), limit: limit, waited: map[Source]time.Duration{}}
 }
 
 // Hurried returns a Waiter for the holder of the event lock. Its readers wait for
 // no more than an Allowance, and then fail with ErrPending while the read goes on.
 func Hurried() *Waiter {
-	chunks, _ := simplelru.NewLRU[chunkKey, *Job[[]byte]](maxChunks, nil) // Only a size below 1 fails.
-	return &Waiter{allowances: map[Source]*Allowance{}, chunks: chunks}
+	return &Waiter{chunks: newChunks(), allowances: map[Source]*Allowance{}}
 }
 
 // Err returns the first timeout since Clear. While there is one, all reads fail.
@@ -71,9 +76,7 @@ func (w *Waiter) Renew() {
 	w.Clear()
 	clear(w.waited)
 	clear(w.allowances)
-	if w.chunks != nil {
-		w.chunks.Purge()
-	}
+	w.chunks.Purge()
 }
 
 // Do charges the time that work takes to s, or fails without calling it if s has
@@ -105,10 +108,13 @@ func (r Reader) ReadAt(p []byte, offset int64) (n int, err error) {
 	if w.err != nil {
 		return 0, w.err
 	}
+	if offset < 0 {
+		return 0, fs.ErrInvalid
+	}
 	if n, ok := r.readCached(p, offset); ok {
 		return n, endOfFile(n, p)
 	}
-	if w.chunks != nil {
+	if w.allowances != nil || len(p) < chunkSize {
 		n, err = r.readChunks(p, offset)
 		return n, w.Note(err)
 	}
@@ -142,16 +148,8 @@ func (r Reader) chunk(start int64) ([]byte, error) {
 		return nil, ErrTimeout
 	}
 	if !known {
-		job = Start(func() ([]byte, error) {
-			chunk := make([]byte, chunkSize)
-			n, err := r.readOnWorker(chunk, start)
-			return chunk[:n], err
-		})
+		job = r.startChunk(start)
 		w.chunks.Add(key, job)
-		if w.allowances[r.source] == nil {
-			w.allowances[r.source] = &Allowance{}
-		}
-		job.Await(w.allowances[r.source])
 	}
 	if !job.IsDone() {
 		return nil, ErrPending
@@ -162,4 +160,27 @@ func (r Reader) chunk(start int64) ([]byte, error) {
 		return nil, err
 	}
 	return chunk, nil
+}
+
+// startChunk returns once the chunk has been read, or a hurried Waiter can wait no longer.
+func (r Reader) startChunk(start int64) *Job[[]byte] {
+	w, chunk := r.waiter, make([]byte, chunkSize)
+	if w.allowances == nil {
+		job, n := newJob[[]byte](), 0
+		err := w.Do(r.source, func() (err error) {
+			n, err = r.readOnWorker(chunk, start)
+			return err
+		})
+		job.finish(chunk[:n], err)
+		return job
+	}
+	job := Start(func() ([]byte, error) {
+		n, err := r.readOnWorker(chunk, start)
+		return chunk[:n], err
+	})
+	if w.allowances[r.source] == nil {
+		w.allowances[r.source] = &Allowance{}
+	}
+	job.Await(w.allowances[r.source])
+	return job
 }

@@ -80,8 +80,8 @@ func New(o Options) *Symbolizer {
 	return s
 }
 
-// BeginInterval gives the filesystems that were too slow another chance.
-func (s *Symbolizer) BeginInterval() { s.waiter.Renew() }
+// EndInterval gives the filesystems that were too slow another chance.
+func (s *Symbolizer) EndInterval() { s.waiter.Renew() }
 
 // Object returns a frame for each ELF address. An address that no symbol covers
 // is named after the file, as in libfoo.so+0x2345. So is one whose file does not answer

@@ -139,7 +139,7 @@ func (p *Probe) Prepare() { p.readAll(func(*heap) bool { return true }) }
 func (p *Probe) readAll(wanted func(*heap) bool) {
 	p.reading.Lock()
 	defer p.reading.Unlock()
-	p.waiter.Renew()
+	defer p.waiter.Renew()
 	threads := map[*heap]int{}
 	p.env.Do(func() {
 		for target, h := range p.heaps {
