@@ -90,7 +90,7 @@ func (p *Profiler) open(c *Config) (err error) {
 		p.log.Warn("Debug files and perf maps of targets cannot be read", zap.Error(err))
 	}
 	tracking := process.Options{Include: c.Include, Exclude: c.Exclude, Prompt: c.attachesPromptly() || c.Calls != nil}
-	tracking.HeldBytes = max(minHeldBytes, 2*int(limits.RingBytes))
+	tracking.HeldBytes = max(minHeldBytes, 2*limits.RingBytes)
 	if p.tracker, err = process.Open(p.kernel, tracking); err != nil {
 		return err
 	}
