@@ -57,7 +57,9 @@ type object struct {
 
 func (u *Unwinder) newObject(f *elffile.File) *object {
 	view := f.Via(u.waiter)
-	return &object{file: view, src: cachedFile{u.blocks, f, view}, arch: u.arch, refused: u.refused, waiter: u.waiter}
+	o := &object{file: view, src: cachedFile{u.blocks, f, view}, arch: u.arch, refused: u.refused, waiter: u.waiter}
+	o.openTables()
+	return o
 }
 
 func (o *object) openTables() {
