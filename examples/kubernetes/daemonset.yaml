@@ -66,6 +66,7 @@ spec:
             - {name: health, containerPort: 8888}
           resources:
             requests: {cpu: 20m, memory: 128Mi}
+            # No CPU limit: a throttled collector is late to take probes off a busy target.
             limits: {memory: 512Mi}
           securityContext:
             # Kubernetes gives capabilities only to user 0.

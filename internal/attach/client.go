@@ -9,7 +9,8 @@ import (
 // Client says where probes go, and hears what became of them.
 type Client interface {
 	// Plan returns the probes of a file, if any. It is called once for each file and
-	// request, the first of which is empty, without the event lock and several at once.
+	// request, the first of which is empty, without the event lock and several at once. It is
+	// called again if a read of the file timed out meanwhile.
 	Plan(o *process.Object, request string) (Plan, error)
 	// Placed is called under the event lock when a file's probes are in place in a process,
 	// or with the reason why none of them is. It is called again after an interruption.

@@ -3,20 +3,26 @@ package attach
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
 
-// maxRequests bounds the requests of one process. Further ones go unanswered.
-const maxRequests = 32
+const (
+	// maxRequests bounds the requests of one process. Further ones go unanswered.
+	maxRequests = 32
+	// retryEvery is how often a file is tried whose filesystem does not answer.
+	retryEvery = time.Second
+)
 
 // file is one answer's probes in one process.
 type file struct {
 	question
 	// base is as in attachment.
-	base uint64
-	ask  func() (Plan, error)
+	base   uint64
+	answer *answer
 	// plan is the worker's, from when state is no longer found.
 	plan Plan
 	// state is under Engine.mu.
@@ -80,7 +86,7 @@ func (s *Session) addFiles(files []*file) {
 	}
 	for _, f := range files {
 		if !known[f.question] {
-			f.ask = s.placer.plan(f.question)
+			f.answer = s.placer.answerTo(f.question)
 			s.files = append(s.files, f)
 		}
 	}
@@ -117,7 +123,7 @@ func (s *Session) planFiles() {
 	for _, f := range s.filesIn(found) {
 		var err error
 		state := skipped
-		if f.plan, err = f.ask(); err == nil && !f.plan.isEmpty() {
+		if f.plan, err = s.placer.ask(f); err == nil && !f.plan.isEmpty() {
 			state, err = planned, s.prepareFor(f)
 		}
 		if err != nil {
@@ -176,8 +182,13 @@ func (s *Session) stagesOf(f *file) ([]Stage, error) {
 	return stages, nil
 }
 
-// conclude tells the client that a file's probes are in place, or why they are not.
+// conclude tells the client that a file's probes are in place, or why they are not. A file
+// that was not read in time stays as it is, and is tried again.
 func (s *Session) conclude(f *file, err error) {
+	if errors.Is(err, slowio.ErrTimeout) {
+		s.engine.locked(func() { s.wakeAfter(retryEvery) })
+		return
+	}
 	s.engine.options.Do(func() {
 		var news bool
 		s.engine.locked(func() { news = s.recordOutcome(f, err) })

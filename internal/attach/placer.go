@@ -31,16 +31,10 @@ type Placer struct {
 
 	// Under the event lock.
 	sessions map[*process.Process]*Session
-	plans    map[question]func() (Plan, error)
+	plans    map[question]*answer
 
 	// latest is under Engine.mu. It keeps a session until its probes are gone.
 	latest map[bpf.SharedProcessId]*Session
-}
-
-// question is what a plan answers.
-type question struct {
-	object  *process.Object
-	request string
 }
 
 // NewPlacer returns a Placer that has attached nothing yet.
@@ -48,7 +42,7 @@ func (e *Engine) NewPlacer(c Client, o PlacerOptions) *Placer {
 	p := &Placer{
 		engine: e, client: c, options: o, attacher: e.attacher,
 		sessions: map[*process.Process]*Session{},
-		plans:    map[question]func() (Plan, error){},
+		plans:    map[question]*answer{},
 		latest:   map[bpf.SharedProcessId]*Session{},
 	}
 	if o.NewTracer != nil {
@@ -83,9 +77,6 @@ func (p *Placer) Remove(target *process.Process) {
 	}
 }
 
-// Escaped implements process.Listener.
-func (*Placer) Escaped(_, _ *process.Process) {}
-
 // Sync tells the client of the interruptions under way. A client that keeps live blocks
 // calls it before it reports them.
 func (p *Placer) Sync() {
@@ -94,20 +85,9 @@ func (p *Placer) Sync() {
 	}
 }
 
-// plan returns a function that asks the client, the first time that it is called.
-func (p *Placer) plan(q question) func() (Plan, error) {
-	if p.plans[q] == nil {
-		p.plans[q] = sync.OnceValues(func() (Plan, error) {
-			defer p.engine.planning.acquire(nil)()
-			return p.client.Plan(q.object, q.request)
-		})
-	}
-	return p.plans[q]
-}
-
 // Replan has the client asked again for the next process that maps a file.
 func (p *Placer) Replan(o *process.Object) {
-	maps.DeleteFunc(p.plans, func(q question, _ func() (Plan, error)) bool { return q.object == o })
+	maps.DeleteFunc(p.plans, func(q question, _ *answer) bool { return q.object == o })
 }
 
 // Forget implements probe.Probe.

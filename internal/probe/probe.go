@@ -58,9 +58,6 @@ func (Passive) Update(*process.Process) {}
 // Remove does nothing.
 func (Passive) Remove(*process.Process) {}
 
-// Escaped does nothing.
-func (Passive) Escaped(_, _ *process.Process) {}
-
 // Forget does nothing.
 func (Passive) Forget(*process.Object) {}
 

@@ -120,9 +120,6 @@ func (t *Tracker) begin(e *bpf.SharedLifecycle, origin Origin, from *Process) {
 		t.withdraw(p)
 	}
 	p.copyOf = nil
-	if origin == Forked && from != nil && from.choice.selected && !p.choice.selected {
-		t.listener.Escaped(from, p)
-	}
 }
 
 // inherit takes over what may no longer be readable by the time it is needed.

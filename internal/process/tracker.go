@@ -18,9 +18,6 @@ type Listener interface {
 	Update(p *Process)
 	// Remove is called when p exits, execs or stops being selected.
 	Remove(p *Process)
-	// Escaped is called for an unselected child of parent, which starts with a
-	// copy of parent's code, probes and all.
-	Escaped(parent, child *Process)
 }
 
 // Options configures a Tracker.

@@ -98,12 +98,6 @@ func (ps probes) Remove(target *process.Process) {
 	}
 }
 
-func (ps probes) Escaped(parent, child *process.Process) {
-	for _, p := range ps {
-		p.Escaped(parent, child)
-	}
-}
-
 func (ps probes) close() {
 	var closed sync.WaitGroup
 	for _, p := range ps {

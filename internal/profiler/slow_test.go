@@ -79,6 +79,30 @@ func TestAFilesystemThatHangsLaterLosesNoFreeAndDoesNotHoldUpStop(t *testing.T) 
 	assert.Zero(t, workload.Breakpoints(t, healthy.PID)+workload.Breakpoints(t, slow.PID))
 }
 
+func TestProbesThatCannotGoOnWhileAFilesystemHangsGoOnOnceItAnswers(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	filesystem := mountStoppable(t)
+	healthy, slow := workload.Start(t, "heap-glibc", "hoard", 10), filesystem.start("heap-static", "hoard", 10)
+	r := start(t, exactHeap, pids(healthy, slow), func(c *Config) { c.StallPatience = time.Duration(sized(2, 5)) * time.Second })
+	r.until(20*time.Millisecond, func(f figures) bool { return f.of(slow.PID).hasInUse() })
+	r.stalled(func() {
+		awaitBreakpoints(t, false, healthy, slow)
+		filesystem.hang()
+	})
+	r.until(20*time.Millisecond, func(f figures) bool { return f.of(healthy.PID).hasInUse() })
+	r.settle()
+	assert.False(t, r.take().of(slow.PID).hasInUse())
+
+	filesystem.answer()
+	r.until(20*time.Millisecond, func(f figures) bool { return f.of(slow.PID).hasInUse() })
+	slow.Finish()
+	f := r.take()
+	assert.Equal(t, 240, f.of(slow.PID).under("inuse_space", "kept", "hoard", "main"))
+	assert.Empty(t, f.health.FailedAttachments)
+}
+
 func TestEventsWaitForAFilesystemThatIsMerelyLate(t *testing.T) {
 	if !isolated(t) {
 		return

@@ -103,8 +103,10 @@ func (r *Recorder) Stop(ctx context.Context) error {
 }
 
 func (r *Recorder) consumeProfiles(_ context.Context, data pprofile.Profiles) error {
+	err := errors.Join(r.whole.AddProfiles(data), r.interval.AddProfiles(data))
+	// This comes last because it moves the attributes of resources into the dictionary.
 	r.save((&pprofile.JSONMarshaler{}).MarshalProfiles(data))
-	return errors.Join(r.whole.AddProfiles(data), r.interval.AddProfiles(data))
+	return err
 }
 
 func (r *Recorder) consumeMetrics(_ context.Context, data pmetric.Metrics) error {

@@ -62,7 +62,8 @@ func BreakpointsAreGone(pid int, addresses []uint64) bool {
 	for i := range code {
 		code[i] = make([]byte, len(breakpoint))
 	}
-	return !slices.Contains(process.ReadScattered(pid, addresses, code), false) &&
+	read := process.ReadScattered(pid, addresses, code)
+	return read != nil && !slices.Contains(read, false) &&
 		!slices.ContainsFunc(code, func(instruction []byte) bool { return bytes.Equal(instruction, breakpoint) })
 }
 

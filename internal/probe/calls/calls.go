@@ -82,9 +82,6 @@ func (p *Probe) Remove(target *process.Process) {
 	}
 }
 
-// Escaped implements process.Listener.
-func (*Probe) Escaped(_, _ *process.Process) {}
-
 // Forget implements probe.Probe.
 func (p *Probe) Forget(o *process.Object) {
 	if p.inUserSpace != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/uprobe"
 )
 
@@ -96,6 +97,9 @@ func (u *userFunctions) search(o *process.Object) (s *sites) {
 	for i := range u.searches {
 		search := &u.searches[i]
 		matches, refusal := search.run(o)
+		if errors.Is(refusal, slowio.ErrTimeout) {
+			return nil // The engine has seen the timeout too, and will ask again.
+		}
 		if len(matches) == 0 && refusal == nil {
 			continue
 		}

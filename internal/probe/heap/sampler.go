@@ -158,9 +158,9 @@ func (w *sampler) window(withPacer bool) budget.Window {
 
 	var survivors []windows.Reading
 	w.withBook(func(b *windows.Book) { survivors = b.Survivors(period) })
-	w.read(survivors)
+	answered := w.read(survivors)
 	// The frees up to here are in the ring, and are all that the fingerprints need.
-	whole := atomic.LoadUint64(&w.slot.LostEvents) == lost
+	whole := answered && atomic.LoadUint64(&w.slot.LostEvents) == lost
 	whole = window.Remove() && whole
 	w.withBook(func(b *windows.Book) { b.Close(period, survivors, whole) })
 	if c := w.probe.config.ShortLived; c != nil && !c.ByFreeStack && w.session.Sleep(min(c.MaxLifetime, budget.MaxWindow)) {
@@ -229,7 +229,9 @@ func (w *sampler) check(all, young bool) {
 	var readings []windows.Reading
 	w.withBook(func(b *windows.Book) { readings = b.ToCheck(all) })
 	began := kernel.Now()
-	w.read(readings)
+	if !w.read(readings) {
+		return
+	}
 	w.withBook(func(b *windows.Book) {
 		// What was read of a process that is ending says nothing of its blocks.
 		if !w.process.IsCurrent() || process.CPUTime(w.session.Target().PID) == 0 {
@@ -241,12 +243,15 @@ func (w *sampler) check(all, young bool) {
 	})
 }
 
-func (w *sampler) read(readings []windows.Reading) {
+// read returns false if the process did not answer in time, which says nothing of the blocks.
+func (w *sampler) read(readings []windows.Reading) (answered bool) {
 	addresses, buffers := make([]uint64, len(readings)), make([][]byte, len(readings))
 	for i := range readings {
 		addresses[i], buffers[i] = readings[i].Address, readings[i].Bytes
 	}
-	for i, ok := range process.ReadScattered(w.session.Target().Thread, addresses, buffers) {
+	read := process.ReadScattered(w.session.Target().Thread, addresses, buffers)
+	for i, ok := range read {
 		readings[i].OK = ok
 	}
+	return read != nil
 }

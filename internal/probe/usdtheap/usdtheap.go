@@ -15,6 +15,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/usdt"
 )
 
@@ -41,6 +42,7 @@ type Probe struct {
 	books map[*process.Process]*books
 	// files has nil for those without probes that can be used.
 	files    map[*process.Object]*file
+	waiter   *slowio.Waiter
 	pool     ledger.Pool
 	failures int64
 	trouble  error
@@ -55,6 +57,7 @@ func New(env probe.Env, c Config) *Probe {
 		programs: newPrograms(env.Kernel, c),
 		books:    map[*process.Process]*books{},
 		files:    map[*process.Object]*file{},
+		waiter:   slowio.Hurried(),
 		pool:     ledger.Pool{Limit: c.LiveBlocks},
 		notices:  probe.Notices{Log: env.Log},
 	}
@@ -77,7 +80,13 @@ func (p *Probe) wants(target *process.Process, o *process.Object) bool {
 	f, known := p.files[o]
 	if !known {
 		// The chooser has reported any error.
-		if heap, _ := usdt.FindHeap(o.ELF); heap != nil {
+		p.waiter.Clear()
+		heap, _ := usdt.FindHeap(o.ELF.Via(p.waiter))
+		if err := p.waiter.Err(); err != nil {
+			_ = target.Postpone(err)
+			return false
+		}
+		if heap != nil {
 			f = p.programs.newFile(heap)
 		}
 		p.files[o] = f
@@ -151,6 +160,7 @@ func (p *Probe) Handle(from *process.Process, sample kernel.Sample) {
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
 	p.Sync()
+	p.waiter.Renew()
 	for target, b := range p.books {
 		b.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(bpf.SharedFreeSourceFREES_OF_USDT, target.PID()))
 		// A process can end before it is known to have its probes.
