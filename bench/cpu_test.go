@@ -14,7 +14,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/report"
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 // sampler starts a CPU profiler. finish stops it, and returns the CPU time that it has

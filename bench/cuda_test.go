@@ -3,7 +3,7 @@ package bench
 import (
 	"testing"
 
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 // BenchmarkCUDA gives the CPU time of a cudaMalloc and its cudaFree. The stand-in

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 // The sizes of jobs, in roughly a third of a second of CPU time.

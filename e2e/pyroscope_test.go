@@ -17,9 +17,9 @@ import (
 	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/pprofile"
 
-	"github.com/ebpfprof/ebpfprof/internal/otlp/otlpcheck"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/otlpcheck"
 	"github.com/ebpfprof/ebpfprof/internal/report"
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 // totals adds up every sample by Pyroscope's name of its type, as Pyroscope does.

@@ -9,7 +9,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/pprofile"
 
-	"github.com/ebpfprof/ebpfprof/internal/otlp/otlpcheck"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/otlpcheck"
 	"github.com/ebpfprof/ebpfprof/internal/report"
 )
 

@@ -3,7 +3,7 @@ package attach
 import (
 	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 // Client says where probes go, and hears what became of them.

@@ -25,7 +25,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 // Options configures an Engine.

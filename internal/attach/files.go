@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 const (

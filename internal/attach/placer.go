@@ -7,7 +7,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 // PlacerOptions has what only some clients need. Both functions are called under the event lock.

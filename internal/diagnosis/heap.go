@@ -11,7 +11,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe/heap"
 	"github.com/ebpfprof/ebpfprof/internal/probe/heapchoice"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 // patience is how long Heap waits for the files of a process.

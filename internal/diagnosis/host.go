@@ -18,8 +18,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/profiler"
-	"github.com/ebpfprof/ebpfprof/internal/symbolize"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 // Finding is whether one feature works.

@@ -16,7 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ebpfprof/ebpfprof/internal/otlp"
-	"github.com/ebpfprof/ebpfprof/internal/otlp/otlpcheck"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/otlpcheck"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 

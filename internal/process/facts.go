@@ -5,7 +5,7 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 // The methods here implement facts. Rules are applied as events come, so these wait for

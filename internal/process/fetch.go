@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 const (

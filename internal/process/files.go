@@ -6,9 +6,9 @@ import (
 	"os"
 	"sync"
 
-	"github.com/ebpfprof/ebpfprof/internal/elffile"
-	"github.com/ebpfprof/ebpfprof/internal/rootfs"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 const vdsoPath = "[vdso]"

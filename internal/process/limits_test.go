@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/ebpfprof/ebpfprof/internal/capped"
-	"github.com/ebpfprof/ebpfprof/internal/elffile/elftest"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/capped"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/elftest"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 )
 

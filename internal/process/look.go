@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/rootfs"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 // procDirectory is /proc/TID. Its methods are safe for concurrent use.

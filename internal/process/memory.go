@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ebpfprof/ebpfprof/internal/descriptors"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/descriptors"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 // maxSpan bounds the bytes that one read takes for several pieces.

@@ -4,8 +4,8 @@ import (
 	"path"
 	"strings"
 
-	"github.com/ebpfprof/ebpfprof/internal/elffile"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 // Object is an open file that holds code, shared by the processes that map it.

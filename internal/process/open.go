@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ebpfprof/ebpfprof/internal/descriptors"
-	"github.com/ebpfprof/ebpfprof/internal/elffile"
-	"github.com/ebpfprof/ebpfprof/internal/rootfs"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/descriptors"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 var errUnreachable = errors.New("no path leads to the mapped file")

@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/descriptors"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/descriptors"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/rootfs"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 // Origin says how a process came to be followed.

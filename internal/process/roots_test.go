@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
 )
 
 // A service with a private /tmp shares the host's root directory, and at a

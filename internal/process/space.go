@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 // readMappings adds what /proc shows now. What it no longer shows is kept,

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 func TestABusyTargetIsRidOfItsProbesWhileNoEventIsRead(t *testing.T) {

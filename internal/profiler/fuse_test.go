@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 // fuseVariable makes the test binary a FUSE daemon. It has the directory to show, and where.

@@ -17,10 +17,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ebpfprof/ebpfprof/internal/otlp"
-	"github.com/ebpfprof/ebpfprof/internal/otlp/otlpcheck"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/otlpcheck"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

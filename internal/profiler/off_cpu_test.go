@@ -15,7 +15,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 func offCPU(c OffCPUConfig) option { return func(to *Config) { to.OffCPU = &c } }

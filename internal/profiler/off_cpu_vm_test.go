@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 func TestOffCPUStacksResumeOnACPUThatReturns(t *testing.T) {

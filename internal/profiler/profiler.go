@@ -12,9 +12,9 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
-	"github.com/ebpfprof/ebpfprof/internal/symbolize"
+	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 // cp keeps the inode of the file that it overwrites.

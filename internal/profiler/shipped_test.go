@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 // launch starts a program that is killed when the test ends.

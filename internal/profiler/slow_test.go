@@ -12,9 +12,9 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/rootfs"
-	"github.com/ebpfprof/ebpfprof/internal/symbolize"
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 const cutForTime = "[truncated: slow_target]"

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/workload"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 // preloaded starts a program under the preload library, with the given mean gap.

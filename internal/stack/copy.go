@@ -5,7 +5,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 // maxPendingCopies is far more than there are CPUs writing one. Copies beyond it

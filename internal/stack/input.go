@@ -5,8 +5,8 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
-	"github.com/ebpfprof/ebpfprof/internal/unwind"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/stack/unwind"
 )
 
 // setInput sets r.input to go on from where the kernel stopped.

@@ -1,6 +1,6 @@
 package stack
 
-import "github.com/ebpfprof/ebpfprof/internal/unwind"
+import "github.com/ebpfprof/ebpfprof/internal/stack/unwind"
 
 // marker says why frames are missing. Its low values are those of unwind.End.
 type marker uint64

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/symbolize"
+	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
 )
 
 // Batch is the stacks of one interval. They are added with the tracker at hand,

@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/unwind"
+	"github.com/ebpfprof/ebpfprof/internal/stack/unwind"
 )
 
 // callPushes is how far a call instruction moves the stack pointer.

@@ -9,8 +9,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
-	"github.com/ebpfprof/ebpfprof/internal/unwind"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/stack/unwind"
 )
 
 // Options configures a Resolver.

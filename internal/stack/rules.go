@@ -3,7 +3,7 @@ package stack
 import (
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/unwind"
+	"github.com/ebpfprof/ebpfprof/internal/stack/unwind"
 )
 
 // maxInstalled bounds the record of rules that were recently given to the kernel.

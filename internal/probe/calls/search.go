@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/symbolize"
+	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
 )
 
 // search is one thing that the configuration wants found in files.

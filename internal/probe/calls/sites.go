@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/elffile"
-	"github.com/ebpfprof/ebpfprof/internal/elffile/gopcln"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/binary/gopcln"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 // maxEntryStack is what a cookie can say.

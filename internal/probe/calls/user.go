@@ -16,8 +16,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 var err32Bit = errors.New("it is a 32-bit file")

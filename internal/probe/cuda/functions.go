@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/elffile"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 // function is what a function does, and whether to pinned memory.

@@ -1,7 +1,7 @@
 package goruntime
 
 import (
-	"github.com/ebpfprof/ebpfprof/internal/goheap"
+	"github.com/ebpfprof/ebpfprof/internal/binary/goheap"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/leak"
 	"github.com/ebpfprof/ebpfprof/internal/probe"

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 )
 
 // signature says where a function takes its arguments. They count from 1, and 0

@@ -16,7 +16,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/usdt"
+	"github.com/ebpfprof/ebpfprof/internal/binary/usdt"
 )
 
 // Config configures heap profiling.

@@ -9,11 +9,11 @@ import (
 	"unsafe"
 
 	"github.com/ebpfprof/ebpfprof/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 // errPlan marks the errors of makePlan.

@@ -9,7 +9,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
-	"github.com/ebpfprof/ebpfprof/internal/usdt"
+	"github.com/ebpfprof/ebpfprof/internal/binary/usdt"
 )
 
 // maxWeight bounds what a target can claim for one block, so that sums stay in range.

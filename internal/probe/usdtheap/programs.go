@@ -13,8 +13,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/attach"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/uprobe"
-	"github.com/ebpfprof/ebpfprof/internal/usdt"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/binary/usdt"
 )
 
 type objects struct {

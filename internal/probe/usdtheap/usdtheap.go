@@ -15,8 +15,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/slowio"
-	"github.com/ebpfprof/ebpfprof/internal/usdt"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/binary/usdt"
 )
 
 // Config configures the source. The rate of sampling is the target's to choose.
