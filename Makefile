@@ -62,13 +62,13 @@ test-host: build dist-$(shell go env GOARCH)
 RACE_TESTS := AnyMoment|OutlivesStop|Descriptors|BackedOff|RidOf|ComeAndGo|LostProcess|Fork|Exec|MainThread|GoLeak
 test-race:
 	CGO_ENABLED=1 go test -race -count 1 -exec $(CURDIR)/scripts/as-root ./receiver/...
-	CGO_ENABLED=1 go test -race -count 1 -timeout 30m -exec $(CURDIR)/scripts/as-root -run '$(RACE_TESTS)' ./internal/profiler
+	CGO_ENABLED=1 go test -race -count 1 -timeout 30m -exec $(CURDIR)/scripts/as-root -run '$(RACE_TESTS)' ./internal/engine
 
 # Two at once: on older kernels much of the time goes to waiting for probes to detach.
 test-vm: dist-arm64
 	scripts/install-packages test vm
-	printf '%s\n' $(VM_KERNELS) | xargs -P 2 -I {} scripts/vm-test {} ./internal/profiler
-	scripts/vm-test 6.12-arm64 ./internal/profiler -test.run "$$(echo $(ARM64_TESTS) | tr ' ' '|')"
+	printf '%s\n' $(VM_KERNELS) | xargs -P 2 -I {} scripts/vm-test {} ./internal/engine
+	scripts/vm-test 6.12-arm64 ./internal/engine -test.run "$$(echo $(ARM64_TESTS) | tr ' ' '|')"
 	VM_FILES='dist/release/*_arm64.tar.gz' scripts/vm-test 6.12-arm64 ./packaging
 
 # BENCH selects benchmarks, as in `make bench BENCH=Slowdown/hot`. All take hours.
@@ -77,7 +77,7 @@ COUNT ?= 1
 bench: build
 	scripts/install-packages test bench
 	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -count $(COUNT) -timeout 0 -exec $(CURDIR)/scripts/as-root \
-		./bench ./internal/profiler
+		./bench ./internal/engine
 
 soak: build
 	scripts/install-packages test

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/profiler"
+	"github.com/ebpfprof/ebpfprof/internal/engine"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
@@ -70,10 +70,10 @@ func BenchmarkManyProbes(b *testing.B) {
 	for range 5 {
 		program := workload.Start(b, "calls", "every_function")
 		began := time.Now()
-		p, err := profiler.Start(profiler.Config{
+		p, err := engine.Start(engine.Config{
 			Include: []process.Rule{{PID: program.PID}},
-			Calls:   &profiler.CallsConfig{Functions: []calls.Pattern{{Library: "libjob", Symbol: regexp.MustCompile("^job_part_")}}},
-			Limits:  profiler.Limits{StackDepth: 256, StackBytes: 128 << 10},
+			Calls:   &engine.CallsConfig{Functions: []calls.Pattern{{Library: "libjob", Symbol: regexp.MustCompile("^job_part_")}}},
+			Limits:  engine.Limits{StackDepth: 256, StackBytes: 128 << 10},
 		}, zap.NewNop())
 		require.NoError(b, err)
 		r.add("attach-s", time.Since(began).Seconds())

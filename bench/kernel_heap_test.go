@@ -14,7 +14,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/profiler"
+	"github.com/ebpfprof/ebpfprof/internal/engine"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
@@ -26,11 +26,11 @@ func startKernelWorkload(b *testing.B, scenario, milliseconds string) *workload.
 
 // startKernelHeap runs the receiver's engine in this process, where it starts quickly
 // enough to be turned on and off many times. Only the kernel heap is profiled.
-func startKernelHeap(b *testing.B, pid int, c profiler.KernelHeapConfig) *profiler.Profiler {
-	p, err := profiler.Start(profiler.Config{
+func startKernelHeap(b *testing.B, pid int, c engine.KernelHeapConfig) *engine.Profiler {
+	p, err := engine.Start(engine.Config{
 		Include:    []process.Rule{{PID: pid}},
 		KernelHeap: &c,
-		Limits:     profiler.Limits{StackDepth: 256, StackBytes: 128 << 10},
+		Limits:     engine.Limits{StackDepth: 256, StackBytes: 128 << 10},
 	}, zap.NewNop())
 	require.NoError(b, err)
 	return p
@@ -88,7 +88,7 @@ func alternate(b *testing.B, pid int, work func() int64) {
 			return attachEmpty(b, "kmalloc", "kfree", "kmem_cache_alloc", "kmem_cache_free", "mm_page_alloc", "mm_page_free")
 		},
 		"ratio": func() func() {
-			p := startKernelHeap(b, pid, profiler.KernelHeapConfig{SampleBytes: 512 << 10})
+			p := startKernelHeap(b, pid, engine.KernelHeapConfig{SampleBytes: 512 << 10})
 			return func() {
 				snapshot, _, err := p.Stop(b.Context())
 				require.NoError(b, err)
@@ -137,9 +137,9 @@ func BenchmarkKernelHeapCost(b *testing.B) {
 // It gives what is still in use then, and once the last TIME_WAIT has run out.
 func BenchmarkKernelHeapChurn(b *testing.B) {
 	target := startKernelWorkload(b, "churn", "100")
-	p := startKernelHeap(b, target.PID, profiler.KernelHeapConfig{
+	p := startKernelHeap(b, target.PID, engine.KernelHeapConfig{
 		SampleBytes: 32 << 10,
-		Leak:        &profiler.LeakConfig{MinAge: 2 * time.Second, RequireGrowth: true},
+		Leak:        &engine.LeakConfig{MinAge: 2 * time.Second, RequireGrowth: true},
 	})
 	defer func() { _, _, _ = p.Stop(b.Context()) }()
 	var last *profile.Snapshot

@@ -7,9 +7,9 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
-	"github.com/ebpfprof/ebpfprof/internal/probe/goruntime"
-	"github.com/ebpfprof/ebpfprof/internal/probe/heap"
-	"github.com/ebpfprof/ebpfprof/internal/probe/heapchoice"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source/goruntime"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source/malloc"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
@@ -54,31 +54,31 @@ func Heap(pid int) (source, why string, err error) {
 	return string(chosen), why, nil
 }
 
-func explain(p *process.Process, features kernel.Features) (source probe.HeapSource, why string) {
+func explain(p *process.Process, features kernel.Features) (_ probe.HeapSource, why string) {
 	if p.IsKernelThread() {
 		return probe.HeapNone, "It is a kernel thread. --kernel-heap shows what it allocates."
 	}
-	source, file, refusal := heapchoice.Explain(p)
+	chosen, file, refusal := source.Explain(p)
 	switch {
-	case source == probe.HeapGo:
+	case chosen == probe.HeapGo:
 		if err := goruntime.Check(p); err != nil {
 			return probe.HeapNone, fmt.Sprintf("It is a Go program, but its heap profile cannot be read: %v.", err)
 		}
-		return source, "It is a Go program, and its runtime keeps a sampled table that is read from outside."
-	case source == probe.HeapUSDT:
-		return source, fmt.Sprintf("%s has USDT heap probes, which fire only for sampled blocks.", file)
+		return chosen, "It is a Go program, and its runtime keeps a sampled table that is read from outside."
+	case chosen == probe.HeapUSDT:
+		return chosen, fmt.Sprintf("%s has USDT heap probes, which fire only for sampled blocks.", file)
 	case refusal != nil:
 		why = fmt.Sprintf("The USDT heap probes of %s cannot be used: %v. ", file, refusal)
 	default:
 		why = "It is no Go program, and has no USDT heap probes. "
 	}
-	allocators, err := heap.Allocators(p, features)
+	allocators, err := malloc.Allocators(p, features)
 	if err != nil {
 		return probe.HeapNone, fmt.Sprintf("%sUprobes would give nothing: %v.", why, err)
 	}
 	why += fmt.Sprintf("The allocator in %s would be probed. If that costs more than the budget, ", strings.Join(allocators, " and "))
 	if features.UprobeMulti {
-		return source, why + "it is sampled in windows."
+		return chosen, why + "it is sampled in windows."
 	}
-	return source, why + "this kernel can give no figures, unless it is started with LD_PRELOAD=libebpfprof.so."
+	return chosen, why + "this kernel can give no figures, unless it is started with LD_PRELOAD=libebpfprof.so."
 }

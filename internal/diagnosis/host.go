@@ -17,7 +17,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/profiler"
+	"github.com/ebpfprof/ebpfprof/internal/engine"
 	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
 	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
@@ -79,20 +79,20 @@ type trial struct {
 }
 
 func trials(ctx context.Context, features kernel.Features) []trial {
-	starts := func(feature, fix string, c profiler.Config) trial {
+	starts := func(feature, fix string, c engine.Config) trial {
 		return trial{feature, func() (string, error) { return "", withFix(tryProbe(ctx, c), fix) }}
 	}
-	counts := func(feature, fix string, c profiler.CallsConfig) trial {
-		return starts(feature, fix, profiler.Config{Calls: &c})
+	counts := func(feature, fix string, c engine.CallsConfig) trial {
+		return starts(feature, fix, engine.Config{Calls: &c})
 	}
 	return []trial{
-		starts("CPU profiles", "", profiler.Config{CPU: &profiler.CPUConfig{Frequency: 19, UserStacks: true, KernelStacks: true}}),
+		starts("CPU profiles", "", engine.Config{CPU: &engine.CPUConfig{Frequency: 19, UserStacks: true, KernelStacks: true}}),
 		{"Names of kernel functions", func() (string, error) {
 			return "", withFix(symbolize.CheckKernel(), "grant CAP_SYSLOG, and set kernel.kptr_restrict to 0 or 1")
 		}},
-		starts("Off-CPU time", "", profiler.Config{OffCPU: &profiler.OffCPUConfig{MinDuration: time.Second, Interruptible: true, Runnable: true}}),
+		starts("Off-CPU time", "", engine.Config{OffCPU: &engine.OffCPUConfig{MinDuration: time.Second, Interruptible: true, Runnable: true}}),
 		{"Uprobes, for native heaps, CUDA and libraries", func() (string, error) { return tryUprobes(features) }},
-		starts("Native heaps", "", profiler.Config{Heap: &profiler.HeapConfig{Source: probe.HeapUprobe, SampleBytes: 1 << 20, MaxOverhead: 0.02}}),
+		starts("Native heaps", "", engine.Config{Heap: &engine.HeapConfig{Source: probe.HeapUprobe, SampleBytes: 1 << 20, MaxOverhead: 0.02}}),
 		{"Windows, for the heaps of busy processes", func() (string, error) {
 			if !features.UprobeMulti {
 				return "", errors.New("the kernel has no uprobe_multi links that see every thread: " +
@@ -100,18 +100,18 @@ func trials(ctx context.Context, features kernel.Features) []trial {
 			}
 			return "", nil
 		}},
-		starts("The kernel's heap", "", profiler.Config{KernelHeap: &profiler.KernelHeapConfig{SampleBytes: 1 << 20}}),
-		counts("Syscalls", "use a kernel built with CONFIG_FTRACE", profiler.CallsConfig{Groups: []string{profile.GroupSyscalls}}),
+		starts("The kernel's heap", "", engine.Config{KernelHeap: &engine.KernelHeapConfig{SampleBytes: 1 << 20}}),
+		counts("Syscalls", "use a kernel built with CONFIG_FTRACE", engine.CallsConfig{Groups: []string{profile.GroupSyscalls}}),
 		counts("Times of kernel functions", "use a kernel built with CONFIG_FUNCTION_TRACER or CONFIG_KPROBE_EVENTS, and not locked down",
-			profiler.CallsConfig{Functions: []calls.Pattern{{Kernel: true, Symbol: regexp.MustCompile("^vfs_fallocate$")}}}),
+			engine.CallsConfig{Functions: []calls.Pattern{{Kernel: true, Symbol: regexp.MustCompile("^vfs_fallocate$")}}}),
 		counts("Counts of ext4 and the page cache", "load the ext4 module",
-			profiler.CallsConfig{Groups: []string{profile.GroupExt4, profile.GroupPageCache}, KernelProbes: []calls.KernelProbe{}}),
+			engine.CallsConfig{Groups: []string{profile.GroupExt4, profile.GroupPageCache}, KernelProbes: []calls.KernelProbe{}}),
 	}
 }
 
-func tryProbe(ctx context.Context, c profiler.Config) error {
-	c.Include, c.Limits = []process.Rule{{PID: os.Getpid()}}, profiler.Limits{StackDepth: 16, StackBytes: kernel.PageSize}
-	p, err := profiler.Start(c, zap.NewNop())
+func tryProbe(ctx context.Context, c engine.Config) error {
+	c.Include, c.Limits = []process.Rule{{PID: os.Getpid()}}, engine.Limits{StackDepth: 16, StackBytes: kernel.PageSize}
+	p, err := engine.Start(c, zap.NewNop())
 	if err != nil {
 		return err
 	}

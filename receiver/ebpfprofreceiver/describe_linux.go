@@ -5,13 +5,13 @@ import (
 	"strings"
 
 	"github.com/ebpfprof/ebpfprof/internal/probe"
-	"github.com/ebpfprof/ebpfprof/internal/profiler"
+	"github.com/ebpfprof/ebpfprof/internal/engine"
 )
 
 // describe says in one line what is profiled. It dwells on uprobes because a
 // bare configuration gives no heap data for unmodified native programs, which
 // surprises people.
-func describe(cfg *profiler.Config) string {
+func describe(cfg *engine.Config) string {
 	var what []string
 	if cfg.CPU != nil {
 		what = append(what, fmt.Sprintf("CPU at %d Hz", cfg.CPU.Frequency))

@@ -11,15 +11,15 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/profiler"
+	"github.com/ebpfprof/ebpfprof/internal/engine"
 )
 
 // prepareEngine takes a valid configuration, and does not touch the kernel.
 func prepareEngine(c *Config, o Observer) (startFunc, error) {
 	cfg := profilerConfig(c)
 	cfg.ListBlocks, cfg.ListEvents = o.Blocks, o.Events
-	return func(log *zap.Logger) (engine, error) {
-		p, err := profiler.Start(cfg, log)
+	return func(log *zap.Logger) (profiler, error) {
+		p, err := engine.Start(cfg, log)
 		if err != nil {
 			return nil, err
 		}
@@ -28,13 +28,13 @@ func prepareEngine(c *Config, o Observer) (startFunc, error) {
 	}, nil
 }
 
-func profilerConfig(c *Config) profiler.Config {
-	cfg := profiler.Config{
+func profilerConfig(c *Config) engine.Config {
+	cfg := engine.Config{
 		Include:          processRules(c.Include),
 		Exclude:          processRules(c.Exclude),
 		PerThread:        slices.Contains(c.SampleAttributes, otlp.ThreadID) || slices.Contains(c.SampleAttributes, otlp.ThreadName),
 		DebugDirectories: c.Symbols.DebugDirectories,
-		Limits: profiler.Limits{
+		Limits: engine.Limits{
 			StackDepth:      c.Limits.StackDepth,
 			StackBytes:      int(c.Limits.StackBytes),
 			LiveBlocks:      c.Limits.LiveBlocks,
@@ -44,7 +44,7 @@ func profilerConfig(c *Config) profiler.Config {
 		},
 	}
 	if c.CPU.Enabled {
-		cfg.CPU = &profiler.CPUConfig{
+		cfg.CPU = &engine.CPUConfig{
 			Frequency:         c.CPU.Frequency,
 			UserStacks:        c.CPU.Stacks != stacksKernel,
 			KernelStacks:      c.CPU.Stacks != stacksUser,
@@ -55,7 +55,7 @@ func profilerConfig(c *Config) profiler.Config {
 		cfg.Heap = heapConfig(c)
 	}
 	if o := c.OffCPU; o.Enabled {
-		cfg.OffCPU = &profiler.OffCPUConfig{
+		cfg.OffCPU = &engine.OffCPUConfig{
 			MinDuration:       time.Duration(o.MinDuration),
 			MaxDuration:       time.Duration(o.MaxDuration),
 			Interruptible:     slices.Contains(o.States, stateInterruptible),
@@ -67,10 +67,10 @@ func profilerConfig(c *Config) profiler.Config {
 		}
 	}
 	if c.KernelHeap.Enabled {
-		cfg.KernelHeap = &profiler.KernelHeapConfig{SampleBytes: uint64(c.KernelHeap.SampleBytes), Leak: leakConfig(c.Leak)}
+		cfg.KernelHeap = &engine.KernelHeapConfig{SampleBytes: uint64(c.KernelHeap.SampleBytes), Leak: leakConfig(c.Leak)}
 	}
 	if c.CUDA.Enabled {
-		cfg.CUDA = &profiler.CUDAConfig{Leak: leakConfig(c.Leak)}
+		cfg.CUDA = &engine.CUDAConfig{Leak: leakConfig(c.Leak)}
 	}
 	if c.Calls.enabled() {
 		cfg.Calls = callsConfig(c)
@@ -78,8 +78,8 @@ func profilerConfig(c *Config) profiler.Config {
 	return cfg
 }
 
-func callsConfig(c *Config) *profiler.CallsConfig {
-	config := &profiler.CallsConfig{
+func callsConfig(c *Config) *engine.CallsConfig {
+	config := &engine.CallsConfig{
 		Groups: c.Calls.Groups, PerThread: c.Calls.PerThread, Between: (*calls.Between)(c.Calls.Between), MaxSeries: c.Limits.CallSeries,
 	}
 	for _, f := range c.Calls.Functions {
@@ -89,15 +89,15 @@ func callsConfig(c *Config) *profiler.CallsConfig {
 	return config
 }
 
-func leakConfig(c LeakConfig) *profiler.LeakConfig {
+func leakConfig(c LeakConfig) *engine.LeakConfig {
 	if !c.Enabled {
 		return nil
 	}
-	return &profiler.LeakConfig{MinAge: time.Duration(c.MinAge), RequireGrowth: c.RequireGrowth}
+	return &engine.LeakConfig{MinAge: time.Duration(c.MinAge), RequireGrowth: c.RequireGrowth}
 }
 
-func heapConfig(c *Config) *profiler.HeapConfig {
-	heap := &profiler.HeapConfig{
+func heapConfig(c *Config) *engine.HeapConfig {
+	heap := &engine.HeapConfig{
 		SampleBytes:    uint64(c.Heap.SampleBytes),
 		MinSize:        uint64(c.Heap.MinSize),
 		MaxSize:        uint64(c.Heap.MaxSize),
@@ -113,7 +113,7 @@ func heapConfig(c *Config) *profiler.HeapConfig {
 		heap.MaxOverhead = float64(c.Heap.MaxOverheadPercent) / 100
 	}
 	if c.ShortLived.Enabled {
-		heap.ShortLived = &profiler.ShortLivedConfig{
+		heap.ShortLived = &engine.ShortLivedConfig{
 			MaxLifetime: time.Duration(c.ShortLived.MaxLifetime),
 			ByFreeStack: c.ShortLived.Stack == stackOfFree,
 		}

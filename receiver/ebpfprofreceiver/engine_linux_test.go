@@ -9,7 +9,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/profiler"
+	"github.com/ebpfprof/ebpfprof/internal/engine"
 )
 
 func TestEverySettingReachesTheProfiler(t *testing.T) {
@@ -30,36 +30,36 @@ symbols: {debug_directories: [/i]}
 limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ring_bytes: 1MiB, call_series: 13}
 `))
 	re := regexp.MustCompile
-	assert.Equal(t, profiler.Config{
+	assert.Equal(t, engine.Config{
 		Include: []process.Rule{{
 			PID: 1, TID: 2, KernelThreads: new(false), Comm: re("a"), Executable: re("b"), CommandLine: re("c"), Cgroup: re("d"),
 			ContainerID: "e", Children: true, ServiceName: "f",
 		}},
 		Exclude:   []process.Rule{{PID: 3}},
 		PerThread: true,
-		CPU:       &profiler.CPUConfig{Frequency: 99, UserStacks: true, AllowUnsafeKernel: true},
-		Heap: &profiler.HeapConfig{
+		CPU:       &engine.CPUConfig{Frequency: 99, UserStacks: true, AllowUnsafeKernel: true},
+		Heap: &engine.HeapConfig{
 			Source: "uprobe", SampleBytes: 4, MinSize: 5, MaxSize: 6, MaxOverhead: 0.5,
 			Libraries: []string{"g"}, SymbolPrefixes: []string{"h"}, Mmap: true,
-			Leak:       &profiler.LeakConfig{MinAge: 7 * time.Second},
-			ShortLived: &profiler.ShortLivedConfig{MaxLifetime: 8 * time.Millisecond, ByFreeStack: true},
+			Leak:       &engine.LeakConfig{MinAge: 7 * time.Second},
+			ShortLived: &engine.ShortLivedConfig{MaxLifetime: 8 * time.Millisecond, ByFreeStack: true},
 		},
-		OffCPU: &profiler.OffCPUConfig{
+		OffCPU: &engine.OffCPUConfig{
 			MinDuration: time.Millisecond, MaxDuration: 2 * time.Second, Uninterruptible: true, Runnable: true, AllowUnsafeKernel: true,
 		},
-		KernelHeap: &profiler.KernelHeapConfig{SampleBytes: 12, Leak: &profiler.LeakConfig{MinAge: 7 * time.Second}},
-		CUDA:       &profiler.CUDAConfig{Leak: &profiler.LeakConfig{MinAge: 7 * time.Second}},
-		Calls: &profiler.CallsConfig{
+		KernelHeap: &engine.KernelHeapConfig{SampleBytes: 12, Leak: &engine.LeakConfig{MinAge: 7 * time.Second}},
+		CUDA:       &engine.CUDAConfig{Leak: &engine.LeakConfig{MinAge: 7 * time.Second}},
+		Calls: &engine.CallsConfig{
 			Groups: []string{"vfs"}, Functions: []calls.Pattern{{Symbol: re("j"), Kernel: true}, {Symbol: re("l"), Library: "k"}},
 			PerThread: true, Between: &calls.Between{Library: "m", Start: "o", Stop: "p"}, MaxSeries: 13,
 		},
 		DebugDirectories: []string{"/i"},
-		Limits:           profiler.Limits{StackDepth: 9, StackBytes: 8 << 10, LiveBlocks: 10, CacheBytes: 11, RingBytes: 1 << 20},
+		Limits:           engine.Limits{StackDepth: 9, StackBytes: 8 << 10, LiveBlocks: 10, CacheBytes: 11, RingBytes: 1 << 20},
 	}, got)
 
 	got = profilerConfig(mustLoad(t, "{cpu: {enabled: false}, heap: {max_overhead_percent: unlimited}, leak: {enabled: false}}"))
 	assert.Nil(t, got.CPU)
-	assert.Equal(t, &profiler.HeapConfig{SampleBytes: 512 << 10}, got.Heap)
+	assert.Equal(t, &engine.HeapConfig{SampleBytes: 512 << 10}, got.Heap)
 }
 
 func TestTheStartLineSaysWhetherUprobesAreUsed(t *testing.T) {

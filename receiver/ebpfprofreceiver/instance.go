@@ -14,9 +14,9 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// engine is the profiler, as far as the receiver needs it. Its methods are
+// profiler is the profiler, as far as the receiver needs it. Its methods are
 // never called at the same time, and Stop is the last call.
-type engine interface {
+type profiler interface {
 	// Collect ends the interval.
 	Collect(context.Context) (*profile.Snapshot, profile.Health, error)
 	// Stop ends the last interval and releases everything.
@@ -28,7 +28,7 @@ type engine interface {
 const patience = time.Minute
 
 // startFunc attaches the probes. It leaves nothing behind when it fails.
-type startFunc func(*zap.Logger) (engine, error)
+type startFunc func(*zap.Logger) (profiler, error)
 
 // instance is the receiver that the pipelines share. Its first Start and its
 // first Shutdown do the work.
@@ -54,7 +54,7 @@ type instance struct {
 	// engineMu is not held while sending, so that a consumer that is stuck
 	// cannot keep the probes attached.
 	engineMu sync.Mutex
-	engine   engine
+	engine   profiler
 }
 
 func newInstance(set receiver.Settings, cfg *Config, start startFunc, forget func()) (*instance, error) {

@@ -70,7 +70,7 @@ func withFixture(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{T: t, fakeEngine: fakeEngine{samples: 1}, settings: receivertest.NewNopSettings(metadata.Type), config: defaultConfig()}
 		f.factory = newFactory(func(*Config, Observer) (startFunc, error) {
-			return func(*zap.Logger) (engine, error) {
+			return func(*zap.Logger) (profiler, error) {
 				f.starts++
 				return &f.fakeEngine, f.startErr
 			}, nil

@@ -1,0 +1,52 @@
+//go:build vm
+
+package engine
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
+)
+
+func stepClock(t *testing.T, by time.Duration) {
+	require.NotEmpty(t, os.Getenv("EBPFPROF_TEST_VM"), "this sets the clock")
+	to := unix.NsecToTimespec(time.Now().Add(by).UnixNano())
+	require.NoError(t, unix.ClockSettime(unix.CLOCK_REALTIME, &to))
+}
+
+func TestAStepOfTheWallClockMovesTimestampsAndNoFigure(t *testing.T) {
+	program := workload.Start(t, "heap-glibc", "hoard", 10)
+	r := start(t, exactHeap, blockedTime, pids(program), func(c *Config) { c.Heap.Leak.MinAge = time.Hour })
+	program.Finish()
+	since := r.take().processes[0].Since
+	for _, step := range []time.Duration{48 * time.Hour, -96 * time.Hour, 48 * time.Hour} {
+		began := time.Now()
+		r.take()
+		stepClock(t, step)
+		snapshot, _, err := r.Collect(t.Context())
+		require.NoError(t, err)
+		f, elapsed := figures{processes: snapshot.Processes}, time.Since(began)
+		assert.WithinDuration(t, time.Now().Round(0), snapshot.End, patience)
+		assert.WithinRange(t, snapshot.Start.Round(0), snapshot.End.Add(-elapsed).Round(0), snapshot.End.Round(0))
+		assert.Equal(t, since, f.processes[0].Since)
+		assert.Equal(t, []int{240, 0}, []int{f.under("inuse_space"), f.under("leak_space")})
+		assert.LessOrEqual(t, time.Duration(f.under("off_cpu")), elapsed)
+		allocated, _ := r.take().metric(profile.HeapAllocated)
+		assert.EqualValues(t, 240, allocated)
+	}
+}
+
+func TestAFullMapOfKernelCallsLosesTheirTimesAndCountsThat(t *testing.T) {
+	program := workload.Start(t, "calls", "files", 3)
+	r := start(t, kernelSymbols("^vfs_write$"), pids(program))
+	fill(t, "kernel_frames")
+	program.Finish()
+	assert.Positive(t, r.take().lost()["thread_table_full"])
+}

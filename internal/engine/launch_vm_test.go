@@ -1,0 +1,26 @@
+//go:build vm
+
+package engine
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/internal/launch"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
+)
+
+func TestAHeldCommandIsProfiledFromItsEntryPoint(t *testing.T) {
+	path := workload.Path(t, "early-shared")
+	command, err := launch.Start(path, []string{path}, nil)
+	require.NoError(t, err)
+	r := start(t, exactHeap, including(process.Rule{PID: command.Pid}))
+	r.settle()
+	require.NoError(t, command.Release())
+	status, _ := command.Wait()
+	assert.Equal(t, 7, status)
+	assert.Equal(t, map[string]int{"in_constructor": 111, "main": 222}, r.take().byLeaf("alloc_space"))
+}

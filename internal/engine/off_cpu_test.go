@@ -1,0 +1,233 @@
+package engine
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
+)
+
+func offCPU(c OffCPUConfig) option { return func(to *Config) { to.OffCPU = &c } }
+
+// blockedTime has the receiver's defaults.
+func blockedTime(c *Config) {
+	c.OffCPU = &OffCPUConfig{MinDuration: 100 * time.Microsecond, Interruptible: true, Uninterruptible: true}
+}
+
+func onlyThread(tid int) option { return including(process.Rule{TID: tid}) }
+
+// startParked returns a program whose threads are all in a read, and the id of one
+// that is not its main thread.
+func startParked(t *testing.T, threads int) (*workload.Program, int) {
+	program := workload.Start(t, "off_cpu", "parked", threads)
+	tid := int(program.StepInts()[0])
+	calls, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/syscall", program.PID))
+	require.NoError(t, err)
+	require.Eventually(t, func() bool {
+		calls = slices.DeleteFunc(calls, func(path string) bool {
+			call, _ := os.ReadFile(path)
+			return strings.HasPrefix(string(call), fmt.Sprint(syscall.SYS_READ, " "))
+		})
+		return len(calls) == 0
+	}, patience, time.Millisecond)
+	return program, tid
+}
+
+// moment is a time that is known to lie between two readings of the clock.
+type moment struct{ earliest, latest time.Time }
+
+func during(f func()) moment {
+	earliest := time.Now()
+	f()
+	return moment{earliest, time.Now()}
+}
+
+// assertSpans checks that each of so many threads waited from one moment to another.
+func assertSpans(t *testing.T, from, to moment, threads, nanoseconds int) {
+	t.Helper()
+	each := time.Duration(nanoseconds / threads)
+	assert.GreaterOrEqual(t, each, to.earliest.Sub(from.latest))
+	assert.LessOrEqual(t, each, to.latest.Sub(from.earliest))
+}
+
+// assertWaited compares the time under some functions with the program's i-th span.
+// A kernel that skips a switch's tracepoint leaves that wait without a stack.
+func assertWaited(t *testing.T, waits figures, own []int64, i int, chain ...string) {
+	t.Helper()
+	least, most := float64(own[2*i]), float64(own[2*i+1])
+	measured, unplaced := float64(waits.under("off_cpu", chain...)), float64(waits.under("off_cpu", "[no stack]"))
+	t.Logf("%s: %.4f of its time less CPU time, %.4f of its time", chain[0], measured/least, measured/most)
+	assert.GreaterOrEqual(t, measured+unplaced, 0.97*least, chain)
+	assert.LessOrEqual(t, measured, 1.03*most, chain)
+}
+
+func TestOffCPUTimeFollowsTheProgramsOwnClockAcrossCPUs(t *testing.T) {
+	const rounds = 20
+	program := workload.Start(t, "off_cpu", "migrating", rounds)
+	r := start(t, blockedTime, onlyThread(program.PID))
+	own := program.StepInts()
+	waits := r.take()
+	assertWaited(t, waits, own, 0, "in_sleep", "hrtimer_nanosleep", "main")
+	assertWaited(t, waits, own, 1, "in_mutex", "do_futex", "main")
+	assertWaited(t, waits, own, 2, "in_pipe", "vfs_read", "main")
+	assert.Greater(t, own[6], int64(2*rounds), "too few waits ended on another CPU")
+	assert.LessOrEqual(t, waits.under("off_cpu", "[no stack]"), sized(waits.under("off_cpu")/10, 0))
+	cut, _ := waits.cut("off_cpu")
+	assert.Empty(t, cut)
+	assert.Empty(t, waits.lost())
+	seconds, _ := waits.metric(profile.OffCPUTime)
+	assert.InEpsilon(t, waits.under("off_cpu"), seconds*1e9, 1e-9)
+}
+
+func TestOffCPUShowsAThreadThatStaysBlockedInEachInterval(t *testing.T) {
+	program, tid := startParked(t, 2)
+	var r *recorder
+	var waits figures
+	last := during(func() { r = start(t, blockedTime, onlyThread(tid), func(c *Config) { c.PerThread = true }) })
+	total := 0
+	for interval := range 4 {
+		time.Sleep(100 * time.Millisecond)
+		var end moment
+		if interval < 3 {
+			end = during(func() { waits = r.take() })
+		} else {
+			end = during(program.Finish)
+			waits = r.take()
+		}
+		parked := waits.under("off_cpu", "vfs_read", "in_pipe", "stay_parked")
+		cut, _ := waits.cut("off_cpu")
+		assert.Empty(t, cut)
+		assertSpans(t, last, end, 1, parked)
+		for _, s := range waits.samples("off_cpu") {
+			assert.Equal(t, []any{tid, "parked"}, []any{s.ThreadID, s.ThreadName})
+		}
+		last, total = end, total+waits.under("off_cpu")
+	}
+	seconds, _ := waits.metric(profile.OffCPUTime)
+	assert.InEpsilon(t, total, seconds*1e9, 1e-9)
+	assert.Empty(t, r.take().samples("off_cpu"))
+}
+
+func TestOffCPUListsMoreBlockedThreadsThanTheRingHoldsAndCountsLostEnds(t *testing.T) {
+	const threads = 1200
+	program, _ := startParked(t, threads)
+	r := start(t, blockedTime, pids(program), func(c *Config) { c.Limits.RingBytes = 128 << 10 })
+	r.take()
+	began := r.intervalStart
+	var waits figures
+	from := during(func() { waits = r.take() })
+	assert.Equal(t, threads*int(r.intervalStart-began), waits.under("off_cpu", "in_pipe", "stay_parked"))
+	assert.Empty(t, waits.lost())
+
+	r.stalled(program.Finish)
+	longest := time.Since(from.earliest)
+	time.Sleep(100 * time.Millisecond)
+	waits = r.take()
+	assert.Positive(t, waits.lost()["off_cpu_sample"])
+	assert.ErrorContains(t, waits.health.Trouble, "off_cpu_sample")
+	assert.Less(t, waits.under("off_cpu", "stay_parked"), threads*int(longest))
+	assert.Zero(t, r.take().under("off_cpu", "stay_parked"))
+}
+
+func TestOffCPUCountsAWaitUntilItsProcessIsKilled(t *testing.T) {
+	program, _ := startParked(t, 1)
+	r := start(t, blockedTime, pids(program))
+	from := during(func() { r.take() })
+	time.Sleep(100 * time.Millisecond)
+	killed := during(func() {
+		require.NoError(t, syscall.Kill(program.PID, syscall.SIGKILL))
+		_, err := syscall.Wait4(program.PID, nil, 0, nil)
+		require.NoError(t, err)
+	})
+	time.Sleep(100 * time.Millisecond)
+	assertSpans(t, from, killed, 1, r.take().under("off_cpu", "stay_parked"))
+	after := r.take()
+	assert.Empty(t, after.processes)
+	assert.Zero(t, after.health.CacheBytes["stacks"])
+}
+
+func TestOffCPUFiltersByDurationAndState(t *testing.T) {
+	const limit = 100 * time.Millisecond
+	program := workload.Start(t, "off_cpu", "assorted", limit.Milliseconds())
+	watch := func(c OffCPUConfig) *recorder { return start(t, offCPU(c), onlyThread(program.PID)) }
+	shortNaps := watch(OffCPUConfig{MaxDuration: limit, Interruptible: true})
+	longNaps := watch(OffCPUConfig{MinDuration: limit, Interruptible: true})
+	forks := watch(OffCPUConfig{Uninterruptible: true})
+	own := program.StepInts()
+
+	waits := shortNaps.take()
+	assertWaited(t, waits, own, 0, "nap", "main")
+	assert.Zero(t, waits.under("off_cpu", "in_vfork"))
+	waits = longNaps.take()
+	assertWaited(t, waits, own, 1, "nap", "main")
+	waits = forks.take()
+	assertWaited(t, waits, own, 2, "in_vfork", "main")
+	assert.Zero(t, waits.under("off_cpu", "hrtimer_nanosleep"))
+}
+
+func TestOffCPUStacksCanBeUserOrKernelOnly(t *testing.T) {
+	for _, want := range []profile.FrameKind{profile.FrameNative, profile.FrameKernel} {
+		program, _ := startParked(t, 3)
+		r := start(t, pids(program), offCPU(OffCPUConfig{
+			Interruptible: true, OmitUserStacks: want == profile.FrameKernel, OmitKernelStacks: want == profile.FrameNative,
+		}))
+		going := r.take().samples("off_cpu")
+		program.Finish()
+		kinds := map[profile.FrameKind]bool{}
+		for _, s := range slices.Concat(going, r.take().samples("off_cpu")) {
+			for _, frame := range s.Stack {
+				kinds[frame.Kind] = true
+			}
+		}
+		delete(kinds, "")
+		assert.Equal(t, map[profile.FrameKind]bool{want: true}, kinds)
+	}
+}
+
+func TestOffCPURunnableIsTheTimeOnTheRunQueue(t *testing.T) {
+	program := workload.Start(t, "off_cpu", "crowded", 50)
+	runnable := start(t, offCPU(OffCPUConfig{Runnable: true}), onlyThread(program.PID))
+	blocked := start(t, blockedTime, onlyThread(program.PID))
+	own := program.StepInts()
+	waits := runnable.take()
+	// The program also charges a preemption between two calls to one of them.
+	slack := 0.03*float64(own[0]+own[1]) + float64(10*time.Millisecond) + float64(waits.under("off_cpu", "[no stack]"))
+	assert.InDelta(t, own[0], waits.under("off_cpu", "nap", "main"), slack)
+	assert.InDelta(t, own[1], waits.under("off_cpu", "compute", "main"), slack)
+	assert.Positive(t, waits.under("off_cpu", "hrtimer_nanosleep"))
+	assert.Zero(t, blocked.take().under("off_cpu", "compute"))
+}
+
+func TestOffCPUSamplesFastSwitchesWithoutBiasAndKeepsLongWaits(t *testing.T) {
+	program := workload.Start(t, "off_cpu", "busy", sized(400, 100))
+	r := start(t, offCPU(OffCPUConfig{Interruptible: true, Uninterruptible: true, Runnable: true}), onlyThread(program.PID))
+	// Until the rules are cached each sample is copied, and how long that takes depends on the machine.
+	program.Step()
+	cold, began := r.take().health, time.Now()
+	own := program.StepInts()
+	waits := r.take()
+	// A thousand samples or more put each within 3%, as a standard deviation.
+	for i, caller := range []string{"many_brief", "few_longer"} {
+		measured := waits.under("off_cpu", caller, "main")
+		t.Logf("%s: %.4f of its time less CPU time", caller, float64(measured)/float64(own[2*i]))
+		assert.InEpsilon(t, own[2*i], measured, 0.15, caller)
+	}
+	assertWaited(t, waits, own, 2, "one_long", "main")
+	stacks := waits.health.Stacks["off_cpu"] - cold.Stacks["off_cpu"]
+	t.Logf("%d of %d waits were sampled", stacks, own[6])
+	// However fast the machine switches, its one CPU gets an allowance, and then 2,000 a second.
+	assert.Less(t, float64(stacks), 2000*(time.Since(began).Seconds()+1))
+	assert.Less(t, waits.health.CopiedStacks["off_cpu"]-cold.CopiedStacks["off_cpu"], stacks/20, "the kernel's cached rules were not used")
+	assert.Empty(t, waits.lost())
+}

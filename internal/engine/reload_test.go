@@ -1,0 +1,38 @@
+package engine
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
+)
+
+// cp keeps the inode of the file that it overwrites.
+func TestALibraryThatIsOverwrittenAndLoadedAgainIsANewFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "libplugin.so")
+	overwrite := func(with string, padding int) {
+		content, err := os.ReadFile(workload.Path(t, with))
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(path, append(content, make([]byte, padding)...), 0o600))
+	}
+	overwrite("libplugin-a.so", 0)
+	program := workload.Start(t, "loader", 0, 2, path, path)
+	r := start(t, exactHeap, pids(program))
+	program.Step()
+	program.Step()
+	require.Equal(t, "unloaded", program.Step())
+	assert.Equal(t, 50*256, r.take().under("alloc_space", "work_a", "work", "main"))
+
+	// The size differs too, for filesystems with coarse times.
+	overwrite("libplugin-b.so", 1)
+	program.Step()
+	r.settle()
+	program.Step()
+	f := r.take()
+	assert.Equal(t, 50*512, f.under("alloc_space", "work_b", "work", "main"), f.byLeaf("alloc_space"))
+	assert.Equal(t, 50*256, f.under("inuse_space", "work_a", "work", "main"), f.byLeaf("inuse_space"))
+}

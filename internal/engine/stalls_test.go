@@ -1,0 +1,147 @@
+package engine
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
+)
+
+// collectorVariable has the pids that the process of collectorProcess is to profile.
+const collectorVariable = "EBPFPROF_TEST_COLLECT"
+
+// collectorProcess starts a copy of the running test as a process of its own, in which
+// serveAsCollector takes over. Each of its steps returns the figures of the targets.
+func collectorProcess(t *testing.T, targets ...*workload.Program) *workload.Program {
+	var ids []string
+	for _, target := range targets {
+		ids = append(ids, strconv.Itoa(target.PID))
+	}
+	name, _, _ := strings.Cut(t.Name(), "/")
+	cmd := exec.Command(os.Args[0], "-test.run=^"+name+"$")
+	cmd.Env = append(os.Environ(), collectorVariable+"="+strings.Join(ids, " "))
+	// The kernel ignores SIGTSTP in a process group that no shell could continue.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	return workload.StartCommand(t, cmd)
+}
+
+// serveAsCollector returns at once, unless this is the process of collectorProcess. At each
+// step that one prints how many heaps have figures of what is in use, and their leaked bytes.
+func serveAsCollector(t *testing.T, options ...option) {
+	var rules []process.Rule
+	for id := range strings.FieldsSeq(os.Getenv(collectorVariable)) {
+		pid, err := strconv.Atoi(id)
+		require.NoError(t, err)
+		rules = append(rules, process.Rule{PID: pid})
+	}
+	if rules == nil {
+		return
+	}
+	r := start(t, append(options, including(rules...))...)
+	for line := "ready"; ; {
+		fmt.Println(line)
+		if _, err := os.Stdin.Read(make([]byte, 1)); err != nil {
+			t.FailNow()
+		}
+		r.settle()
+		f := r.take()
+		measured := f.where(func(p profile.Process) bool { return figures{processes: []profile.Process{p}}.hasInUse() })
+		line = fmt.Sprint(len(measured.processes), f.under("leak_space"))
+	}
+}
+
+func awaitState(t *testing.T, pid int, stopped bool) {
+	t.Helper()
+	p, err := procfs.NewProc(pid)
+	require.NoError(t, err)
+	require.Eventually(t, func() bool {
+		stat, err := p.Stat()
+		return err == nil && stat.State == "T" == stopped
+	}, patience, 5*time.Millisecond)
+}
+
+func awaitBreakpoints(t *testing.T, wanted bool, targets ...*workload.Program) {
+	t.Helper()
+	for _, target := range targets {
+		require.Eventually(t, func() bool { return workload.Breakpoints(t, target.PID) > 0 == wanted }, patience, 20*time.Millisecond)
+	}
+}
+
+// holders returns a process traced by uprobes and one by USDT. Each allocates 100 blocks at its
+// first step, and frees them at its second.
+func holders(t *testing.T) []*workload.Program {
+	return []*workload.Program{workload.Start(t, "heap-glibc", "hold_then_free", 100), preloaded(t, 1, "heap-glibc", "hold_then_free", 100)}
+}
+
+func stepAll(programs []*workload.Program) {
+	for _, p := range programs {
+		p.Step()
+	}
+}
+
+func TestAStoppedCollectorTakesItsProbesOffAndResumesWithoutAFalseLeak(t *testing.T) {
+	serveAsCollector(t, exactHeap, symbols("libc", "^getppid$"))
+	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGTSTP} {
+		t.Run(signal.String(), func(t *testing.T) {
+			targets := holders(t)
+			collector := collectorProcess(t, targets...)
+			stepAll(targets)
+			require.Positive(t, collector.StepInts()[1], "every block that is held counts as leaked")
+
+			require.NoError(t, syscall.Kill(collector.PID, signal))
+			awaitBreakpoints(t, false, targets...)
+			awaitState(t, collector.PID, true)
+			stepAll(targets)
+			awaitState(t, collector.PID, true)
+
+			require.NoError(t, syscall.Kill(collector.PID, syscall.SIGCONT))
+			awaitBreakpoints(t, true, targets...)
+			assert.Equal(t, []int64{2, 0}, collector.StepInts())
+		})
+	}
+}
+
+func TestAStopThatIsTakenBackAtOnceLeavesTheCollectorRunning(t *testing.T) {
+	serveAsCollector(t, exactHeap)
+	target := workload.Start(t, "heap-glibc", "hoard", 10)
+	collector := collectorProcess(t, target)
+	// The pauses let the SIGCONT come before, during and after the removal of the probes.
+	for pause := 50 * time.Microsecond; pause < 300*time.Millisecond; pause *= 4 {
+		require.NoError(t, syscall.Kill(collector.PID, syscall.SIGSTOP))
+		time.Sleep(pause)
+		require.NoError(t, syscall.Kill(collector.PID, syscall.SIGCONT))
+		require.Eventually(t, func() bool { return collector.StepInts()[0] == 1 }, patience, 20*time.Millisecond)
+	}
+	target.Finish()
+	assert.Equal(t, []int64{1, 240}, collector.StepInts())
+}
+
+func TestProbesComeOffWhileNoEventIsReadAndReturnWithoutAFalseLeak(t *testing.T) {
+	targets, device := holders(t), workload.Start(t, "cuda-shared", "everything")
+	all := append(targets[:2:2], device)
+	r := start(t, exactHeap, withCUDA, pids(all...), func(c *Config) { c.StallPatience = time.Duration(sized(2, 5)) * time.Second })
+	stepAll(targets)
+	require.Positive(t, r.take().under("leak_space"))
+	r.stalled(func() {
+		awaitBreakpoints(t, false, all...)
+		stepAll(targets)
+	})
+	assert.Zero(t, r.take().under("leak_space"))
+	awaitBreakpoints(t, true, all...)
+	r.settle()
+	assert.Zero(t, r.take().under("leak_space"))
+	assert.NotEmpty(t, r.logs.FilterMessageSnippet("uprobes are taken off").All())
+	checkEveryCUDACall(t, r, device)
+}

@@ -1,0 +1,90 @@
+package memory
+
+import (
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+)
+
+// HasRoom lets a process hold up to three times what is still free, so that others
+// always find room.
+func HasRoom(held, free int) bool { return held < 3*free }
+
+// Pool bounds the live blocks of all the processes of one probe.
+type Pool struct {
+	Limit     int
+	live      int
+	untracked int64
+}
+
+// Account adds the pool's counts to h.
+func (p *Pool) Account(h *profile.Health) {
+	h.LiveBlocks += int64(p.live)
+	h.Lost["live_blocks_full"] += p.untracked
+}
+
+// Addresses finds the live blocks of one process, for sources whose frees name
+// nothing but an address. It is not safe for concurrent use.
+type Addresses struct {
+	pool   *Pool
+	blocks map[uint64]Held
+	// blindUntil is the last time at which a free may have gone unseen.
+	blindUntil kernel.Time
+}
+
+// Held is a live block, and the ledger that has it.
+type Held struct {
+	BlockID
+	Ledger *Ledger
+}
+
+// NewAddresses returns an empty set within a pool.
+func NewAddresses(p *Pool) *Addresses { return &Addresses{pool: p, blocks: map[uint64]Held{}} }
+
+// Track makes a block live, unless there is no room or its free may have been missed.
+// The caller has taken any earlier block at that address.
+func (a *Addresses) Track(b Held, c *Cell, amount leak.Amount) {
+	switch {
+	case b.Born <= a.blindUntil:
+	case !HasRoom(len(a.blocks), a.pool.Limit-a.pool.live):
+		a.pool.untracked++
+	default:
+		a.blocks[b.Address] = b
+		a.pool.live++
+		b.Ledger.Track(b.BlockID, c, amount)
+	}
+}
+
+// Find returns the block at an address.
+func (a *Addresses) Find(address uint64) (Held, bool) {
+	b, ok := a.blocks[address]
+	return b, ok
+}
+
+// Take is Find for a block that the caller then ends in its ledger.
+func (a *Addresses) Take(address uint64) (Held, bool) {
+	b, ok := a.blocks[address]
+	if ok {
+		delete(a.blocks, address)
+		a.pool.live--
+	}
+	return b, ok
+}
+
+// ForgetUntil drops the blocks that were allocated by the given time, those whose
+// events are yet to come included, because any of them may be gone.
+func (a *Addresses) ForgetUntil(at kernel.Time) {
+	if at <= a.blindUntil {
+		return
+	}
+	a.blindUntil = at
+	for address, b := range a.blocks {
+		if b.Born <= at {
+			a.Take(address)
+			b.Ledger.Untrack(b.BlockID)
+		}
+	}
+}
+
+// Close gives the blocks' room back to the pool.
+func (a *Addresses) Close() { a.pool.live -= len(a.blocks) }

@@ -1,0 +1,257 @@
+package malloc
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/attach"
+	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/memory/window"
+)
+
+const (
+	// windowCost is what a window is meant to cost a process per core that it uses.
+	// Its length follows from that, up to budget.MaxWindow.
+	windowCost = 3 * time.Millisecond
+	// Every refreshEvery-th window probes the functions that have not been seen in use too.
+	refreshEvery = 16
+	// Every paceEvery-th step measures only the pacer. Until its rate is known, three steps in four do.
+	paceEvery = 8
+	// pacerFile is the pacer's bit in the slot's Enabled.
+	pacerFile = maxFiles
+)
+
+// sampler chooses what each window of a process probes, and passes on what it has seen. The
+// budget decides when there is one. It belongs to the session's worker.
+type sampler struct {
+	*tracer
+	slot              *slot
+	steps, windowsRun int
+	// load is the share of a window's time that the probes take, and cores how many
+	// the process uses, as of last.
+	load, cores float64
+	last        reading
+
+	pacer struct {
+		call   stack.Call
+		object *process.Object
+		probe  probeSite
+	}
+}
+
+// reading is the clocks of the process itself, without its children.
+type reading struct {
+	at kernel.Time
+	// cpu includes traps, which is what the probes have cost.
+	cpu, traps time.Duration
+}
+
+func readingOf(u budget.Usage) reading { return reading{kernel.Now(), u.CPU - u.Children, u.Traps} }
+
+func newSampler(t *tracer, s *slot) *sampler {
+	w := &sampler{tracer: t, slot: s, load: 1, cores: 1, last: readingOf(t.session.Usage())}
+	t.probe.env.Do(func() {
+		if t.isWanted() {
+			t.openBooks()
+			t.books.startWindows(s, w.last, slices.ContainsFunc(t.plans, w.isGlibcInUse))
+		}
+	})
+	return w
+}
+
+func (w *sampler) isGlibcInUse(pl *plan) bool {
+	return pl.isGlibc && w.slot.UsedFiles == 1<<slices.Index(w.plans, pl)
+}
+
+// withBook calls f under the event lock, unless the session has ended.
+func (w *sampler) withBook(f func(*window.Book)) {
+	w.probe.env.Do(func() {
+		if w.isWanted() && w.books != nil && w.books.windows != nil {
+			f(w.books.windows.Book)
+		}
+	})
+}
+
+// step runs one window, or one measurement of the pacer.
+func (w *sampler) step() (outcome budget.Window) {
+	w.checkSurvivors()
+	wanted, paced := w.preparePacer()
+	if w.steps++; paced && (w.steps%paceEvery == 0 || wanted && w.steps%4 != 1) {
+		w.pace()
+	} else {
+		outcome = w.window(paced)
+	}
+	now := readingOf(w.session.Usage())
+	if elapsed := now.at.Sub(w.last.at); elapsed > budget.MaxWindow {
+		w.cores, w.last = float64(now.cpu-w.last.cpu)/float64(elapsed), now
+	}
+	w.withBook(func(b *window.Book) { outcome.Restraint = b.Restraint() })
+	return outcome
+}
+
+func (w *sampler) cost() time.Duration { return time.Duration(float64(windowCost) * max(1, w.cores)) }
+
+// record attaches probes, and lets them record for the given time or up to the given cost. It
+// returns a window that is still open, but sends only frees, or nil if there was none.
+func (w *sampler) record(stagesOf func(*process.Object) []attach.Stage, length, maxCost time.Duration) (*attach.Window, window.Period) {
+	open, err := w.session.OpenWindow(maxCost, stagesOf)
+	if err != nil {
+		if !errors.Is(err, attach.ErrInterrupted) {
+			w.fail("attach_error", err)
+		}
+		return nil, window.Period{}
+	}
+	from, hits := readingOf(open.Begin()), atomic.LoadUint64(&w.slot.PacerHits)
+	w.probe.programs.table.renew(w.slot)
+	w.slot.setMode(bpf.HeapHeapModeMODE_WINDOW)
+	atomic.StoreUint64(&w.slot.Enabled, math.MaxUint64)
+	if !open.Wait(length) {
+		w.close(open)
+		return nil, window.Period{}
+	}
+	// The process is slowed until the window's events are handled, so catch up while they still count.
+	w.probe.env.Do(func() {})
+	w.slot.setMode(bpf.HeapHeapModeMODE_WINDOW_FREES)
+	to := readingOf(w.session.Usage())
+	return open, window.Period{
+		Began:     from.at,
+		Length:    to.at.Sub(from.at),
+		CPU:       to.cpu - from.cpu,
+		Spent:     to.traps - from.traps,
+		PacerHits: atomic.LoadUint64(&w.slot.PacerHits) - hits,
+	}
+}
+
+// close reports whether the window reached its cost.
+func (w *sampler) close(open *attach.Window) bool {
+	defer w.Pause()
+	return open.Close()
+}
+
+func (w *sampler) window(withPacer bool) budget.Window {
+	files, functions := atomic.LoadUint64(&w.slot.UsedFiles), atomic.LoadUint64(&w.slot.UsedFunctions)
+	if w.windowsRun++; w.windowsRun%refreshEvery == 0 || files == 0 {
+		files, functions = allFunctions, allFunctions
+	}
+	stagesOf := func(o *process.Object) (stages []attach.Stage) {
+		if withPacer {
+			stages = w.pacerStages(o)
+		}
+		if file := w.fileNumber(o); file >= 0 && files>>file&1 != 0 {
+			stages = append(stages, w.stages(w.plans[file].blockProbes(functions), file)...)
+		}
+		return stages
+	}
+	lost := atomic.LoadUint64(&w.slot.LostEvents)
+	open, period := w.record(stagesOf, min(time.Duration(float64(w.cost())/w.load), budget.MaxWindow), 3*w.cost()/2)
+	if open == nil {
+		return budget.Window{Failed: true}
+	}
+
+	var survivors []window.Reading
+	w.withBook(func(b *window.Book) { survivors = b.Survivors(period) })
+	answered := w.read(survivors)
+	// The frees up to here are in the ring, and are all that the fingerprints need.
+	whole := answered && atomic.LoadUint64(&w.slot.LostEvents) == lost
+	whole = open.Remove() && whole
+	w.withBook(func(b *window.Book) { b.Close(period, survivors, whole) })
+	if c := w.probe.config.ShortLived; c != nil && !c.ByFreeStack && w.session.Sleep(min(c.MaxLifetime, budget.MaxWindow)) {
+		w.check(false, true)
+	}
+	w.load = max((w.load+float64(period.Spent)/float64(period.Length))/2, float64(windowCost)/float64(budget.MaxWindow))
+	return budget.Window{Watched: period.Length, CutShort: w.close(open)}
+}
+
+func (w *sampler) pace() {
+	if open, period := w.record(w.pacerStages, budget.MaxWindow, w.cost()/2); open != nil {
+		w.close(open)
+		w.withBook(func(b *window.Book) { b.AddPace(period) })
+	}
+}
+
+func (w *sampler) pacerStages(o *process.Object) []attach.Stage {
+	if o != w.pacer.object {
+		return nil
+	}
+	return w.stages([]probeSite{w.pacer.probe}, pacerFile)
+}
+
+// preparePacer finds the instruction of the call that the book wants counted.
+func (w *sampler) preparePacer() (wanted, ok bool) {
+	var call stack.Call
+	var object *process.Object
+	w.withBook(func(b *window.Book) {
+		if call, wanted, ok = b.Pacer(); !ok {
+			return
+		}
+		for o := range w.process.Objects() {
+			if o.ID == call.Object {
+				object = o
+			}
+		}
+	})
+	if !ok || object != nil && call == w.pacer.call {
+		return wanted, ok
+	}
+	var shadowed bool
+	w.probe.env.Do(func() { shadowed = w.process.MayHaveShadowStack() })
+	if object != nil && !shadowed {
+		// Only an instruction that decoding has shown to be a call is ever probed.
+		point, err := uprobe.NewCode(object.ELF).CallBefore(call.Address + 1)
+		if err == nil {
+			w.pacer.probe, err = newProbeSite(object.ELF, point, bpf.HeapSite{Shape: bpf.HeapShapeSHAPE_PACER})
+		}
+		if err == nil {
+			w.pacer.call, w.pacer.object = call, object
+			return wanted, true
+		}
+	}
+	w.withBook((*window.Book).RejectPacer)
+	return false, false
+}
+
+// checkSurvivors reads the blocks of the last window, and now and then all.
+func (w *sampler) checkSurvivors() {
+	all := false
+	w.withBook(func(*window.Book) { all = w.books.windows.checkIsDue() })
+	w.check(all, false)
+}
+
+func (w *sampler) check(all, young bool) {
+	var readings []window.Reading
+	w.withBook(func(b *window.Book) { readings = b.ToCheck(all) })
+	began := kernel.Now()
+	if !w.read(readings) {
+		return
+	}
+	w.withBook(func(b *window.Book) {
+		// What was read of a process that is ending says nothing of its blocks.
+		if !w.process.IsCurrent() || process.CPUTime(w.session.Target().PID) == 0 {
+			return
+		}
+		if b.Check(readings, began, young); all {
+			w.books.windows.checked(began)
+		}
+	})
+}
+
+// read returns false if the process did not answer in time, which says nothing of the blocks.
+func (w *sampler) read(readings []window.Reading) (answered bool) {
+	addresses, buffers := make([]uint64, len(readings)), make([][]byte, len(readings))
+	for i := range readings {
+		addresses[i], buffers[i] = readings[i].Address, readings[i].Bytes
+	}
+	read := process.ReadScattered(w.session.Target().Thread, addresses, buffers)
+	for i, ok := range read {
+		readings[i].OK = ok
+	}
+	return read != nil
+}

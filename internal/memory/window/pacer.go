@@ -1,0 +1,90 @@
+package window
+
+import (
+	"cmp"
+
+	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
+)
+
+const (
+	// surveyWindows with allocations show which calls are steady, and maxMisses in a
+	// row without a hit that a pacer no longer is.
+	surveyWindows = 3
+	maxMisses     = 5
+	// A survey starts afresh after surveyMemory windows, as programs change what they do.
+	surveyMemory = 8
+	// A call is rare if at most one allocation in rareShare is made within it.
+	rareShare = 12
+	// maxRejected bounds the pacers that are remembered to have failed.
+	maxRejected = 64
+)
+
+// pacers picks a pacer among the calls on the stacks of allocations.
+type pacers struct {
+	current stack.Call
+	// missed counts the windows in a row in which it did not run.
+	missed   int
+	rejected map[stack.Call]bool
+
+	surveyed, allocations int
+	seen                  map[stack.Call]*sighting
+}
+
+type sighting struct {
+	allocations, windows, lastWindow, depth int
+}
+
+func (p *pacers) chosen() bool { return p.current != stack.Call{} }
+
+func (p *pacers) reject() {
+	if len(p.rejected) >= maxRejected || p.rejected == nil {
+		p.rejected = map[stack.Call]bool{}
+	}
+	p.rejected[p.current] = true
+	p.current, p.missed = stack.Call{}, 0
+}
+
+// survey takes in the allocations of a window, and chooses a pacer if one is needed.
+func (p *pacers) survey(window map[*memory.Cell]int) {
+	if p.seen == nil || p.surveyed >= surveyMemory {
+		p.seen, p.surveyed, p.allocations = map[stack.Call]*sighting{}, 0, 0
+	}
+	p.surveyed++
+	for cell, allocations := range window {
+		p.allocations += allocations
+		for depth, call := range cell.Stack().Calls() {
+			s := p.seen[call]
+			if s == nil {
+				s = &sighting{depth: depth}
+				p.seen[call] = s
+			}
+			if s.lastWindow != p.surveyed {
+				s.windows, s.lastWindow = s.windows+1, p.surveyed
+			}
+			s.allocations, s.depth = s.allocations+allocations, min(s.depth, depth)
+		}
+	}
+	if p.surveyed >= surveyWindows && !p.chosen() {
+		p.choose()
+	}
+}
+
+// choose takes a call that is in most windows. An outer call may be on every stack
+// and yet have been made only once, so among rare ones the innermost is best.
+func (p *pacers) choose() {
+	rank := func(s *sighting) int { return max(s.allocations, p.allocations/rareShare) }
+	var best *sighting
+	for call, s := range p.seen {
+		if p.rejected[call] || 2*s.windows <= p.surveyed {
+			continue
+		}
+		if best == nil || cmp.Or(rank(s)-rank(best), s.depth-best.depth, s.allocations-best.allocations) < 0 {
+			best, p.current = s, call
+		}
+	}
+	// A good pacer can fail by chance, so all get another when none is left.
+	if best == nil {
+		clear(p.rejected)
+	}
+}

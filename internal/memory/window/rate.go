@@ -1,0 +1,80 @@
+package window
+
+import (
+	"time"
+
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+)
+
+const (
+	// Above this share of a process's CPU time, what probes cost is not known well
+	// enough to subtract it.
+	maxProbeShare = 0.65
+	// minCleanCPU is several ticks of the CPU clock, which only moves with them.
+	minCleanCPU = 0.02
+	// minHits in windows bounds the error of a pacer's ratio.
+	minHits = 10
+	// decay weighs the last thirty or so measurements most.
+	decay = 31.0 / 32
+)
+
+// Period is a time during which probes were attached.
+type Period struct {
+	Began  kernel.Time
+	Length time.Duration
+	// CPU is the process's CPU time, and Spent the part of it that the probes took.
+	CPU, Spent time.Duration
+	PacerHits  uint64
+}
+
+// tempo counts events against CPU time.
+type tempo struct{ events, cpu, spent float64 }
+
+func (t *tempo) add(events float64, p Period) {
+	*t = tempo{t.events*decay + events, t.cpu*decay + p.CPU.Seconds(), t.spent*decay + p.Spent.Seconds()}
+}
+
+// swamped reports whether the probes are known to take too much of the time.
+func (t *tempo) swamped() bool { return t.cpu > minCleanCPU && t.spent > maxProbeShare*t.cpu }
+
+// perSecond returns the events per second of the CPU time that the probes left.
+func (t *tempo) perSecond() (float64, bool) {
+	return t.events / (t.cpu - t.spent), t.cpu-t.spent >= minCleanCPU && !t.swamped()
+}
+
+// rate estimates how many allocations the process makes per second of CPU time
+// when nothing slows it.
+//
+// If the probes take a modest part of a window, they are subtracted. Otherwise a
+// pacer is used: one call instruction that runs rarely. Windows show how many
+// allocations go with each of its hits, and probed alone it shows the true pace.
+type rate struct {
+	inWindows, paced tempo
+	// Of the windows in which the pacer was probed too.
+	allocations, hits float64
+}
+
+func (r *rate) addWindow(allocations int, p Period, withPacer bool) {
+	r.inWindows.add(float64(allocations), p)
+	if withPacer {
+		r.allocations, r.hits = r.allocations*decay+float64(allocations), r.hits*decay+float64(p.PacerHits)
+	}
+}
+
+func (r *rate) forgetPacer() { *r = rate{inWindows: r.inWindows} }
+
+func (r *rate) estimate() (float64, bool) {
+	if direct, ok := r.inWindows.perSecond(); ok {
+		return direct, true
+	}
+	pace, ok := r.paced.perSecond()
+	return pace * r.allocations / r.hits, ok && r.hits >= minHits
+}
+
+// pacerFails reports a pacer that is too dear to probe, or that runs by the clock
+// and so does not slow down with the program.
+func (r *rate) pacerFails() bool {
+	estimate, ok := r.estimate()
+	return r.paced.swamped() || r.hits > r.allocations+minHits ||
+		ok && r.inWindows.swamped() && estimate < 1.5*r.inWindows.events/r.inWindows.cpu
+}
