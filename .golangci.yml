@@ -26,10 +26,10 @@ linters:
           files:
             - "**/internal/**"
             - "!**/internal/metadata/**"
-            - "!**/internal/metadatatest/**"
+            - "!**/internal/metadata/metadatatest/**"
             - "!**/internal/otlp/**"
-            - "!**/internal/recorder/**"
-            - "!**/internal/report/**"
+            - "!**/internal/cli/recorder/**"
+            - "!**/internal/cli/report/**"
           deny:
             - pkg: go.opentelemetry.io/collector
               desc: the profiler hands over internal/profile's model and nothing else

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/report"
+	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 

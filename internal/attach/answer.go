@@ -4,8 +4,8 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
 // question is what a plan answers.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/cilium/ebpf/link"
 
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/cputime"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 // The kernel gets attachPatience to attach, and sitePatience more for each probe.

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 // minCleaningWork keeps a cleaning that fails at once from being repeated without a pause.

@@ -2,8 +2,8 @@ package attach
 
 import (
 	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
 // Client says where probes go, and hears what became of them.

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
-	"github.com/ebpfprof/ebpfprof/internal/kernel/cputime"
 	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/cputime"
 )
 
 // enforce acts on what the probes have cost so far. It needs Engine.mu and nothing else, so

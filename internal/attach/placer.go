@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
 // PlacerOptions has what only some clients need. Both functions are called under the event lock.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
 
 // noticeRest is how long news of children may wait while there is a great deal of it.

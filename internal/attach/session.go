@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 // Session is one placer's probes in one process.

@@ -6,14 +6,14 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source/cuda"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source/kernelheap"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source/malloc"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
-	"github.com/ebpfprof/ebpfprof/internal/memory/source/cuda"
-	"github.com/ebpfprof/ebpfprof/internal/memory/source/malloc"
-	"github.com/ebpfprof/ebpfprof/internal/memory/source/kernelheap"
 	"github.com/ebpfprof/ebpfprof/internal/probe/offcpu"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )

@@ -3,11 +3,11 @@ package engine
 import (
 	"fmt"
 
-	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/goruntime"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/malloc"
-	"github.com/ebpfprof/ebpfprof/internal/memory/source"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/usdtheap"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 

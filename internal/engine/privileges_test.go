@@ -127,7 +127,7 @@ func profileWith(t *testing.T, capabilities []uintptr) (result outcome) {
 		}
 		inGo.Step()
 	}
-	require.NoError(t, json.Unmarshal([]byte(engine.Step()), &result))
+	require.NoError(t, json.Unmarshal([]byte(profiler.Step()), &result))
 	return result
 }
 

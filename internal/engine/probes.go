@@ -7,12 +7,12 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source/cuda"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source/kernelheap"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
-	"github.com/ebpfprof/ebpfprof/internal/memory/source/cuda"
-	"github.com/ebpfprof/ebpfprof/internal/memory/source/kernelheap"
 	"github.com/ebpfprof/ebpfprof/internal/probe/offcpu"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )

@@ -3,7 +3,7 @@ package kernel
 import (
 	"sync/atomic"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
 
 // Lost returns how many events the programs have dropped for one cause.

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
 
 // Time is CLOCK_MONOTONIC in nanoseconds, the clock of every event.

@@ -16,8 +16,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ebpfprof/ebpfprof/internal/otlp"
-	"github.com/ebpfprof/ebpfprof/internal/testutil/otlpcheck"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/otlpcheck"
 )
 
 func snapshotOf(processes ...profile.Process) *profile.Snapshot {

@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/capped"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/elftest"
-	"github.com/ebpfprof/ebpfprof/internal/kernel"
 )
 
 // endless fills each read with copies of its byte.

@@ -3,7 +3,7 @@ package process
 import (
 	"slices"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
 
 // legacy is what a process passes to its descendants.

@@ -1,7 +1,7 @@
 package stack
 
 import (
-	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/stack/unwind"
 )
 

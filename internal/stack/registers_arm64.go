@@ -3,7 +3,7 @@ package stack
 import (
 	"math"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/stack/unwind"
 )
 

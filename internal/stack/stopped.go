@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
 // ResolveStopped is Resolve for a walk that began wherever a thread entered the

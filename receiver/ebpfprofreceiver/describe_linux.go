@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/engine"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
 )
 
 // describe says in one line what is profiled. It dwells on uprobes because a

@@ -26,7 +26,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/metadata"
-	"github.com/ebpfprof/ebpfprof/internal/metadatatest"
+	"github.com/ebpfprof/ebpfprof/internal/metadata/metadatatest"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 

@@ -12,10 +12,10 @@ import (
 
 	"github.com/cilium/ebpf/link"
 
-	"github.com/ebpfprof/ebpfprof/internal/kernel/cputime"
-	"github.com/ebpfprof/ebpfprof/internal/kernel/descriptors"
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/cputime"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/descriptors"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/testutil/capped"
 	"github.com/ebpfprof/ebpfprof/internal/binary/cursor"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/capped"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/elftest"
 )
 

@@ -9,9 +9,9 @@ import (
 	"io"
 	"sort"
 
-	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/binary/cursor"
 	"github.com/ebpfprof/ebpfprof/internal/binary/effort"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 )
 
 const (

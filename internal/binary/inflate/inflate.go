@@ -17,8 +17,8 @@ import (
 	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/binary/cursor"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 )
 
 const (

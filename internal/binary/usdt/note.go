@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/binary/cursor"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 )
 
 // PreloadSoname is the name that the preload library gives itself.

@@ -5,7 +5,7 @@ import (
 	"math"
 	"sync"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
 
 // result says what a function's result means.

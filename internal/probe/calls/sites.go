@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/binary/gopcln"
-	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
 
 // maxEntryStack is what a cookie can say.

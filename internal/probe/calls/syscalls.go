@@ -6,7 +6,7 @@ import (
 
 	"github.com/elastic/go-seccomp-bpf/arch"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
-	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/binary/cursor"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 )
 
 const (

@@ -7,12 +7,12 @@ import (
 	"path"
 	"time"
 
-	"github.com/ebpfprof/ebpfprof/internal/kernel/cputime"
+	"github.com/ebpfprof/ebpfprof/internal/binary/debuginfo"
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/binary/gopcln"
-	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/cputime"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
-	"github.com/ebpfprof/ebpfprof/internal/binary/debuginfo"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 // What the cache is charged besides strings, with the overhead of its map.

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
-	"github.com/ebpfprof/ebpfprof/internal/testutil/elftest"
-	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/elftest"
 )
 
 func openRoot(t *testing.T, dir string) *rootfs.Root {

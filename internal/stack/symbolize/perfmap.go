@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
-	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/testutil/elftest"
 	"github.com/ebpfprof/ebpfprof/internal/binary/cfi"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/elftest"
 )
 
 // The compiler's tables say what the instructions alone should yield, at every one of them.

@@ -2,8 +2,8 @@ package unwind
 
 import (
 	"github.com/ebpfprof/ebpfprof/internal/binary/arm64"
-	"github.com/ebpfprof/ebpfprof/internal/binary/gopcln"
 	"github.com/ebpfprof/ebpfprof/internal/binary/cfi"
+	"github.com/ebpfprof/ebpfprof/internal/binary/gopcln"
 )
 
 // Instructions of the Go runtime on arm64.

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"io"
 
-	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/binary/cfi"
 	"github.com/ebpfprof/ebpfprof/internal/binary/cursor"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/binary/gopcln"
 	"github.com/ebpfprof/ebpfprof/internal/binary/inflate"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
-	"github.com/ebpfprof/ebpfprof/internal/binary/cfi"
 )
 
 // maxInflatedFrames bounds a compressed .debug_frame, which is held in memory.

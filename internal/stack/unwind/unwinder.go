@@ -11,9 +11,9 @@ import (
 	"maps"
 	"math"
 
+	"github.com/ebpfprof/ebpfprof/internal/binary/cfi"
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
-	"github.com/ebpfprof/ebpfprof/internal/binary/cfi"
 )
 
 // DefaultCacheBytes holds the rules of about 100,000 addresses.

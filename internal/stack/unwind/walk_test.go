@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/binary/cfi"
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/elftest"
-	"github.com/ebpfprof/ebpfprof/internal/binary/cfi"
 )
 
 type words map[uint64]uint64

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ebpfprof/ebpfprof/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
 
 // signature says where a function takes its arguments. They count from 1, and 0

@@ -6,7 +6,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/ebpfprof/ebpfprof/internal/launch"
+	"github.com/ebpfprof/ebpfprof/internal/cli/launch"
 )
 
 // File is where a recording goes. What it held stays until the recording has begun.

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
+	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/report"
 	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
 )
 

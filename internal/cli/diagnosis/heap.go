@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/goruntime"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/malloc"
-	"github.com/ebpfprof/ebpfprof/internal/memory/source"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
-	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 // patience is how long Heap waits for the files of a process.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/testutil/capped"
+	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/report"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/capped"
 )
 
 func TestALineOfEmptyObjectsIsRefused(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/report"
+	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 )
 
 func between(t *testing.T, from, to string) (f report.Filter) {

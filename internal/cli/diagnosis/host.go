@@ -12,14 +12,14 @@ import (
 	"github.com/cilium/ebpf/btf"
 	"go.uber.org/zap"
 
+	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/engine"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/engine"
 	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
-	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 )
 
 // Finding is whether one feature works.

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebpfprof/ebpfprof/internal/diagnosis"
-	"github.com/ebpfprof/ebpfprof/internal/report"
+	"github.com/ebpfprof/ebpfprof/internal/cli/diagnosis"
+	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 )
 
 func newCheckCommand() *cobra.Command {

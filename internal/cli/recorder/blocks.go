@@ -5,8 +5,8 @@ import (
 	"io"
 	"time"
 
+	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/report"
 	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
 )
 

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/ebpfprof/ebpfprof/internal/launch"
-	"github.com/ebpfprof/ebpfprof/internal/recorder"
+	"github.com/ebpfprof/ebpfprof/internal/cli/launch"
+	"github.com/ebpfprof/ebpfprof/internal/cli/recorder"
 	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/report"
 )
 
 func call(group, function string, thread int, count int64, took time.Duration) profile.Call {

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"bytes"
@@ -14,8 +14,8 @@ import (
 	pprof "github.com/google/pprof/profile"
 	"github.com/spf13/cobra"
 
-	"github.com/ebpfprof/ebpfprof/internal/report"
-	"github.com/ebpfprof/ebpfprof/internal/webui"
+	"github.com/ebpfprof/ebpfprof/internal/cli/report"
+	"github.com/ebpfprof/ebpfprof/internal/cli/webui"
 )
 
 var errNothingMatches = errors.New("nothing in the recording matches --pid, --service, --from and --to")
