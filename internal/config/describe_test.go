@@ -1,4 +1,4 @@
-package ebpfprofreceiver
+package config
 
 import (
 	"regexp"
