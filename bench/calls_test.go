@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -11,9 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/zap"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/engine"
-	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
@@ -70,11 +68,9 @@ func BenchmarkManyProbes(b *testing.B) {
 	for range 5 {
 		program := workload.Start(b, "calls", "every_function")
 		began := time.Now()
-		p, err := engine.Start(engine.Config{
-			Include: []process.Rule{{PID: program.PID}},
-			Calls:   &engine.CallsConfig{Functions: []calls.Pattern{{Library: "libjob", Symbol: regexp.MustCompile("^job_part_")}}},
-			Limits:  engine.Limits{StackDepth: 256, StackBytes: 128 << 10},
-		}, zap.NewNop())
+		c := nothingFor(program.PID)
+		c.Calls.Functions = []config.FunctionPattern{{Library: "libjob", Symbol: "^job_part_"}}
+		p, err := engine.Start(c, engine.Options{Log: zap.NewNop()})
 		require.NoError(b, err)
 		r.add("attach-s", time.Since(began).Seconds())
 		program.Finish()

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pmetric"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
@@ -92,4 +93,12 @@ func (c *collector) gauge(b *testing.B, name string) (values []float64) {
 	}
 	require.NotEmpty(b, values, name)
 	return values
+}
+
+// nothingFor returns a configuration that selects one process, with every probe turned off.
+func nothingFor(pid int) config.Config {
+	c := *config.Default()
+	c.CPU.Enabled, c.Heap.Enabled = false, false
+	c.Include = []config.Rule{{PID: &pid, Children: new(false)}}
+	return c
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/zap"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/engine"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -26,12 +27,10 @@ func startKernelWorkload(b *testing.B, scenario, milliseconds string) *workload.
 
 // startKernelHeap runs the receiver's engine in this process, where it starts quickly
 // enough to be turned on and off many times. Only the kernel heap is profiled.
-func startKernelHeap(b *testing.B, pid int, c engine.KernelHeapConfig) *engine.Profiler {
-	p, err := engine.Start(engine.Config{
-		Include:    []process.Rule{{PID: pid}},
-		KernelHeap: &c,
-		Limits:     engine.Limits{StackDepth: 256, StackBytes: 128 << 10},
-	}, zap.NewNop())
+func startKernelHeap(b *testing.B, pid int, sampleBytes config.ByteSize, leak config.Leak) *engine.Engine {
+	c := nothingFor(pid)
+	c.KernelHeap, c.Leak = config.KernelHeap{Enabled: true, SampleBytes: sampleBytes}, leak
+	p, err := engine.Start(c, engine.Options{Log: zap.NewNop()})
 	require.NoError(b, err)
 	return p
 }
@@ -88,7 +87,7 @@ func alternate(b *testing.B, pid int, work func() int64) {
 			return attachEmpty(b, "kmalloc", "kfree", "kmem_cache_alloc", "kmem_cache_free", "mm_page_alloc", "mm_page_free")
 		},
 		"ratio": func() func() {
-			p := startKernelHeap(b, pid, engine.KernelHeapConfig{SampleBytes: 512 << 10})
+			p := startKernelHeap(b, pid, 512<<10, config.Leak{})
 			return func() {
 				snapshot, _, err := p.Stop(b.Context())
 				require.NoError(b, err)
@@ -137,10 +136,7 @@ func BenchmarkKernelHeapCost(b *testing.B) {
 // It gives what is still in use then, and once the last TIME_WAIT has run out.
 func BenchmarkKernelHeapChurn(b *testing.B) {
 	target := startKernelWorkload(b, "churn", "100")
-	p := startKernelHeap(b, target.PID, engine.KernelHeapConfig{
-		SampleBytes: 32 << 10,
-		Leak:        &engine.LeakConfig{MinAge: 2 * time.Second, RequireGrowth: true},
-	})
+	p := startKernelHeap(b, target.PID, 32<<10, config.Leak{Enabled: true, MinAge: config.Duration(2 * time.Second), RequireGrowth: true})
 	defer func() { _, _, _ = p.Stop(b.Context()) }()
 	var last *profile.Snapshot
 	var connections int64

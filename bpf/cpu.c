@@ -29,12 +29,8 @@ int on_tick(void *ctx)
 	s->sample = (struct sample){event, .space = space_of(selection, &event.process)};
 	s->sp = 0;
 	bpf_get_current_comm(s->sample.comm, sizeof(s->sample.comm));
-	if (want_kernel_stack) {
-		long bytes = bpf_get_stack(ctx, s->frames, MAX_KERNEL_FRAMES * 8, 0);
-
-		if (bytes > 0)
-			s->sample.kernel_frames = bytes / 8;
-	}
+	begin_sections(s, want_kernel_stack ? bpf_get_stack(ctx, s->words, MAX_KERNEL_FRAMES * 8, 0)
+					    : 0);
 	/* The interrupted pc is seldom one seen before, so the rule cache is not tried. */
 	if (want_user_stack && has_user_stack(task)) {
 		struct registers *regs = (void *)bpf_task_pt_regs(task);

@@ -51,18 +51,16 @@ static __always_inline bool releases(enum action action)
 /* Sends the end of a call that frees or copies. These need no stack. */
 static __always_inline void send_plain(struct sample *sample, const struct cuda_call *call)
 {
-	sample->address = call->pointer;
 	if (call->site.action == ACTION_COPY) {
 		sample->event.kind = EVENT_CUDA_COPY;
-		sample->size = call->size;
+		sample->payload.cuda_copy = (struct cuda_copy){call->pointer, call->size};
 		if (!ring_below(15) || !send(sample, sizeof(*sample), false))
 			count_loss(LOSS_CUDA_COPY);
 		return;
 	}
 	sample->event.kind = call->site.action == ACTION_FREE ? EVENT_CUDA_FREE : EVENT_CUDA_RESET;
-	sample->size = call->site.pinned;
-	/* Another thread may have been given the address since the call began. */
-	sample->detail = call->entered;
+	sample->payload.cuda_free =
+		(struct cuda_free){call->pointer, call->entered, call->site.pinned};
 	if (!send(sample, sizeof(*sample), false))
 		note_lost_free(FREES_OF_CUDA, sample->event.process.pid);
 }
@@ -120,14 +118,14 @@ static __always_inline bool leave(struct registers *regs, struct sample *sample,
 		/* It failed, and whatever the out-pointer holds is old. */
 	} else if (call->site.action > ACTION_ALLOC_ROWS) {
 		send_plain(sample, call);
-	} else if (bpf_probe_read_user(&sample->address, 8, (void *)call->pointer)) {
+	} else if (bpf_probe_read_user(&sample->payload.address, 8, (void *)call->pointer)) {
 		count_loss(LOSS_ALLOCATION);
 	} else {
 		sample->event.kind = EVENT_CUDA_ALLOC;
-		sample->size = call->size;
-		sample->detail = call->site.pinned;
+		sample->payload.cuda_allocation.size = call->size;
+		sample->payload.cuda_allocation.pinned = call->site.pinned;
 		sample->pc = call->return_address;
-		allocated = sample->address;
+		allocated = sample->payload.address;
 	}
 	bpf_map_delete_elem(&cuda_calls, &thread);
 	return allocated;

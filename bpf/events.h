@@ -33,24 +33,23 @@ enum event_kind : __u32 {
 	/* The parts of a stack copy. They precede their sample, and have its time and thread. */
 	EVENT_REGISTERS,
 	EVENT_STACK_PAGE,
-	/* struct sample */
-	EVENT_CPU,
-	EVENT_ALLOC,
-	EVENT_ALLOC_UNTRACKED,
-	EVENT_FREE,
-	EVENT_MAP,
-	EVENT_REMAP,
-	EVENT_UNMAP,
-	EVENT_USDT_ALLOC, /* Its detail is the weighted bytes. */
-	EVENT_USDT_FREE,
-	EVENT_OFF_CPU,
-	EVENT_ON_CPU,
-	EVENT_KERNEL_ALLOC,
-	EVENT_CUDA_ALLOC, /* Its detail is whether the block is pinned. */
-	EVENT_CUDA_FREE, /* Its size is whether the block is pinned, and its detail when the call
-			    began. */
-	EVENT_CUDA_RESET, /* The same detail. */
-	EVENT_CUDA_COPY, /* Its address is the direction. */
+	/* struct sample, with the member of union payload that is named here. */
+	EVENT_CPU, /* None. */
+	EVENT_ALLOC, /* allocation */
+	EVENT_ALLOC_UNTRACKED, /* allocation, of a block whose free will not be sent. */
+	EVENT_FREE, /* free */
+	EVENT_MAP, /* mapping */
+	EVENT_REMAP, /* mapping */
+	EVENT_UNMAP, /* unmapping */
+	EVENT_USDT_ALLOC, /* usdt_allocation */
+	EVENT_USDT_FREE, /* usdt_free */
+	EVENT_OFF_CPU, /* listed_wait */
+	EVENT_ON_CPU, /* ended_wait */
+	EVENT_KERNEL_ALLOC, /* kernel_allocation */
+	EVENT_CUDA_ALLOC, /* cuda_allocation */
+	EVENT_CUDA_FREE, /* cuda_free */
+	EVENT_CUDA_RESET, /* cuda_free, of every block that there was when it began. */
+	EVENT_CUDA_COPY, /* cuda_copy */
 };
 
 struct event {

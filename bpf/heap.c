@@ -175,17 +175,16 @@ __noinline int finish_mapping(struct heap *heap, struct call *call, __u64 result
 	} else if (call->site.shape != SHAPE_MUNMAP) {
 		start_sample(&sample, heap,
 			     call->site.shape == SHAPE_MMAP ? EVENT_MAP : EVENT_REMAP, result);
-		sample.size = call->size;
-		sample.detail = call->pointer;
+		sample.payload.mapping.size = call->size;
+		sample.payload.mapping.moved_from = call->pointer;
 		if (!send_from(heap, &sample, caller))
 			count_heap_loss(heap, LOSS_MAPPING);
 		if (call->site.shape == SHAPE_MMAP)
 			return 0;
 	}
 	start_sample(&sample, heap, EVENT_UNMAP, address);
-	sample.size = size;
-	/* What was mapped there since the call began is another thread's, and stays. */
-	sample.detail = call->born;
+	sample.payload.unmapping.size = size;
+	sample.payload.unmapping.began = call->born;
 	if (!send(&sample, sizeof(sample), false))
 		count_heap_loss(heap, LOSS_MAPPING);
 	return 0;

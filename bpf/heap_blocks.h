@@ -90,8 +90,8 @@ static __noinline void start_sample(struct sample *sample, const struct heap *he
 {
 	*sample = (struct sample){
 		{bpf_ktime_get_ns(), heap->process, visible_id(bpf_get_current_task_btf()), kind},
-		address,
 	};
+	sample->payload.address = address;
 }
 
 /* A walk or a copy can take longer than the trap, and is charged by the clock. */
@@ -191,7 +191,7 @@ __noinline int report_free(struct heap *heap, __u64 address, __u64 born, struct 
 	if (!heap || !born)
 		return 0;
 	start_sample(&sample, heap, EVENT_FREE, address);
-	sample.detail = born;
+	sample.payload.free.born_by = born;
 	if (caller && sample.event.time - born < heap_settings.free_stack_within)
 		sent = send_from(heap, &sample, caller);
 	else
@@ -215,7 +215,7 @@ __noinline int record_allocation(struct heap *heap, __u64 address, __u64 size,
 	start_sample(&sample, heap, EVENT_ALLOC, address);
 
 	bool tracked = within_share(heap) && put_block(heap, address, sample.event.time);
-	if (!tracked && (sample.detail = take_block(heap, address))) {
+	if (!tracked && (sample.payload.free.born_by = take_block(heap, address))) {
 		/* An earlier block at this address was freed in a way that has no probe. */
 		sample.event.kind = EVENT_FREE;
 		if (!send(&sample, sizeof(sample), false))
@@ -223,7 +223,7 @@ __noinline int record_allocation(struct heap *heap, __u64 address, __u64 size,
 		sample.event.kind = EVENT_ALLOC;
 		tracked = put_block(heap, address, sample.event.time);
 	}
-	sample.size = size;
+	sample.payload.allocation.size = size;
 	if (!tracked) {
 		sample.event.kind = EVENT_ALLOC_UNTRACKED;
 		count_loss(LOSS_LIVE_BLOCKS_FULL);

@@ -14,16 +14,6 @@
 #define KNOWN_SIZES 512 /* No more than the smallest table has buckets. */
 #define SIZE_BITS 20
 
-/* A sample's detail. Its size is that of one block. */
-struct block_detail {
-	__u32 slot;
-	__u8 points; /* How many times it stands for sample_bytes, or 0 for just itself. */
-	bool is_page, reclaimable;
-	bool at_call; /* The sample's pc is to be taken as a return address. */
-};
-_Static_assert(sizeof(struct block_detail) == 8, "a sample's detail");
-const struct block_detail *export_block_detail;
-
 /* One for each program, because they can interrupt each other but not themselves. */
 enum stream {
 	STREAM_KMALLOC,
@@ -133,7 +123,8 @@ static __noinline int take_sample(void *ctx, __u64 address, __u64 size, struct s
 		count_loss(LOSS_ALLOCATION);
 		return 0;
 	}
-	s->sample = (struct sample){.event.kind = EVENT_KERNEL_ALLOC, address, size};
+	s->sample = (struct sample){.event.kind = EVENT_KERNEL_ALLOC,
+				    .payload.kernel_allocation = {address, size}};
 	/* A kmalloc that is in no slab is a large one, and has been seen as pages. */
 	if (!find_owner(&s->sample) ||
 	    (!page_flags && !(slab = describe_object(address, &detail)))) {
@@ -143,14 +134,13 @@ static __noinline int take_sample(void *ctx, __u64 address, __u64 size, struct s
 	s->sample.event.time = bpf_ktime_get_ns();
 	detail.slot = begin_block(address, s->sample.event.time, slab);
 
-	long bytes = bpf_get_stack(ctx, s->frames, MAX_KERNEL_FRAMES * 8, 0);
-	s->sample.kernel_frames = bytes > 0 ? bytes / 8 : 0;
+	begin_sections(s, bpf_get_stack(ctx, s->words, MAX_KERNEL_FRAMES * 8, 0));
 	s->sp = 0;
 	/* Caching a rule allocates, so each of the collector's own stacks could cause more. */
 	if (heap_settings.user_stacks && s->sample.event.tid &&
 	    s->sample.event.process.pid != heap_settings.collector)
 		detail.at_call = walk_user_stack(s);
-	__builtin_memcpy(&s->sample.detail, &detail, sizeof(detail));
+	s->sample.payload.kernel_allocation.detail = detail;
 	if (!send_scratch(s)) {
 		end_block(address);
 		count_loss(LOSS_ALLOCATION);

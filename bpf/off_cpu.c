@@ -54,8 +54,9 @@ static __always_inline bool describe(struct scratch_slot *s, struct task_struct 
 	event.tid = visible_id(task);
 	if (!thread_is_selected(selection, &event))
 		return false;
-	s->sample = (struct sample){event, key_of_task(task), since,
+	s->sample = (struct sample){event, .payload.ended_wait = {key_of_task(task), since},
 				    .space = space_of(selection, &event.process)};
+	begin_sections(s, 0);
 	bpf_core_read(s->sample.comm, sizeof(s->sample.comm), &task->comm);
 	return true;
 }
@@ -76,10 +77,10 @@ static __always_inline void take_kernel_stack(struct scratch_slot *s, struct tas
 	long bytes = 0;
 
 	if (filter.kernel_stacks)
-		bytes = bpf_get_task_stack(task, s->frames, MAX_KERNEL_FRAMES * 8, 0);
-	s->sample.kernel_frames = bytes > 0 ? bytes / 8 : 0;
+		bytes = bpf_get_task_stack(task, s->words, MAX_KERNEL_FRAMES * 8, 0);
+	begin_sections(s, bytes);
 	/* It is a return address, where the collector expects an interrupted one. */
-	s->frames[0]--;
+	s->words[0]--;
 }
 
 /*
@@ -88,12 +89,11 @@ static __always_inline void take_kernel_stack(struct scratch_slot *s, struct tas
  */
 static __always_inline void submit(struct scratch_slot *s)
 {
-	__u64 frames = s->sample.kernel_frames + s->sample.user_frames;
+	__u64 size = end_sections(s);
 
-	if (frames > MAX_KERNEL_FRAMES + MAX_USER_FRAMES || !ring_below(15) ||
-	    !send(&s->sample, sizeof(s->sample) + frames * 8, !s->sample.space))
+	if (!size || !ring_below(15) || !send(&s->sample, size, !s->sample.space))
 		count_wait_loss(WAIT_LOSS_RING_FULL);
-	s->sample.address = 0;
+	s->sample.payload.ended_wait.task = 0;
 }
 
 /* Returns the sample of a wait that has ended, or NULL if there is to be none. */
@@ -108,7 +108,7 @@ static __always_inline struct scratch_slot *sample_wait(struct task_struct *task
 	struct scratch_slot *s = find_scratch(SWITCH_SLOT);
 	if (!s || !describe(s, task, EVENT_ON_CPU, wait->since, end))
 		return NULL;
-	s->sample.detail = weight;
+	s->sample.payload.ended_wait.weight = weight;
 	charge(1, end);
 	return s;
 }
@@ -121,7 +121,7 @@ static __always_inline void make_up_for(struct task_struct *task, const struct w
 
 	if (wait->state == WAIT_NEEDS_STACK) {
 		/* The interrupt did not come. */
-		if (s && s->sample.address)
+		if (s && s->sample.payload.ended_wait.task)
 			submit(s);
 		return;
 	}
@@ -133,7 +133,7 @@ static __always_inline void make_up_for(struct task_struct *task, const struct w
 		if (sample_wait(task, wait, now - ran))
 			submit(s);
 	} else if (describe(s, task, EVENT_ON_CPU, wait->since, now)) {
-		s->sample.address = 0;
+		s->sample.payload.ended_wait.task = 0;
 		count_wait_loss(WAIT_LOSS_END_UNSEEN);
 	}
 }
@@ -210,7 +210,7 @@ int on_interrupt(void *ctx)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct scratch_slot *s = find_scratch(SWITCH_SLOT);
 
-	if (!s || s->sample.address != key_of_task(task))
+	if (!s || s->sample.payload.ended_wait.task != key_of_task(task))
 		return 0;
 
 	struct registers *regs = (void *)bpf_task_pt_regs(task);
@@ -290,7 +290,7 @@ int list_waits(struct bpf_iter__task *ctx)
 	if (!counts(&seen, switches, now) || !describe(s, task, EVENT_OFF_CPU, seen.since, now))
 		return 0;
 	wait->followed = switches;
-	s->sample.detail = slot_of(key);
+	s->sample.payload.listed_wait.slot = slot_of(key);
 	begin_user_stack(s, task);
 
 	/* The kernel's buffer for stacks is per CPU, and a switch may have used it meanwhile. */

@@ -35,3 +35,4 @@ int find_namespace(void *ctx)
 	out->pid_namespace = (__u64)BPF_CORE_READ(upid, ns);
 	return 0;
 }
+const struct section *export_section;

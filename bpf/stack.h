@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "payloads.h"
 #include "selection.h"
 #include "stack_copy.h"
 
@@ -23,18 +24,30 @@ enum walk : __u8 {
 	WALK_RING_FULL, /* The same, but the copy is cut short or missing. */
 };
 
-/* Followed by its kernel frames and then its user frames, each leaf first. */
+/* Followed by any number of sections. */
 struct sample {
 	struct event event;
-	__u64 address, size, detail; /* Their meaning depends on the kind. */
+	union payload payload;
 	__u64 pc;
 	char comm[16];
 	__u32 space;
-	__u16 user_frames;
-	__u8 kernel_frames;
 	enum walk walk;
+	__u8 unused[3];
 };
 _Static_assert(sizeof(struct sample) == 88, "no padding");
+
+enum section_tag : __u32 {
+	/* Both are addresses, leaf first. */
+	SECTION_KERNEL_FRAMES,
+	SECTION_USER_FRAMES,
+};
+
+/* Followed by so many words. A reader skips a section whose tag it does not know. */
+struct section {
+	enum section_tag tag;
+	__u32 words;
+};
+_Static_assert(sizeof(struct section) == 8, "one word");
 
 struct rule_key {
 	__u64 pc; /* A return address. */
@@ -70,8 +83,11 @@ struct scratch_slot {
 	 */
 	__u64 ahead_from, ahead_bytes;
 	__u8 ahead[READ_AHEAD];
+	__u32 kernel_frames, user_frames;
+	/* The record, from here on. The user section begins in words, after the kernel frames. */
 	struct sample sample;
-	__u64 frames[MAX_KERNEL_FRAMES + MAX_USER_FRAMES];
+	struct section kernel_section;
+	__u64 words[MAX_KERNEL_FRAMES + 1 + MAX_USER_FRAMES];
 };
 
 /* Each object has its own, so a CPU sample cannot interrupt a user of the same one. */
@@ -120,6 +136,27 @@ static __always_inline struct scratch_slot *claim_scratch(void)
 	return NULL;
 }
 
+/* Begins a sample's sections. The first kernel_bytes of s->words are kernel frames, unless it is an
+ * error. */
+static __always_inline void begin_sections(struct scratch_slot *s, long kernel_bytes)
+{
+	s->kernel_frames = kernel_bytes > 0 ? kernel_bytes / 8 : 0;
+	s->user_frames = 0;
+}
+
+/* Writes the headers of the sections, and returns the size of the record, or 0 if a count is out of
+ * range. */
+static __always_inline __u64 end_sections(struct scratch_slot *s)
+{
+	__u64 kernel = s->kernel_frames, user = s->user_frames;
+
+	if (kernel > MAX_KERNEL_FRAMES || user > MAX_USER_FRAMES)
+		return 0;
+	s->kernel_section = (struct section){SECTION_KERNEL_FRAMES, kernel};
+	*(struct section *)&s->words[kernel] = (struct section){SECTION_USER_FRAMES, user};
+	return sizeof(s->sample) + 2 * sizeof(struct section) + (kernel + user) * 8;
+}
+
 /* Returns a word of the stack, or 0. Reading goes upwards, and never past a page's end. */
 static __always_inline __u64 stack_word(struct scratch_slot *s, __u64 address)
 {
@@ -165,13 +202,13 @@ __noinline int walk_frame(struct scratch_slot *s)
 
 	struct rule_key key = {s->sample.pc, s->sample.space};
 	struct rule *rule = bpf_map_lookup_elem(&rules, &key);
-	__u64 index = s->sample.kernel_frames + s->sample.user_frames;
+	__u64 index = (__u64)s->kernel_frames + 1 + s->user_frames;
 
-	if (!rule || index >= MAX_KERNEL_FRAMES + MAX_USER_FRAMES)
+	if (!rule || index >= MAX_KERNEL_FRAMES + 1 + MAX_USER_FRAMES)
 		return false;
-	s->frames[index] = key.pc;
+	s->words[index] = key.pc;
 	if (rule->kind == RULE_END) {
-		s->sample.user_frames++;
+		s->user_frames++;
 		s->sample.walk = WALK_COMPLETE;
 		return false;
 	}
@@ -185,7 +222,7 @@ __noinline int walk_frame(struct scratch_slot *s)
 	s->fp = fp;
 	s->sp = frame;
 	s->sample.pc = caller;
-	if (++s->sample.user_frames < settings.stack_depth)
+	if (++s->user_frames < settings.stack_depth)
 		return true;
 	s->sample.walk = WALK_DEPTH_LIMIT;
 	return false;
@@ -222,9 +259,8 @@ static __always_inline bool finish_sample(struct sample *sample, __u64 size, __u
 
 static __always_inline bool send_scratch(struct scratch_slot *s)
 {
-	__u64 frames = s->sample.kernel_frames + s->sample.user_frames;
-	bool sent = frames <= MAX_KERNEL_FRAMES + MAX_USER_FRAMES &&
-		    finish_sample(&s->sample, sizeof(s->sample) + frames * 8, s->sp, s->fp);
+	__u64 size = end_sections(s);
+	bool sent = size && finish_sample(&s->sample, size, s->sp, s->fp);
 
 	release_scratch(s);
 	return sent;
@@ -246,6 +282,7 @@ __noinline int send_call_sample(struct sample *sample, __u64 sp, __u64 fp)
 	if (!s)
 		return finish_sample(sample, sizeof(*sample), sp, fp);
 	s->sample = *sample;
+	begin_sections(s, 0);
 	s->sp = sp;
 	s->fp = fp;
 	walk_frames(s);

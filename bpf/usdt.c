@@ -76,9 +76,9 @@ int on_usdt(struct registers *regs)
 		/* Rules are looked up one byte before a return address, which is then the probe. */
 		.pc = regs->pc + 1,
 	};
-	bool known = evaluate(regs, &site->pointer, &sample.address);
+	bool known = evaluate(regs, &site->pointer, &sample.payload.address);
 
-	if (known && !sample.address)
+	if (known && !sample.payload.address)
 		return 0;
 	if (site->is_free) {
 		sample.event.kind = EVENT_USDT_FREE;
@@ -90,9 +90,10 @@ int on_usdt(struct registers *regs)
 		note_lost_free(FREES_OF_USDT, sample.event.process.pid);
 		return 0;
 	}
-	known = known && evaluate(regs, &site->size, &sample.size) &&
-		evaluate(regs, &site->weight, &sample.detail);
-	if (known && (sample.size < min_size || sample.size > max_size))
+	struct usdt_allocation *made = &sample.payload.usdt_allocation;
+	known = known && evaluate(regs, &site->size, &made->size) &&
+		evaluate(regs, &site->weight, &made->weighted_bytes);
+	if (known && (made->size < min_size || made->size > max_size))
 		return 0;
 	if (!known || !send_call_sample(&sample, regs->sp, regs->fp))
 		count_loss(LOSS_ALLOCATION);

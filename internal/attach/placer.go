@@ -19,9 +19,9 @@ type PlacerOptions struct {
 	NewTracer func(*Session) Tracer
 }
 
-// Placer keeps one client's probes on the files that processes map. It has the methods of
-// probe.Probe that are about processes and files, so a probe can embed it. They need the
-// event lock, unless they say otherwise.
+// Placer keeps one client's probes on the files that processes map. A probe embeds it, for the
+// methods of package probe that are about processes and files. They need the event lock,
+// unless they say otherwise.
 type Placer struct {
 	engine   *Engine
 	client   Client
@@ -90,7 +90,7 @@ func (p *Placer) Replan(o *process.Object) {
 	maps.DeleteFunc(p.plans, func(q question, _ *answer) bool { return q.object == o })
 }
 
-// Forget implements probe.Probe.
+// Forget implements probe.Forgetter.
 func (p *Placer) Forget(o *process.Object) {
 	p.Replan(o)
 	p.engine.locked(func() {
@@ -103,11 +103,14 @@ func (p *Placer) Forget(o *process.Object) {
 // Busy reports whether any file may still be about to get its probes.
 func (p *Placer) Busy() bool { return len(p.working()) > 0 }
 
-// Settle implements probe.Probe. It does not wait for new processes that cannot have probes yet.
+// Settle implements probe.Settler. It does not wait for new processes that cannot have probes yet.
 func (p *Placer) Settle() {
-	p.engine.options.Do(func() {})
-	for _, idle := range p.working() {
-		<-idle
+	// The second round is for the files that the first has had opened in the background.
+	for range 2 {
+		p.engine.options.Do(func() {})
+		for _, idle := range p.working() {
+			<-idle
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package config
 import (
 	"os"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -16,7 +17,7 @@ func load(t *testing.T, text string) (*Config, error) {
 	require.NoError(t, err)
 	conf, err := retrieved.AsConf()
 	require.NoError(t, err)
-	cfg := defaultConfig()
+	cfg := Default()
 	if err := conf.Unmarshal(cfg); err != nil {
 		return nil, err
 	}
@@ -33,7 +34,7 @@ func TestDefaultsMayBeSpelledOutOrLeftEmpty(t *testing.T) {
 	spelled, err := os.ReadFile("testdata/defaults.yaml")
 	require.NoError(t, err)
 	for _, text := range []string{string(spelled), "{}", "cpu:\nheap:\nleak:\noff_cpu:\ncalls:\nlimits:\ninclude:\nsample_attributes:\n"} {
-		assert.Empty(t, cmp.Diff(defaultConfig(), mustLoad(t, text), cmpopts.EquateEmpty()))
+		assert.Empty(t, cmp.Diff(Default(), mustLoad(t, text), cmpopts.EquateEmpty()))
 	}
 }
 
@@ -122,5 +123,75 @@ func TestEveryProblemIsReported(t *testing.T) {
 	_, err := load(t, "{cpu: {frequency: -1}, include: [{comm: (}], limits: {stack_depth: 0}}")
 	for _, key := range []string{"cpu.frequency", "include[0].comm", "limits.stack_depth"} {
 		assert.ErrorContains(t, err, key)
+	}
+}
+
+func TestEveryKeyReachesItsField(t *testing.T) {
+	got := mustLoad(t, `
+collection_interval: 1s
+include:
+  - {pid: 1, tid: 2, kernel_threads: false, comm: a, executable: b, command_line: c, cgroup: d, container_id: e, service_name: f}
+exclude: [{pid: 3, children: false}]
+sample_attributes: [thread.name]
+cpu: {frequency: 99, stacks: user, allow_unsafe_kernel: true}
+heap: {source: uprobe, sample_bytes: 4, min_size: 5, max_size: 6, max_overhead_percent: 50, libraries: [g], symbol_prefixes: [h], mmap: true}
+leak: {min_age: 7s, require_growth: false}
+short_lived: {enabled: true, max_lifetime: 8ms, stack: free}
+off_cpu: {enabled: true, min_duration: 1ms, max_duration: 2s, states: [runnable], stacks: kernel}
+kernel_heap: {enabled: true, sample_bytes: 12}
+cuda: {enabled: true}
+calls: {groups: [vfs], functions: [{kernel: j}, {library: k, symbol: l}], per_thread: true, between: {library: m, start: o, stop: p}}
+symbols: {debug_directories: [/i]}
+limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ring_bytes: 1MiB, call_series: 13, backlog_bytes: 14, probed_processes: 15}
+`)
+	const second, ms = Duration(time.Second), Duration(time.Millisecond)
+	assert.Equal(t, &Config{
+		CollectionInterval: second,
+		Include: []Rule{{
+			PID: new(1), TID: new(2), KernelThreads: new(false), Comm: "a", Executable: "b", CommandLine: "c", Cgroup: "d",
+			ContainerID: "e", ServiceName: "f",
+		}},
+		Exclude:          []Rule{{PID: new(3), Children: new(false)}},
+		SampleAttributes: []string{"thread.name"},
+		CPU:              CPU{Enabled: true, Frequency: 99, Stacks: UserStacksOnly, AllowUnsafeKernel: true},
+		Heap: Heap{
+			Enabled: true, Source: SourceUprobe, SampleBytes: 4, MinSize: 5, MaxSize: 6, MaxOverheadPercent: 50,
+			Libraries: []string{"g"}, SymbolPrefixes: []string{"h"}, Mmap: true,
+		},
+		Leak:       Leak{Enabled: true, MinAge: 7 * second},
+		ShortLived: ShortLived{Enabled: true, MaxLifetime: 8 * ms, Stack: "free"},
+		OffCPU:     OffCPU{Enabled: true, MinDuration: ms, MaxDuration: 2 * second, States: []string{Runnable}, Stacks: KernelStacksOnly},
+		KernelHeap: KernelHeap{Enabled: true, SampleBytes: 12},
+		CUDA:       CUDA{Enabled: true},
+		Calls: Calls{
+			Groups: []string{"vfs"}, Functions: []FunctionPattern{{Kernel: "j"}, {Library: "k", Symbol: "l"}},
+			PerThread: true, Between: &Between{Library: "m", Start: "o", Stop: "p"},
+		},
+		Symbols: Symbols{DebugDirectories: []string{"/i"}},
+		Limits: Limits{
+			StackDepth: 9, StackBytes: 8 << 10, LiveBlocks: 10, CacheBytes: 11, RingBytes: 1 << 20, CallSeries: 13, BacklogBytes: 14, ProbedProcesses: 15,
+		},
+	}, got)
+	assert.True(t, got.KeepsThreadsApart())
+	assert.True(t, got.ShortLived.ByFreeStack())
+	assert.Equal(t, got.Limits, got.ChooseLimits(2), "limits that are given stay")
+}
+
+func TestTheRingAndTheTableGrowWithTheCPUsAndWithDenseSampling(t *testing.T) {
+	for _, c := range []struct {
+		text       string
+		cpus       int
+		ring       ByteSize
+		liveBlocks int
+	}{
+		{"{}", 2, 2 << 20, 1 << 17},
+		{"{}", 48, 8 << 20, 1 << 17},
+		{"{}", 4096, 64 << 20, 1 << 17},
+		{"heap: {sample_bytes: 1}", 2, 32 << 20, 1 << 21},
+		{"kernel_heap: {sample_bytes: 1}", 2, 2 << 20, 1 << 17},
+		{"kernel_heap: {sample_bytes: 1, enabled: true}", 2, 32 << 20, 1 << 21},
+	} {
+		limits := mustLoad(t, c.text).ChooseLimits(c.cpus)
+		assert.Equal(t, []any{c.ring, c.liveBlocks}, []any{limits.RingBytes, limits.LiveBlocks}, "%+v", c)
 	}
 }

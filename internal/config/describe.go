@@ -3,60 +3,57 @@ package config
 import (
 	"fmt"
 	"strings"
-
-	"github.com/ebpfprof/ebpfprof/internal/engine"
-	"github.com/ebpfprof/ebpfprof/internal/probe"
 )
 
-// describe says in one line what is profiled. It dwells on uprobes because a
+// Describe says in one line what is profiled. It dwells on uprobes because a
 // bare configuration gives no heap data for unmodified native programs, which
 // surprises people.
-func describe(cfg *engine.Config) string {
+func (c *Config) Describe() string {
 	var what []string
-	if cfg.CPU != nil {
-		what = append(what, fmt.Sprintf("CPU at %d Hz", cfg.CPU.Frequency))
+	if c.CPU.Enabled {
+		what = append(what, fmt.Sprintf("CPU at %d Hz", c.CPU.Frequency))
 	}
-	if cfg.Heap != nil {
+	if c.Heap.Enabled {
 		what = append(what, "heap")
-		if cfg.Heap.Leak != nil {
+		if c.Leak.Enabled {
 			what = append(what, "leaks")
 		}
-		if cfg.Heap.ShortLived != nil {
+		if c.ShortLived.Enabled {
 			what = append(what, "short-lived blocks")
 		}
 	}
-	if cfg.OffCPU != nil {
+	if c.OffCPU.Enabled {
 		what = append(what, "off-CPU time")
 	}
-	if cfg.KernelHeap != nil {
+	if c.KernelHeap.Enabled {
 		what = append(what, "the kernel's heap")
 	}
-	if cfg.CUDA != nil {
+	if c.CUDA.Enabled {
 		what = append(what, "CUDA")
 	}
-	if cfg.Calls != nil {
+	if c.Calls.Enabled() {
 		what = append(what, "calls")
 	}
 
 	whom := "every process"
-	if len(cfg.Include) > 0 {
+	if len(c.Include) > 0 {
 		whom = "the processes that include selects"
 	}
-	if len(cfg.Exclude) > 0 {
+	if len(c.Exclude) > 0 {
 		whom += ", less those that exclude selects"
 	}
 
 	uprobes := "uprobes may be used on them"
 	switch {
-	case (cfg.CUDA != nil || cfg.Calls != nil && cfg.Calls.UsesUprobes()) && (cfg.Heap == nil || cfg.Heap.Source == probe.HeapGo):
+	case (c.CUDA.Enabled || c.Calls.UsesUprobes()) && (!c.Heap.Enabled || c.Heap.Source == SourceGo):
 		uprobes = "uprobes may be used on them, but not for their heaps"
-	case cfg.Heap == nil:
+	case !c.Heap.Enabled:
 		uprobes = "no uprobes are used"
-	case cfg.Heap.Source == probe.HeapUSDT:
+	case c.Heap.Source == SourceUSDT:
 		uprobes = "no uprobes are used on allocators, and only programs with USDT probes give heap data"
-	case cfg.Heap.Source == probe.HeapGo:
+	case c.Heap.Source == SourceGo:
 		uprobes = "no uprobes are used, and only Go programs give heap data"
-	case !cfg.UsesUprobes():
+	case !c.ProbesAllocators():
 		uprobes = "no uprobes are used on allocators, so only Go programs and those with USDT probes give heap data: " +
 			"add an include rule to get it for others"
 	}

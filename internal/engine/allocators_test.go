@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -51,7 +51,7 @@ func TestJemallocsOwnInterface(t *testing.T) {
 }
 
 func withPrefix(prefix string) option {
-	return func(c *Config) { c.Heap.SymbolPrefixes = []string{prefix} }
+	return func(c *settings) { c.Heap.SymbolPrefixes = []string{prefix} }
 }
 
 func TestSymbolPrefixesFindAnAllocatorOfTheProgramsOwn(t *testing.T) {
@@ -74,8 +74,8 @@ func TestASeccompAllowListSurvivesTheProbes(t *testing.T) {
 func TestHeapsAreExactWithoutReturnProbes(t *testing.T) {
 	for _, name := range allocators("glibc", "musl", "jemalloc", "tcmalloc", "mimalloc") {
 		t.Run(name, func(t *testing.T) {
-			r := start(t, exactHeap, including(process.Rule{PID: os.Getpid(), Children: true}))
-			r.do(func() { r.kernel.Features.ReturnProbes = false })
+			r := start(t, exactHeap, including(config.Rule{PID: new(os.Getpid())}))
+			r.Do(func() { r.Kernel().Features.ReturnProbes = false })
 			program := workload.Start(t, "heap-"+name, "ledger", 7)
 			r.settle()
 			want := program.StepInts()
@@ -89,7 +89,7 @@ func TestHeapsAreExactWithoutReturnProbes(t *testing.T) {
 func TestLibrariesOpensUpAnAllocatorThatIsNotExported(t *testing.T) {
 	for library, want := range map[string]int{"libpool": 900, "libother": 0} {
 		program := workload.Start(t, "loader", 0, 1, workload.Path(t, "libpool.so"))
-		r := start(t, exactHeap, withPrefix("pool_"), pids(program), func(c *Config) { c.Heap.Libraries = []string{library} })
+		r := start(t, exactHeap, withPrefix("pool_"), pids(program), func(c *settings) { c.Heap.Libraries = []string{library} })
 		require.Equal(t, "loaded", program.Step())
 		r.settle()
 		program.Step()

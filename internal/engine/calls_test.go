@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -9,37 +8,33 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
-func callsOption(change func(*CallsConfig)) option {
-	return func(c *Config) {
-		if c.Calls == nil {
-			c.Calls = &CallsConfig{}
-		}
-		change(c.Calls)
+func callsOption(change func(*config.Calls)) option {
+	return func(c *settings) {
+		change(&c.Calls)
 	}
 }
 
-func groups(names ...string) option { return callsOption(func(c *CallsConfig) { c.Groups = names }) }
+func groups(names ...string) option { return callsOption(func(c *config.Calls) { c.Groups = names }) }
 
 // symbols has no library for the executable.
 func symbols(library, pattern string) option {
-	return callsOption(func(c *CallsConfig) {
-		c.Functions = append(c.Functions, calls.Pattern{Library: library, Symbol: regexp.MustCompile(pattern)})
+	return callsOption(func(c *config.Calls) {
+		c.Functions = append(c.Functions, config.FunctionPattern{Library: library, Symbol: pattern})
 	})
 }
 
 func kernelSymbols(pattern string) option {
-	return callsOption(func(c *CallsConfig) {
-		c.Functions = append(c.Functions, calls.Pattern{Kernel: true, Symbol: regexp.MustCompile(pattern)})
+	return callsOption(func(c *config.Calls) {
+		c.Functions = append(c.Functions, config.FunctionPattern{Kernel: pattern})
 	})
 }
 
-func perThread(c *Config) { callsOption(func(c *CallsConfig) { c.PerThread = true })(c) }
+func perThread(c *settings) { callsOption(func(c *config.Calls) { c.PerThread = true })(c) }
 
 // callSums has the calls of a group, by function.
 type callSums map[string]*profile.Call
@@ -185,7 +180,7 @@ func TestCallsAreKeptApartByThreadAndSeriesEnd(t *testing.T) {
 func TestARuleSelectsTheCallsOfOneThread(t *testing.T) {
 	program := workload.Start(t, "calls", "two_threads")
 	second := int(program.StepInts()[0])
-	r := start(t, including(process.Rule{TID: second}), groups(profile.GroupSyscalls), symbols("libjob", "^job_step$"))
+	r := start(t, including(config.Rule{TID: new(second), Children: new(false)}), groups(profile.GroupSyscalls), symbols("libjob", "^job_step$"))
 	program.Step()
 	got := r.take()
 	assert.Equal(t, 30, got.calls(profile.GroupSyscalls).counts()["getppid"])
@@ -194,8 +189,8 @@ func TestARuleSelectsTheCallsOfOneThread(t *testing.T) {
 
 func TestCallsCountOnlyBetweenTheStartAndStopFunctions(t *testing.T) {
 	got := record(t, workload.Start(t, "calls", "phases"), groups(profile.GroupSyscalls), symbols("libjob", "^job_step$"),
-		callsOption(func(c *CallsConfig) {
-			c.Between = &calls.Between{Library: "libjob", Start: "job_begin", Stop: "job_end"}
+		callsOption(func(c *config.Calls) {
+			c.Between = &config.Between{Library: "libjob", Start: "job_begin", Stop: "job_end"}
 		}))
 	assert.Equal(t, map[string]int{"getppid": 14}, got.calls(profile.GroupSyscalls).counts())
 	assert.Equal(t, map[string]int{"job_step": 14}, got.calls(profile.GroupFunctions).counts())
@@ -216,7 +211,7 @@ func TestAForkedChildsCallsAreItsOwn(t *testing.T) {
 
 func TestCallSeriesAreBoundedAndThoseOfEndedProcessesMakeRoom(t *testing.T) {
 	first, second := workload.Start(t, "calls", "files", 3), workload.Start(t, "calls", "phases")
-	r := start(t, pids(first, second), groups(profile.GroupSyscalls), callsOption(func(c *CallsConfig) { c.MaxSeries = 4 }))
+	r := start(t, pids(first, second), groups(profile.GroupSyscalls), func(c *settings) { c.Limits.CallSeries = 4 })
 	first.Finish()
 	first.Exit()
 	got := r.take()

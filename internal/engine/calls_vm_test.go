@@ -12,7 +12,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -22,7 +21,7 @@ import (
 const diskBlocks = 12
 
 func probedBy(ways ...calls.KernelProbe) option {
-	return callsOption(func(c *CallsConfig) { c.KernelProbes = append([]calls.KernelProbe{}, ways...) })
+	return func(c *settings) { c.KernelProbes = append([]calls.KernelProbe{}, ways...) }
 }
 
 // useDisk returns the calls of the disk scenario, up to where it has cut its file.
@@ -129,7 +128,7 @@ func TestAKernelPatternLeavesOutLocksAndTracing(t *testing.T) {
 }
 
 func TestAKernelPatternThatMatchesTooMuchIsRefused(t *testing.T) {
-	_, err := Start(configure(pids(workload.Start(t, "calls", "files", 1)), kernelSymbols("e")), zap.NewNop())
+	_, err := configure(pids(workload.Start(t, "calls", "files", 1)), kernelSymbols("e")).start()
 	require.ErrorContains(t, err, "{kernel: e} is refused")
 	require.ErrorContains(t, err, "the limit is 1000")
 }

@@ -4,7 +4,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -70,7 +69,7 @@ func TestContainersWithEqualPathsAndInodesAreKeptApart(t *testing.T) {
 	overlay := mount(t, "overlay", strings.ReplaceAll("lowerdir=@/lower,upperdir=@/upper,workdir=@/work", "@", layers))
 
 	a, b := contain(first, "plain", "100"), contain(second, "hoard", "10")
-	r := start(t, exactHeap, withCPU, including(process.Rule{Executable: regexp.MustCompile("/program$")}))
+	r := start(t, exactHeap, withCPU, including(config.Rule{Executable: "/program$", Children: new(false)}))
 	c := contain(overlay, "hoard", "20")
 	r.settle()
 	for _, program := range []*workload.Program{a, b, c} {
@@ -96,14 +95,14 @@ func TestEveryKeyOfARuleSelects(t *testing.T) {
 	t.Cleanup(func() { _, _ = os.Remove(scope), os.Remove(pod) })
 
 	no := false
-	for name, c := range map[string]struct{ include, exclude []process.Rule }{
-		"comm":           {include: []process.Rule{{Comm: regexp.MustCompile("^spin$")}}},
-		"executable":     {include: []process.Rule{{Executable: regexp.MustCompile("/spin$"), KernelThreads: &no}}},
-		"command_line":   {include: []process.Rule{{CommandLine: regexp.MustCompile("spin split 100$")}}},
-		"cgroup":         {include: []process.Rule{{Cgroup: regexp.MustCompile(`^/kubepods.*\.scope$`)}}},
-		"container_id":   {include: []process.Rule{{ContainerID: "3f4e"}}},
-		"exclusion wins": {include: []process.Rule{{PID: 1, Children: true}}, exclude: []process.Rule{{Comm: regexp.MustCompile("^chains")}, {PID: 1}}},
-		"exclusion only": {exclude: []process.Rule{{CommandLine: regexp.MustCompile("plain")}, {PID: 1}}},
+	for name, c := range map[string]struct{ include, exclude []config.Rule }{
+		"comm":           {include: []config.Rule{{Comm: "^spin$", Children: new(false)}}},
+		"executable":     {include: []config.Rule{{Executable: "/spin$", KernelThreads: &no, Children: new(false)}}},
+		"command_line":   {include: []config.Rule{{CommandLine: "spin split 100$", Children: new(false)}}},
+		"cgroup":         {include: []config.Rule{{Cgroup: `^/kubepods.*\.scope$`, Children: new(false)}}},
+		"container_id":   {include: []config.Rule{{ContainerID: "3f4e", Children: new(false)}}},
+		"exclusion wins": {include: []config.Rule{{PID: new(1)}}, exclude: []config.Rule{{Comm: "^chains", Children: new(false)}, {PID: new(1), Children: new(false)}}},
+		"exclusion only": {exclude: []config.Rule{{CommandLine: "plain", Children: new(false)}, {PID: new(1), Children: new(false)}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			launch := func() (wanted, other *workload.Program) {
@@ -112,7 +111,7 @@ func TestEveryKeyOfARuleSelects(t *testing.T) {
 				return wanted, workload.Start(t, "chains-gcc-O2", "plain", 100)
 			}
 			early, earlyOther := launch()
-			r := start(t, withCPU, func(config *Config) { config.Include, config.Exclude = c.include, c.exclude })
+			r := start(t, withCPU, func(s *settings) { s.Include, s.Exclude = c.include, c.exclude })
 			late, lateOther := launch()
 			r.settle()
 			r.take()
@@ -139,7 +138,7 @@ func TestTheServiceIsNamedByTheRuleThenTheEnvironment(t *testing.T) {
 		return workload.StartCommand(t, cmd)
 	}
 	named, unnamed := launch(), launch()
-	f := start(t, exactHeap, including(process.Rule{PID: named.PID, ServiceName: "shop"}, process.Rule{PID: unnamed.PID})).take()
+	f := start(t, exactHeap, including(config.Rule{PID: new(named.PID), ServiceName: "shop", Children: new(false)}, config.Rule{PID: new(unnamed.PID), Children: new(false)})).take()
 	assert.Equal(t, "shop", f.of(named.PID).processes[0].ServiceName)
 	assert.Equal(t, "from\xffenvironment", f.of(unnamed.PID).processes[0].ServiceName)
 }
@@ -150,7 +149,7 @@ func TestUprobesGoOnEveryProcessOnlyWhenForced(t *testing.T) {
 	}
 	for _, force := range []bool{false, true} {
 		program := workload.Start(t, "heap-glibc", "hoard", 10)
-		r := start(t, exactHeap, func(c *Config) {
+		r := start(t, exactHeap, func(c *settings) {
 			if force {
 				c.Heap.Source = "uprobe"
 			}

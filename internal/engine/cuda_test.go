@@ -2,7 +2,6 @@ package engine
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -11,8 +10,9 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
-func withCUDA(c *Config) {
-	c.CUDA = &CUDAConfig{Leak: &LeakConfig{MinAge: time.Nanosecond, RequireGrowth: true}}
+func withCUDA(c *settings) {
+	c.CUDA.Enabled = true
+	leaksByGrowth(c)
 	c.Limits.RingBytes = 16 << 20
 }
 
@@ -71,7 +71,7 @@ func TestCUDABytesAreExactForEveryKindOfRuntime(t *testing.T) {
 func TestCUDAIsTracedWithoutReturnProbes(t *testing.T) {
 	program := workload.Start(t, "cuda-private", "everything")
 	r := start(t, withCUDA, pids(program))
-	r.kernel.Features.ReturnProbes = false
+	r.Kernel().Features.ReturnProbes = false
 	program.Step()
 	r.settle()
 	checkEveryCUDACall(t, r, program)
@@ -108,7 +108,7 @@ func TestACUDALeakIsToldFromACacheThatWasFull(t *testing.T) {
 
 func TestLostCUDAFreesLeaveNothingInUse(t *testing.T) {
 	program, flood := workload.Start(t, "cuda-shared", "hold_then_free", 400), workload.Start(t, "cuda-shared", "threads", 300)
-	r := start(t, withCUDA, pids(program, flood), func(c *Config) { c.Limits.RingBytes = 256 << 10 })
+	r := start(t, withCUDA, pids(program, flood), func(c *settings) { c.Limits.RingBytes = 256 << 10 })
 	program.Step()
 	require.Equal(t, 400, r.take().under("cuda_inuse_objects"))
 	r.stalled(func() {

@@ -1,134 +1,195 @@
-// Package engine starts the probes, routes their events, and collects
-// snapshots.
+// Package engine ties the receiver's parts together. It starts the probes (wiring.go), gives them
+// their events (route.go), and turns their figures into a snapshot at the end of each interval
+// (collect.go). docs/architecture.md follows one allocation through it.
 package engine
 
 import (
+	"runtime"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/ebpfprof/ebpfprof/internal/attach"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
+	"github.com/ebpfprof/ebpfprof/internal/memory"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
-	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
 )
 
-const (
-	// busyPatience is how long Collect waits for a record whose writer was preempted.
-	busyPatience = 200 * time.Millisecond
-	// minHeldBytes is the least room for events that wait for their process's files.
-	minHeldBytes = 16 << 20
-)
+// minHeldBytes is the least room for events that wait for their process's files.
+const minHeldBytes = 16 << 20
 
-// Profiler is one receiver's engine. Collect and Stop may be called from any
-// goroutine.
-type Profiler struct {
-	log    *zap.Logger
-	kernel *kernel.Kernel
-	loop
+// settlePatience bounds the wait for files that answer, but slowly.
+const settlePatience = 10 * time.Second
 
-	// events is the event lock. It guards the fields below it and all that they own.
-	events   sync.Mutex
-	tracker  *process.Tracker
-	resolver *stack.Resolver
-	budget   *stack.Budget
-	probes   probes
-	routes   map[bpf.SharedEventKind]probe.Probe
-	trouble  error
-	// journal is nil unless events are listed.
-	journal    *probe.Journal
-	listBlocks bool
-	// unavailable says which probes this host cannot run, and why.
-	unavailable error
-	// drained is the time up to which all events have been handled.
-	drained kernel.Time
+// Options is what only a Go program can set.
+type Options struct {
+	Log *zap.Logger
+	// ListBlocks and ListEvents ask for the Blocks and Events of each process.
+	ListBlocks, ListEvents bool
+	// StallPatience is for how long uprobes stay on while no event is read. 0 is the default.
+	StallPatience time.Duration
+	// KernelProbes is as in calls.Start.
+	KernelProbes []calls.KernelProbe
+}
 
-	// collecting is held throughout a collection, and guards the fields below it.
-	collecting sync.Mutex
-	symbolizer *symbolize.Symbolizer
-	// transients is nil if every process keeps its pid.
-	transients    *transients
-	intervalStart kernel.Time
-	lostBefore    map[string]int64
-	closed        bool
+// Engine is one receiver's profiler. Its methods are safe for concurrent use.
+type Engine struct {
+	// These do not change once Start has returned.
+	env    memory.Env
+	probes probes
+	loop   loop
+
+	// events is the event lock. collector is taken before it, and held throughout a collection.
+	events    guarded[eventState]
+	collector guarded[collector]
+}
+
+// guarded is a value that can be reached only with its lock.
+type guarded[T any] struct {
+	mu    sync.Mutex
+	value T
+}
+
+func (g *guarded[T]) with(f func(*T)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	f(&g.value)
 }
 
 // Start returns once the running processes that are selected are being profiled.
-// If it fails, nothing stays attached.
-func Start(c Config, log *zap.Logger) (*Profiler, error) {
-	p := &Profiler{log: log, loop: newLoop(), intervalStart: kernel.Now()}
-	if err := p.open(&c); err != nil {
-		p.shutProbes()
-		p.release()
+// If it fails, nothing stays attached. c is valid.
+func Start(c config.Config, o Options) (*Engine, error) {
+	c.Limits = c.ChooseLimits(runtime.NumCPU())
+	e := &Engine{}
+	if err := e.open(&c, &o); err != nil {
+		e.closeProbes()
+		e.collector.with(e.release)
 		return nil, err
 	}
-	go p.run()
-	p.do(func() {})
-	for _, started := range p.probes {
-		started.Settle()
-	}
-	return p, nil
+	go e.loop.run(e)
+	e.Settle()
+	return e, nil
 }
 
-func (p *Profiler) open(c *Config) (err error) {
-	limits := c.limits()
-	options := kernel.Options{RingBytes: limits.RingBytes, StackDepth: limits.StackDepth, StackBytes: limits.StackBytes}
-	options.Uprobes, options.USDT = c.attachesPromptly(), c.Heap != nil && c.Heap.Source != probe.HeapGo
-	options.Tracepoints = c.OffCPU != nil || c.KernelHeap != nil
-	if p.kernel, err = kernel.Open(options); err != nil {
+func (e *Engine) open(c *config.Config, o *Options) error {
+	began := kernel.Now()
+	k, err := kernel.Open(kernelOptions(c))
+	if err != nil {
 		return err
 	}
-	defer p.kernel.DoneLoading()
+	e.env.Kernel = k
+	defer k.DoneLoading()
+	warnOfGaps(o.Log)
+
+	include := process.Compile(c.Include)
+	tracker, err := process.Open(k, process.Options{
+		Include: include, Exclude: process.Compile(c.Exclude),
+		Prompt:    attachesPromptly(c) || c.Calls.Enabled(),
+		HeldBytes: max(minHeldBytes, 2*int(c.Limits.RingBytes)),
+	})
+	if err != nil {
+		return err
+	}
+	// Half of the cache is for stacks, a third for names and a sixth for unwind rules.
+	cache := int64(c.Limits.CacheBytes)
+	env := probe.Env{
+		Config: c, Kernel: k, Log: o.Log, Do: e.Do,
+		Uprobes:    attach.New(attachOptions(c, k, o.Log, e.Do)),
+		Stacks:     stack.NewResolver(k, stack.Options{Depth: c.Limits.StackDepth, CacheBytes: cache / 6, PerThread: c.KeepsThreadsApart()}),
+		StackLimit: stack.NewLimit(cache / 2),
+	}
+	heaps := memory.NewHeaps(memory.Options{
+		Leak: c.Leak, ShortLived: c.ShortLived, StackLimit: env.StackLimit, Log: o.Log, ListBlocks: o.ListBlocks, ListEvents: o.ListEvents,
+	})
+	e.env, e.loop = memory.Env{Env: env, Heaps: heaps}, newLoop(c, o)
+	e.events.with(func(s *eventState) { *s = eventState{ring: k.Ring, tracker: tracker, resolver: env.Stacks} })
+	e.collector.with(func(co *collector) { *co = newCollector(c, cache/3, began) })
+	if err := e.probes.start(e.env, o); err != nil {
+		return err
+	}
+
+	e.events.with(func(s *eventState) {
+		s.routes = e.probes.routes()
+		if err = tracker.Start(&e.probes); err != nil {
+			return
+		}
+		for _, i := range tracker.Unmatched() {
+			o.Log.Warn("An include rule matches no running process; it will take the first that does",
+				zap.Int("rule", i), zap.Int("pid", include[i].PID), zap.Int("tid", include[i].TID))
+		}
+	})
+	return err
+}
+
+func warnOfGaps(log *zap.Logger) {
 	for _, gap := range kernel.CapabilityGaps() {
-		p.log.Warn("Profiles may be incomplete without a capability", zap.String("capability", gap.Name), zap.String("needed_for", gap.Use))
+		log.Warn("Profiles may be incomplete without a capability", zap.String("capability", gap.Name), zap.String("needed_for", gap.Use))
 	}
 	if err := rootfs.Check(); err != nil {
-		p.log.Warn("Debug files and perf maps of targets cannot be read", zap.Error(err))
+		log.Warn("Debug files and perf maps of targets cannot be read", zap.Error(err))
 	}
-	tracking := process.Options{Include: c.Include, Exclude: c.Exclude, Prompt: c.attachesPromptly() || c.Calls != nil}
-	tracking.HeldBytes = max(minHeldBytes, 2*limits.RingBytes)
-	if p.tracker, err = process.Open(p.kernel, tracking); err != nil {
-		return err
-	}
-	cache := int64(limits.CacheBytes)
-	p.budget = stack.NewBudget(cache / 2)
-	p.symbolizer = symbolize.New(symbolize.Options{DebugDirectories: c.DebugDirectories, CacheBytes: cache / 3})
-	p.resolver = stack.NewResolver(p.kernel, stack.Options{Depth: limits.StackDepth, CacheBytes: cache / 6, PerThread: c.PerThread})
-	if len(c.Include) == 0 {
-		p.transients = &transients{totals: map[transientKey]*transientTotals{}}
-	}
-	if p.listBlocks = c.ListBlocks; c.ListEvents {
-		p.journal = &probe.Journal{}
-	}
-	if err := p.startProbes(c, limits); err != nil {
-		return err
-	}
-
-	p.events.Lock()
-	defer p.events.Unlock()
-	if err := p.tracker.Start(p.probes); err != nil {
-		return err
-	}
-	for _, i := range p.tracker.Unmatched() {
-		p.log.Warn("An include rule matches no running process; it will take the first that does",
-			zap.Int("rule", i), zap.Int("pid", c.Include[i].PID), zap.Int("tid", c.Include[i].TID))
-	}
-	return nil
 }
 
-// release undoes the rest of open.
-func (p *Profiler) release() {
-	if p.symbolizer != nil {
-		p.symbolizer.Close()
+func attachOptions(c *config.Config, k *kernel.Kernel, log *zap.Logger, do func(func())) attach.Options {
+	o := attach.Options{Kernel: k, Log: log, Do: do, ProbedProcesses: c.Limits.ProbedProcesses, Unlimited: hasNoBudget(c)}
+	if c.Heap.Enabled && !o.Unlimited {
+		o.MaxOverhead = float64(c.Heap.MaxOverheadPercent) / 100
 	}
-	if p.tracker != nil {
-		p.tracker.Close()
+	return o
+}
+
+func hasNoBudget(c *config.Config) bool {
+	return c.Heap.Enabled && c.Heap.MaxOverheadPercent == config.Unlimited
+}
+
+// Settle returns once the selected processes that have started by now are being profiled.
+func (e *Engine) Settle() {
+	// A round may have files opened in the background, which only a later round can probe.
+	deadline := time.Now().Add(settlePatience)
+	for wasReading := false; time.Now().Before(deadline); time.Sleep(longestPause) {
+		e.Do(func() {})
+		e.probes.settle()
+		var reading bool
+		e.events.with(func(s *eventState) { reading = s.tracker.IsReading() })
+		if !reading && !wasReading {
+			return
+		}
+		wasReading = reading
 	}
-	if p.kernel != nil {
-		p.kernel.Close()
+}
+
+// Unavailable says what was asked for but cannot run on this host, and why.
+func (e *Engine) Unavailable() error { return e.probes.unavailable }
+
+// Kernel returns the maps and features that all probes share.
+func (e *Engine) Kernel() *kernel.Kernel { return e.env.Kernel }
+
+// closeProbes detaches and closes the probes. The event loop is not running.
+func (e *Engine) closeProbes() {
+	e.events.with(func(s *eventState) { s.routes = nil })
+	e.probes.close()
+	if e.env.Uprobes != nil {
+		e.env.Uprobes.Close()
+	}
+}
+
+// release undoes the rest of open, however far that got.
+func (e *Engine) release(co *collector) {
+	if co.symbolizer != nil {
+		co.symbolizer.Close()
+	}
+	e.events.with(func(s *eventState) {
+		if s.tracker != nil {
+			s.tracker.Close()
+		}
+	})
+	if e.env.Kernel != nil {
+		e.env.Kernel.Close()
 	}
 }

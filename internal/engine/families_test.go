@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -15,7 +15,7 @@ import (
 // awaitNoBreakpoints waits for a child to be cleaned. Without uprobe_multi the kernel does that,
 // but only for the breakpoints that are hit.
 func awaitNoBreakpoints(t *testing.T, r *recorder, child int) {
-	if r.kernel.Features.UprobeMulti {
+	if r.Kernel().Features.UprobeMulti {
 		require.Eventually(t, func() bool { return workload.Breakpoints(t, child) == 0 }, patience, 20*time.Millisecond)
 	}
 }
@@ -35,24 +35,32 @@ func TestAParentThatNeverAllocatesPaysForItsChildren(t *testing.T) {
 	for name, children := range map[string]bool{"selected": true, "not selected": false} {
 		t.Run(name, func(t *testing.T) {
 			parent := workload.Start(t, "forking", "brief_children", 5)
-			r := start(t, budgeted, including(process.Rule{PID: parent.PID, Children: children}))
+			r := start(t, budgeted, including(config.Rule{PID: new(parent.PID), Children: &children}))
 			require.True(t, r.take().of(parent.PID).hasInUse())
 			parent.Resume()
-			assert.Positive(t, r.untilBackedOff(parent.PID))
+			if r.Kernel().Features.UprobeMulti {
+				assert.Positive(t, r.untilBackedOff(parent.PID))
+				return
+			}
+			// The kernel cleans each child itself, and what is charged for that may fit the budget.
+			r.until(50*time.Millisecond, func(f figures) bool {
+				share, _ := f.of(parent.PID).metric(profile.HeapOverhead)
+				return share > 0
+			})
 		})
 	}
 }
 
 func TestAChildInItsParentsMemoryIsChargedToo(t *testing.T) {
 	parent := workload.Start(t, "forking", "busy_vfork_child")
-	r := start(t, budgeted, including(process.Rule{PID: parent.PID}))
+	r := start(t, budgeted, including(config.Rule{PID: new(parent.PID), Children: new(false)}))
 	parent.Resume()
 	assert.Positive(t, r.untilBackedOff(parent.PID))
 }
 
 func TestABusyChildIsCleanedAndChargedWhileNoEventIsRead(t *testing.T) {
 	parent := workload.Start(t, "forking", "busy_child")
-	r := start(t, exactHeap, including(process.Rule{PID: parent.PID}))
+	r := start(t, exactHeap, including(config.Rule{PID: new(parent.PID), Children: new(false)}))
 	r.take()
 	r.stalled(func() { awaitNoBreakpoints(t, r, int(parent.StepInts()[0])) })
 	r.until(20*time.Millisecond, func(f figures) bool {
@@ -74,7 +82,7 @@ func TestAnExecTakesTheProbesOffWhileNoEventIsRead(t *testing.T) {
 func TestALeakIsNamedInALastingWorkerAmongBriefChildren(t *testing.T) {
 	server := workload.Start(t, "forking", "leaking_worker")
 	// An emulated trap is so dear that the worker's five calls a second would be over the floor.
-	r := start(t, budgeted, pids(server), func(c *Config) { c.Heap.MaxOverhead *= float64(sized(1, 10)) })
+	r := start(t, budgeted, pids(server), func(c *settings) { c.Heap.MaxOverheadPercent *= config.Budget(sized(1, 10)) })
 	server.Resume()
 	f := r.until(500*time.Millisecond, func(f figures) bool { return f.under("leak_space") > 0 })
 	assert.Equal(t, f.under("leak_space"), f.under("leak_space", "leak_in_worker", "main"))

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -25,7 +25,7 @@ func readCalls(t *testing.T) int {
 func TestNothingIsReadOfAForkedChildThatReportsNothing(t *testing.T) {
 	const children = 200
 	program := workload.Start(t, "family", "idle_children", children)
-	r := start(t, exactHeap, pids(program), func(c *Config) { c.Heap.Source = probe.HeapGo })
+	r := start(t, exactHeap, pids(program), func(c *settings) { c.Heap.Source = config.SourceGo })
 	before := readCalls(t)
 	program.Finish()
 	r.settle()

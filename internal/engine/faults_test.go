@@ -67,7 +67,7 @@ func TestAWholeHostOfTwoThousandProcessesUnderChurn(t *testing.T) {
 	crowd, churn := workload.Start(t, "crowd", "waiting", count), workload.Start(t, "processes", "churn", sized(3000, 100))
 	known, sampled := workload.Start(t, "spin", "split", 300), preloaded(t, 1, "heap-glibc", "hoard", 10)
 	crowd.Step()
-	r := start(t, exactHeap, withCPU, blockedTime, func(c *Config) { c.CPU.Frequency = 99 })
+	r := start(t, exactHeap, withCPU, blockedTime, func(c *settings) { c.CPU.Frequency = 99 })
 	churn.Resume()
 	known.Finish()
 	sampled.Finish()

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -23,7 +24,7 @@ func stepClock(t *testing.T, by time.Duration) {
 
 func TestAStepOfTheWallClockMovesTimestampsAndNoFigure(t *testing.T) {
 	program := workload.Start(t, "heap-glibc", "hoard", 10)
-	r := start(t, exactHeap, blockedTime, pids(program), func(c *Config) { c.Heap.Leak.MinAge = time.Hour })
+	r := start(t, exactHeap, blockedTime, pids(program), func(c *settings) { c.Leak.MinAge = config.Duration(time.Hour) })
 	program.Finish()
 	since := r.take().processes[0].Since
 	for _, step := range []time.Duration{48 * time.Hour, -96 * time.Hour, 48 * time.Hour} {

@@ -12,9 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -67,7 +66,7 @@ func fullMaps() map[string]func(*testing.T) {
 		},
 		"ties": func(t *testing.T) {
 			parent := workload.Start(t, "forking", "busy_child")
-			r := start(t, exactHeap, including(process.Rule{PID: parent.PID}))
+			r := start(t, exactHeap, including(config.Rule{PID: new(parent.PID), Children: new(false)}))
 			fill(t, "ties")
 			child := int(parent.StepInts()[0])
 			awaitNoBreakpoints(t, r, child)
@@ -84,7 +83,7 @@ func fullMaps() map[string]func(*testing.T) {
 		},
 		"live_blocks": func(t *testing.T) {
 			program := workload.Start(t, "heap-glibc", "hoard", 10)
-			r := start(t, exactHeap, pids(program), func(c *Config) { c.Limits.LiveBlocks = 1000 })
+			r := start(t, exactHeap, pids(program), func(c *settings) { c.Limits.LiveBlocks = 1000 })
 			fill(t, "live_blocks")
 			program.Finish()
 			f := r.take()
@@ -150,8 +149,8 @@ func fullMaps() map[string]func(*testing.T) {
 		},
 		"started": func(t *testing.T) {
 			program := workload.Start(t, "calls", "phases")
-			r := start(t, symbols("libjob", "^job_step$"), pids(program), callsOption(func(c *CallsConfig) {
-				c.Between = &calls.Between{Library: "libjob", Start: "job_begin", Stop: "job_end"}
+			r := start(t, symbols("libjob", "^job_step$"), pids(program), callsOption(func(c *config.Calls) {
+				c.Between = &config.Between{Library: "libjob", Start: "job_begin", Stop: "job_end"}
 			}))
 			fill(t, "started")
 			program.Finish()

@@ -80,7 +80,7 @@ func TestGoHeapsMatchTheProgramsOwnProfile(t *testing.T) {
 
 func TestGoLeakIsToldFromACacheAndFromGarbage(t *testing.T) {
 	program := startGo(t, "stripped", "memprofilerate=16384")
-	r := start(t, exactHeap, pids(program.Program), func(c *Config) { c.Heap.Leak.RequireGrowth = true })
+	r := start(t, exactHeap, pids(program.Program), func(c *settings) { c.Leak.RequireGrowth = true })
 	assert.Zero(t, r.take().under("leak_space"))
 	var heap figures
 	for range 6 {
@@ -96,7 +96,7 @@ func TestGoLeakIsToldFromACacheAndFromGarbage(t *testing.T) {
 
 func TestGoSizeFiltersApply(t *testing.T) {
 	program := startGo(t, "stripped", "memprofilerate=1")
-	r := start(t, exactHeap, pids(program.Program), func(c *Config) { c.Heap.MinSize, c.Heap.MaxSize = 4096, 4096 })
+	r := start(t, exactHeap, pids(program.Program), func(c *settings) { c.Heap.MinSize, c.Heap.MaxSize = 4096, 4096 })
 	program.Step()
 	assert.Equal(t, 2048*4096, r.take().under("alloc_space", "main.block"))
 }
@@ -117,7 +117,7 @@ func TestGoNeedsNoIncludeRule(t *testing.T) {
 	}
 	program := startGo(t, "pie", "memprofilerate=1")
 	// The limit leaves out what the runtime allocates if a collection starts within leak.
-	r := start(t, exactHeap, func(c *Config) { c.Heap.MinSize = 4096 })
+	r := start(t, exactHeap, func(c *settings) { c.Heap.MinSize = 4096 })
 	program.Step()
 	heap := r.take().of(program.PID)
 	assert.Equal(t, 2048*4096, heap.under("alloc_space", "main.leak"))

@@ -16,8 +16,8 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 	"golang.org/x/sys/unix"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/otlp"
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/otlpcheck"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
@@ -44,32 +44,58 @@ func byArchitecture(amd64, arm64 string) string {
 	return amd64
 }
 
-type option func(*Config)
+// settings is all that a test starts the engine with.
+type settings struct {
+	config.Config
+	Options
+}
 
-func exactHeap(c *Config) {
-	c.Heap = &HeapConfig{SampleBytes: 1, Leak: &LeakConfig{MinAge: time.Nanosecond}}
+type option func(*settings)
+
+func exactHeap(c *settings) {
+	c.Heap.Enabled, c.Heap.SampleBytes, c.Heap.MaxOverheadPercent = true, 1, config.Unlimited
+	c.Leak = config.Leak{Enabled: true, MinAge: 1}
 	c.Limits.RingBytes, c.Limits.LiveBlocks = 16<<20, 1<<17
 }
 
-func withCPU(c *Config) {
-	c.CPU = &CPUConfig{Frequency: sized(997, 199), UserStacks: true, KernelStacks: true}
+func withCPU(c *settings) {
+	c.CPU.Enabled, c.CPU.Frequency = true, sized(997, 199)
 	c.Limits.RingBytes = 16 << 20
 }
 
-func userStacksOnly(c *Config) { c.CPU.KernelStacks = false }
+func shortLived(maxLifetime time.Duration, byFreeStack bool) config.ShortLived {
+	c := config.ShortLived{Enabled: true, MaxLifetime: config.Duration(maxLifetime)}
+	if byFreeStack {
+		c.Stack = "free"
+	}
+	return c
+}
 
-func including(rules ...process.Rule) option { return func(c *Config) { c.Include = rules } }
+// leaksByGrowth turns verdicts on, unless another option has said what counts as leaked.
+func leaksByGrowth(c *settings) {
+	if !c.Leak.Enabled {
+		c.Leak = config.Leak{Enabled: true, MinAge: 1, RequireGrowth: true}
+	}
+}
+
+func userStacksOnly(c *settings) { c.CPU.Stacks = config.UserStacksOnly }
+
+func including(rules ...config.Rule) option { return func(c *settings) { c.Include = rules } }
 
 func pids(programs ...*workload.Program) option {
-	return func(c *Config) {
+	return func(c *settings) {
 		for _, p := range programs {
-			c.Include = append(c.Include, process.Rule{PID: p.PID, Children: true})
+			c.Include = append(c.Include, config.Rule{PID: new(p.PID)})
 		}
 	}
 }
 
-func configure(options ...option) Config {
-	c := Config{DebugDirectories: []string{"/usr/lib/debug"}, Limits: Limits{StackDepth: 256, StackBytes: 128 << 10}}
+func byThread(c *settings) { c.SampleAttributes = []string{otlp.ThreadID} }
+
+// configure begins with every probe turned off.
+func configure(options ...option) settings {
+	c := settings{Config: *config.Default(), Options: Options{Log: zap.NewNop()}}
+	c.CPU.Enabled, c.Heap.Enabled, c.Leak.Enabled = false, false, false
 	// Many tests stall the profiler to fill its ring, for as long as an emulator needs.
 	c.StallPatience = time.Hour
 	for _, o := range options {
@@ -78,9 +104,11 @@ func configure(options ...option) Config {
 	return c
 }
 
+func (c settings) start() (*Engine, error) { return Start(c.Config, c.Options) }
+
 // recorder is a running profiler.
 type recorder struct {
-	*Profiler
+	*Engine
 	t    testing.TB
 	logs *observer.ObservedLogs
 }
@@ -90,7 +118,8 @@ func start(t testing.TB, options ...option) *recorder {
 	c := configure(options...)
 	require.True(t, len(c.Include) > 0 || os.Getpid() == 1, "a test profiles only what it started")
 	core, logs := observer.New(zap.InfoLevel)
-	p, err := Start(c, zap.New(core))
+	c.Log = zap.New(core)
+	p, err := c.start()
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		_, _, _ = p.collect(true)
@@ -110,15 +139,10 @@ func record(t *testing.T, program *workload.Program, options ...option) figures 
 }
 
 // settle waits until the processes that have started by now are being profiled.
-func (r *recorder) settle() {
-	r.do(func() {})
-	for _, p := range r.probes {
-		p.Settle()
-	}
-}
+func (r *recorder) settle() { r.Settle() }
 
 // stalled runs f while no events are read.
-func (r *recorder) stalled(f func()) { r.do(f) }
+func (r *recorder) stalled(f func()) { r.Do(f) }
 
 // take ends the interval, and checks that its figures make valid OTLP.
 func (r *recorder) take() figures {

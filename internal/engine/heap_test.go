@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -122,7 +123,7 @@ func TestRandomCallsMatchTheProgramsOwnLedger(t *testing.T) {
 func TestPreemptedProbesDoNotMixUpTheirStacks(t *testing.T) {
 	rounds := sized(3000, 600)
 	program := workload.Start(t, "heap-glibc", "balanced", rounds)
-	heap := record(t, program, exactHeap, withCPU, func(c *Config) { c.Limits.RingBytes = 64 << 20 })
+	heap := record(t, program, exactHeap, withCPU, func(c *settings) { c.Limits.RingBytes = 64 << 20 })
 	require.Empty(t, heap.lost())
 	assert.Equal(t, 30*rounds, heap.under("alloc_objects", "dropped", "exchange"))
 	assert.Zero(t, heap.under("inuse_objects", "dropped"))
@@ -131,7 +132,7 @@ func TestPreemptedProbesDoNotMixUpTheirStacks(t *testing.T) {
 func TestSampledTotalsAreUnbiased(t *testing.T) {
 	// Each small site gives at least 2,000 samples: 10% is over four standard deviations.
 	const rounds = 40000
-	heap := record(t, workload.Start(t, "heap-glibc", "mixed", rounds), exactHeap, func(c *Config) { c.Heap.SampleBytes = 2000 })
+	heap := record(t, workload.Start(t, "heap-glibc", "mixed", rounds), exactHeap, func(c *settings) { c.Heap.SampleBytes = 2000 })
 	assert.InEpsilon(t, rounds*1000, heap.under("alloc_space", "dropped"), 0.1)
 	assert.InEpsilon(t, rounds*100, heap.under("inuse_space", "kept"), 0.1)
 	assert.InEpsilon(t, rounds, heap.under("inuse_objects", "kept"), 0.1)
@@ -140,12 +141,12 @@ func TestSampledTotalsAreUnbiased(t *testing.T) {
 }
 
 func TestSizeFiltersIncludeTheirBounds(t *testing.T) {
-	heap := record(t, workload.Start(t, "heap-glibc", "family"), exactHeap, func(c *Config) { c.Heap.MinSize, c.Heap.MaxSize = 1280, 1920 })
+	heap := record(t, workload.Start(t, "heap-glibc", "family"), exactHeap, func(c *settings) { c.Heap.MinSize, c.Heap.MaxSize = 1280, 1920 })
 	assert.Equal(t, map[string]int{"by_calloc": 1280, "by_aligned_alloc": 1920}, heap.byLeaf("alloc_space"))
 }
 
 func TestYoungBlocksAreNotLeaks(t *testing.T) {
-	heap := record(t, workload.Start(t, "heap-glibc", "hoard", 10), exactHeap, func(c *Config) { c.Heap.Leak.MinAge = time.Hour })
+	heap := record(t, workload.Start(t, "heap-glibc", "hoard", 10), exactHeap, func(c *settings) { c.Leak.MinAge = config.Duration(time.Hour) })
 	assert.Equal(t, 240, heap.under("inuse_space"))
 	leaked, sent := heap.metric(profile.HeapLeaked)
 	assert.True(t, sent)
@@ -196,8 +197,8 @@ func TestAnExitedProcessGetsOneLastSnapshot(t *testing.T) {
 func TestShortLivedBlocks(t *testing.T) {
 	for byFree, leaf := range map[bool]string{false: "dropped", true: "release_early"} {
 		t.Run(leaf, func(t *testing.T) {
-			heap := record(t, workload.Start(t, "heap-glibc", "lifetimes", 1100), exactHeap, func(c *Config) {
-				c.Heap.ShortLived = &ShortLivedConfig{MaxLifetime: time.Second, ByFreeStack: byFree}
+			heap := record(t, workload.Start(t, "heap-glibc", "lifetimes", 1100), exactHeap, func(c *settings) {
+				c.ShortLived = shortLived(time.Second, byFree)
 			})
 			assert.Equal(t, map[string]int{leaf: 700}, heap.byLeaf("short_lived_space"))
 			assert.Equal(t, 10, heap.under("short_lived_objects", "lifetimes", "main"))
@@ -208,7 +209,7 @@ func TestShortLivedBlocks(t *testing.T) {
 }
 
 func TestMappingsAreRangesApartFromTheAllocators(t *testing.T) {
-	heap := record(t, workload.Start(t, "mappings", "ranges"), exactHeap, func(c *Config) { c.Heap.Mmap = true })
+	heap := record(t, workload.Start(t, "mappings", "ranges"), exactHeap, func(c *settings) { c.Heap.Mmap = true })
 	pages := func(counts map[string]int) map[string]int {
 		for name := range counts {
 			counts[name] *= os.Getpagesize()
@@ -230,7 +231,7 @@ func TestLeaksAreToldFromCachesInALiveProcess(t *testing.T) {
 		{[]string{"fifo_cache", "random_cache", "steady"}, []string{"steady"}},
 	}
 	// The programs take their first step before the probes are attached.
-	r := start(t, exactHeap, ownChildren, func(c *Config) { c.Heap.Leak.RequireGrowth = true })
+	r := start(t, exactHeap, ownChildren, func(c *settings) { c.Leak.RequireGrowth = true })
 	var programs []*workload.Program
 	for _, c := range cases {
 		cmd := workload.Command(t, "growth")

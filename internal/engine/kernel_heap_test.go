@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -24,8 +24,9 @@ const (
 )
 
 func kernelHeap(sampleBytes uint64) option {
-	return func(c *Config) {
-		c.KernelHeap = &KernelHeapConfig{SampleBytes: sampleBytes, Leak: &LeakConfig{MinAge: time.Nanosecond, RequireGrowth: true}}
+	return func(c *settings) {
+		c.KernelHeap = config.KernelHeap{Enabled: true, SampleBytes: config.ByteSize(sampleBytes)}
+		leaksByGrowth(c)
 		c.Limits.RingBytes, c.Limits.LiveBlocks = 32<<20, 1<<17
 	}
 }
@@ -41,7 +42,9 @@ func startKernelScenarios(t *testing.T, arguments map[string]int, options ...opt
 	s := kernelScenarios{programs: map[string]*workload.Program{}}
 	for name, argument := range arguments {
 		s.programs[name] = workload.Start(t, "kernel_heap", name, argument)
-		options = append(options, func(c *Config) { c.Include = append(c.Include, process.Rule{PID: s.programs[name].PID}) })
+		options = append(options, func(c *settings) {
+			c.Include = append(c.Include, config.Rule{PID: new(s.programs[name].PID), Children: new(false)})
+		})
 	}
 	s.recorder = start(t, options...)
 	return s
@@ -120,7 +123,7 @@ func TestKernelHeapWithEveryBlock(t *testing.T) {
 	side, timers := sized(120, 40), sized(16000, 4000)
 	s := startKernelScenarios(t, map[string]int{
 		"messages": messages, "large_vectors": vectors, "watches": side, "timers": timers, "faults": tables, "missing_files": names,
-	}, kernelHeap(1), func(c *Config) { c.KernelHeap.Leak.RequireGrowth, c.Limits.LiveBlocks = false, 1<<18 })
+	}, kernelHeap(1), func(c *settings) { c.Leak.RequireGrowth, c.Limits.LiveBlocks = false, 1<<18 })
 
 	t.Run("kmalloc counts the bytes granted, and not its slabs too", func(t *testing.T) {
 		held := s.step("messages")
@@ -179,7 +182,7 @@ func TestKernelHeapReturnsToItsBaselineUnderConnectionChurn(t *testing.T) {
 func TestKernelHeapCountsWhatDoesNotFit(t *testing.T) {
 	const pipes, limit = 20, 2048
 	s := startKernelScenarios(t, map[string]int{"pipes": pipes, "handed_over": 1}, kernelHeap(uint64(os.Getpagesize())),
-		func(c *Config) { c.Limits.LiveBlocks = limit })
+		func(c *settings) { c.Limits.LiveBlocks = limit })
 
 	full := s.step("pipes")
 	allocated, held := full.with("kernel_alloc_objects", "pipe_write"), full.with("kernel_inuse_objects", "pipe_write")

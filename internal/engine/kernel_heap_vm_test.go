@@ -8,9 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/zap"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -21,10 +20,10 @@ func TestKernelHeapOfTheWholeHost(t *testing.T) {
 	churn := workload.Start(t, "kernel_heap", "churn", 200)
 	outlived := workload.Start(t, "kernel_heap", "outlived", pipes)
 	excluded := workload.Start(t, "kernel_heap", "pipes", pipes)
-	p, err := Start(configure(kernelHeap(8<<10), func(c *Config) { c.Exclude = []process.Rule{{PID: excluded.PID}} }), zap.NewNop())
+	p, err := configure(kernelHeap(8<<10), func(c *settings) { c.Exclude = []config.Rule{{PID: new(excluded.PID), Children: new(false)}} }).start()
 	require.NoError(t, err)
 	t.Cleanup(func() { _, _, _ = p.collect(true) })
-	r := &recorder{Profiler: p, t: t}
+	r := &recorder{Engine: p, t: t}
 	unowned := func(f figures) figures {
 		return f.where(func(p profile.Process) bool { return p.ServiceName == "kernel-unowned" && p.PID == 0 })
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/cli/launch"
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
@@ -17,7 +17,7 @@ func TestAHeldCommandIsProfiledFromItsEntryPoint(t *testing.T) {
 	path := workload.Path(t, "early-shared")
 	command, err := launch.Start(path, []string{path}, nil)
 	require.NoError(t, err)
-	r := start(t, exactHeap, including(process.Rule{PID: command.Pid}))
+	r := start(t, exactHeap, including(config.Rule{PID: new(command.Pid), Children: new(false)}))
 	r.settle()
 	require.NoError(t, command.Release())
 	status, _ := command.Wait()

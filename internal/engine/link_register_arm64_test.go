@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
@@ -38,7 +39,7 @@ func TestSignedReturnAddressesAreStrippedInGoAndInTheKernel(t *testing.T) {
 func TestTheKernelWalksFromAFunctionThatHasNoFrame(t *testing.T) {
 	const sleeps = 20
 	program := workload.Start(t, "link_register", "sleeps", sleeps)
-	r := start(t, offCPU(OffCPUConfig{MinDuration: 1, Interruptible: true}), pids(program))
+	r := start(t, offCPU(config.OffCPU{MinDuration: 1, States: []string{config.Interruptible}}), pids(program))
 	program.Step()
 	cold := r.take().health
 	program.Step()

@@ -32,12 +32,12 @@ func TestUprobeMultiIsUsedWhereItSeesEveryThread(t *testing.T) {
 	r := start(t, exactHeap, pids(program))
 	links := linkTypes(t)
 	// From Linux 6.6 to 6.9 it depends on the stable release.
-	if version := r.kernel.Features.Version; version < kernel.Release(6, 6, 0) || version >= kernel.Release(6, 10, 0) {
-		assert.Equal(t, version >= kernel.Release(6, 10, 0), r.kernel.Features.UprobeMulti)
+	if version := r.Kernel().Features.Version; version < kernel.Release(6, 6, 0) || version >= kernel.Release(6, 10, 0) {
+		assert.Equal(t, version >= kernel.Release(6, 10, 0), r.Kernel().Features.UprobeMulti)
 	}
-	assert.Equal(t, r.kernel.Features.Version >= kernel.Release(6, 13, 0), r.kernel.Features.UprobeSessions)
-	assert.Equal(t, r.kernel.Features.UprobeMulti, links["uprobe_multi"] > 0, links)
-	assert.Equal(t, r.kernel.Features.UprobeMulti, links["perf"] == 0, links)
+	assert.Equal(t, r.Kernel().Features.Version >= kernel.Release(6, 13, 0), r.Kernel().Features.UprobeSessions)
+	assert.Equal(t, r.Kernel().Features.UprobeMulti, links["uprobe_multi"] > 0, links)
+	assert.Equal(t, r.Kernel().Features.UprobeMulti, links["perf"] == 0, links)
 
 	program.Finish()
 	assert.Equal(t, 30*2, r.take().under("alloc_objects", "dropped", "exchange"))

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/ebpfprof/ebpfprof/internal/attach"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 )
 
 const (
@@ -20,43 +20,28 @@ const (
 type loop struct {
 	// stopped is closed when it has ended.
 	stopped chan struct{}
-	// uprobes has to hear from it within stallPatience.
-	uprobes             *attach.Engine
+	// stallPatience is as in Options. rest is loopRest, or 0.
 	stallPatience, rest time.Duration
 }
 
-func newLoop() loop { return loop{stopped: make(chan struct{})} }
-
-// startUprobes makes the engine that all probes share.
-func (p *Profiler) startUprobes(c *Config, limits Limits) *attach.Engine {
-	o := attach.Options{Kernel: p.kernel, Log: p.log, Do: p.do, ProbedProcesses: limits.ProbedProcesses}
-	if c.Heap != nil {
-		o.MaxOverhead, o.Unlimited = c.Heap.MaxOverhead, c.Heap.MaxOverhead == 0
-	}
+func newLoop(c *config.Config, o *Options) loop {
+	l := loop{stopped: make(chan struct{}), stallPatience: cmp.Or(o.StallPatience, defaultStallPatience)}
 	// Where every call is to be counted, a new process must not wait for its probes.
-	if !o.Unlimited && c.CUDA == nil && c.Calls == nil {
-		p.rest = loopRest
+	if !hasNoBudget(c) && !c.CUDA.Enabled && !c.Calls.Enabled() {
+		l.rest = loopRest
 	}
-	p.uprobes, p.stallPatience = attach.New(o), cmp.Or(c.StallPatience, defaultStallPatience)
-	return p.uprobes
+	return l
 }
 
-func (p *Profiler) run() {
-	defer close(p.stopped)
-	p.kernel.Ring.Serve(idleDrain, p.rest, func() {
-		p.do(func() {})
-		p.uprobes.Heartbeat(p.stallPatience)
+func (l *loop) run(e *Engine) {
+	defer close(l.stopped)
+	e.env.Kernel.Ring.Serve(idleDrain, l.rest, func() {
+		e.Do(func() {})
+		e.env.Uprobes.Heartbeat(l.stallPatience)
 	})
 }
 
-// shutProbes detaches and closes the probes. The event loop is not running.
-func (p *Profiler) shutProbes() {
-	p.events.Lock()
-	open := p.probes
-	p.probes, p.routes = nil, nil
-	p.events.Unlock()
-	open.close()
-	if p.uprobes != nil {
-		p.uprobes.Close()
-	}
+func (l *loop) stop(e *Engine) {
+	e.env.Kernel.Ring.Stop()
+	<-l.stopped
 }

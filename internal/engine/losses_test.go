@@ -11,7 +11,7 @@ import (
 
 func TestAColdBurstLosesNoByte(t *testing.T) {
 	program := workload.Start(t, "heap-glibc", "hoard", 10000)
-	r := start(t, exactHeap, pids(program), func(c *Config) { c.Limits.RingBytes = 0 })
+	r := start(t, exactHeap, pids(program), func(c *settings) { c.Limits.RingBytes = 0 })
 	// At its worst, nothing is read until the burst is over.
 	r.stalled(program.Finish)
 	heap := r.take()
@@ -22,7 +22,7 @@ func TestAColdBurstLosesNoByte(t *testing.T) {
 
 func TestLostFreesAreCountedAndLeaveNoFalseLeak(t *testing.T) {
 	program, flood := workload.Start(t, "heap-glibc", "hold_then_free", 400), workload.Start(t, "heap-glibc", "hoard", 5000)
-	r := start(t, exactHeap, pids(program, flood), func(c *Config) { c.Limits.RingBytes = 256 << 10 })
+	r := start(t, exactHeap, pids(program, flood), func(c *settings) { c.Limits.RingBytes = 256 << 10 })
 	program.Step()
 	require.Equal(t, 400, r.take().under("inuse_objects"))
 	r.stalled(func() {
@@ -37,7 +37,7 @@ func TestLostFreesAreCountedAndLeaveNoFalseLeak(t *testing.T) {
 
 func TestLostAllocationsAreCountedExactly(t *testing.T) {
 	program := workload.Start(t, "heap-glibc", "hold_then_free", 5000)
-	r := start(t, exactHeap, pids(program), func(c *Config) { c.Limits.RingBytes = 256 << 10 })
+	r := start(t, exactHeap, pids(program), func(c *settings) { c.Limits.RingBytes = 256 << 10 })
 	r.stalled(func() { program.Step() })
 	heap := r.take()
 	assert.Positive(t, heap.health.Lost["allocation"])
@@ -46,7 +46,7 @@ func TestLostAllocationsAreCountedExactly(t *testing.T) {
 
 func TestAGreedyProcessLeavesRoomForOthers(t *testing.T) {
 	greedy, modest := workload.Start(t, "heap-glibc", "hold_then_free", 3000), workload.Start(t, "heap-glibc", "hoard", 150)
-	r := start(t, exactHeap, pids(greedy, modest), func(c *Config) { c.Limits.LiveBlocks = 1000 })
+	r := start(t, exactHeap, pids(greedy, modest), func(c *settings) { c.Limits.LiveBlocks = 1000 })
 	greedy.Step()
 	modest.Finish()
 	heap := r.take()
@@ -73,7 +73,7 @@ func TestTwentyThousandStacksStayDistinct(t *testing.T) {
 }
 
 func TestStacksBeyondTheBudgetAreCountedAndNeverLeaks(t *testing.T) {
-	heap := record(t, workload.Start(t, "heap-glibc", "distinct_stacks", 2000), exactHeap, func(c *Config) { c.Limits.CacheBytes = 512 << 10 })
+	heap := record(t, workload.Start(t, "heap-glibc", "distinct_stacks", 2000), exactHeap, func(c *settings) { c.Limits.CacheBytes = 512 << 10 })
 	merged := heap.under("inuse_objects", "[too many stacks]")
 	assert.Positive(t, merged)
 	assert.Equal(t, 2000, heap.under("inuse_objects"))

@@ -13,19 +13,22 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
-func offCPU(c OffCPUConfig) option { return func(to *Config) { to.OffCPU = &c } }
-
-// blockedTime has the receiver's defaults.
-func blockedTime(c *Config) {
-	c.OffCPU = &OffCPUConfig{MinDuration: 100 * time.Microsecond, Interruptible: true, Uninterruptible: true}
+func offCPU(c config.OffCPU) option {
+	c.Enabled = true
+	return func(to *settings) { to.OffCPU = c }
 }
 
-func onlyThread(tid int) option { return including(process.Rule{TID: tid}) }
+// blockedTime has the receiver's defaults.
+func blockedTime(c *settings) {
+	c.OffCPU.Enabled = true
+}
+
+func onlyThread(tid int) option { return including(config.Rule{TID: new(tid), Children: new(false)}) }
 
 // startParked returns a program whose threads are all in a read, and the id of one
 // that is not its main thread.
@@ -94,7 +97,7 @@ func TestOffCPUShowsAThreadThatStaysBlockedInEachInterval(t *testing.T) {
 	program, tid := startParked(t, 2)
 	var r *recorder
 	var waits figures
-	last := during(func() { r = start(t, blockedTime, onlyThread(tid), func(c *Config) { c.PerThread = true }) })
+	last := during(func() { r = start(t, blockedTime, onlyThread(tid), byThread) })
 	total := 0
 	for interval := range 4 {
 		time.Sleep(100 * time.Millisecond)
@@ -122,12 +125,12 @@ func TestOffCPUShowsAThreadThatStaysBlockedInEachInterval(t *testing.T) {
 func TestOffCPUListsMoreBlockedThreadsThanTheRingHoldsAndCountsLostEnds(t *testing.T) {
 	const threads = 1200
 	program, _ := startParked(t, threads)
-	r := start(t, blockedTime, pids(program), func(c *Config) { c.Limits.RingBytes = 128 << 10 })
+	r := start(t, blockedTime, pids(program), func(c *settings) { c.Limits.RingBytes = 128 << 10 })
 	r.take()
-	began := r.intervalStart
+	began := r.IntervalStart()
 	var waits figures
 	from := during(func() { waits = r.take() })
-	assert.Equal(t, threads*int(r.intervalStart-began), waits.under("off_cpu", "in_pipe", "stay_parked"))
+	assert.Equal(t, threads*int(r.IntervalStart()-began), waits.under("off_cpu", "in_pipe", "stay_parked"))
 	assert.Empty(t, waits.lost())
 
 	r.stalled(program.Finish)
@@ -160,10 +163,10 @@ func TestOffCPUCountsAWaitUntilItsProcessIsKilled(t *testing.T) {
 func TestOffCPUFiltersByDurationAndState(t *testing.T) {
 	const limit = 100 * time.Millisecond
 	program := workload.Start(t, "off_cpu", "assorted", limit.Milliseconds())
-	watch := func(c OffCPUConfig) *recorder { return start(t, offCPU(c), onlyThread(program.PID)) }
-	shortNaps := watch(OffCPUConfig{MaxDuration: limit, Interruptible: true})
-	longNaps := watch(OffCPUConfig{MinDuration: limit, Interruptible: true})
-	forks := watch(OffCPUConfig{Uninterruptible: true})
+	watch := func(c config.OffCPU) *recorder { return start(t, offCPU(c), onlyThread(program.PID)) }
+	shortNaps := watch(config.OffCPU{MaxDuration: config.Duration(limit), States: []string{config.Interruptible}})
+	longNaps := watch(config.OffCPU{MinDuration: config.Duration(limit), States: []string{config.Interruptible}})
+	forks := watch(config.OffCPU{States: []string{config.Uninterruptible}})
 	own := program.StepInts()
 
 	waits := shortNaps.take()
@@ -179,8 +182,8 @@ func TestOffCPUFiltersByDurationAndState(t *testing.T) {
 func TestOffCPUStacksCanBeUserOrKernelOnly(t *testing.T) {
 	for _, want := range []profile.FrameKind{profile.FrameNative, profile.FrameKernel} {
 		program, _ := startParked(t, 3)
-		r := start(t, pids(program), offCPU(OffCPUConfig{
-			Interruptible: true, OmitUserStacks: want == profile.FrameKernel, OmitKernelStacks: want == profile.FrameNative,
+		r := start(t, pids(program), offCPU(config.OffCPU{
+			States: []string{config.Interruptible}, Stacks: map[profile.FrameKind]string{profile.FrameNative: config.UserStacksOnly, profile.FrameKernel: config.KernelStacksOnly}[want],
 		}))
 		going := r.take().samples("off_cpu")
 		program.Finish()
@@ -197,7 +200,7 @@ func TestOffCPUStacksCanBeUserOrKernelOnly(t *testing.T) {
 
 func TestOffCPURunnableIsTheTimeOnTheRunQueue(t *testing.T) {
 	program := workload.Start(t, "off_cpu", "crowded", 50)
-	runnable := start(t, offCPU(OffCPUConfig{Runnable: true}), onlyThread(program.PID))
+	runnable := start(t, offCPU(config.OffCPU{States: []string{config.Runnable}}), onlyThread(program.PID))
 	blocked := start(t, blockedTime, onlyThread(program.PID))
 	own := program.StepInts()
 	waits := runnable.take()
@@ -211,7 +214,7 @@ func TestOffCPURunnableIsTheTimeOnTheRunQueue(t *testing.T) {
 
 func TestOffCPUSamplesFastSwitchesWithoutBiasAndKeepsLongWaits(t *testing.T) {
 	program := workload.Start(t, "off_cpu", "busy", sized(400, 100))
-	r := start(t, offCPU(OffCPUConfig{Interruptible: true, Uninterruptible: true, Runnable: true}), onlyThread(program.PID))
+	r := start(t, offCPU(config.OffCPU{States: []string{config.Interruptible, config.Uninterruptible, config.Runnable}}), onlyThread(program.PID))
 	// Until the rules are cached each sample is copied, and how long that takes depends on the machine.
 	program.Step()
 	cold, began := r.take().health, time.Now()

@@ -8,16 +8,15 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/zap"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 func TestOffCPUStacksResumeOnACPUThatReturns(t *testing.T) {
 	require.NotEmpty(t, os.Getenv("EBPFPROF_TEST_VM"), "this takes a CPU offline")
 	early, late := workload.Start(t, "off_cpu", "migrating", 4), workload.Start(t, "off_cpu", "migrating", 4)
-	r := start(t, blockedTime, including(process.Rule{TID: early.PID}, process.Rule{TID: late.PID}))
+	r := start(t, blockedTime, including(config.Rule{TID: new(early.PID), Children: new(false)}, config.Rule{TID: new(late.PID), Children: new(false)}))
 	for _, online := range []string{"0", "1"} {
 		require.NoError(t, os.WriteFile("/sys/devices/system/cpu/cpu1/online", []byte(online), 0))
 	}
@@ -38,10 +37,10 @@ func TestOffCPUStacksResumeOnACPUThatReturns(t *testing.T) {
 
 func TestOffCPUCoversAWholeHost(t *testing.T) {
 	require.NotEmpty(t, os.Getenv("EBPFPROF_TEST_VM"), "this profiles every process")
-	p, err := Start(configure(blockedTime, withCPU), zap.NewNop())
+	p, err := configure(blockedTime, withCPU).start()
 	require.NoError(t, err)
 	defer func() { _, _, _ = p.collect(true) }()
-	r := &recorder{Profiler: p, t: t}
+	r := &recorder{Engine: p, t: t}
 
 	program := workload.Start(t, "off_cpu", "migrating", 5)
 	own := program.StepInts()

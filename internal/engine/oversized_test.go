@@ -3,7 +3,6 @@ package engine
 import (
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -11,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
@@ -34,7 +33,7 @@ func TestATargetsOversizedInputIsCountedAndItIsStillProfiled(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, perfMap.Truncate(1<<30))
 
-	r := start(t, withCPU, userStacksOnly, including(process.Rule{PID: jit.PID}, process.Rule{PID: verbose.PID, CommandLine: regexp.MustCompile("V0=")}))
+	r := start(t, withCPU, userStacksOnly, including(config.Rule{PID: new(jit.PID), Children: new(false)}, config.Rule{PID: new(verbose.PID), CommandLine: "V0=", Children: new(false)}))
 	jit.Step()
 	verbose.Step()
 	f := r.take()

@@ -88,4 +88,4 @@ func BenchmarkPreloadPair(b *testing.B) {
 }
 
 // largeRing has room for thousands of stack copies.
-func largeRing(c *Config) { c.Limits.RingBytes = 64 << 20 }
+func largeRing(c *settings) { c.Limits.RingBytes = 64 << 20 }

@@ -18,7 +18,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 	"golang.org/x/sys/unix"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -40,10 +40,11 @@ func profileWithoutRoot(t *testing.T, targets string) {
 	c := configure(everyProbe, exactHeap, withCPU, kernelHeap(4096), symbols("libjob", "^job_step$"))
 	for field := range strings.FieldsSeq(targets) {
 		pid, _ := strconv.Atoi(field)
-		c.Include = append(c.Include, process.Rule{PID: pid})
+		c.Include = append(c.Include, config.Rule{PID: new(pid), Children: new(false)})
 	}
 	core, logs := observer.New(zap.WarnLevel)
-	p, err := Start(c, zap.New(core))
+	c.Log = zap.New(core)
+	p, err := c.start()
 	for _, checkpoint := range []string{"ready", map[bool]string{true: "started"}[err == nil]} {
 		fmt.Println(checkpoint)
 		_, _ = os.Stdin.Read(make([]byte, 1))
@@ -52,7 +53,7 @@ func profileWithoutRoot(t *testing.T, targets string) {
 	if err == nil {
 		snapshot, _, _ := p.Stop(t.Context())
 		f := figures{processes: snapshot.Processes}
-		heap := func(i int) figures { return f.of(c.Include[i].PID) }
+		heap := func(i int) figures { return f.of(*c.Include[i].PID) }
 		result.Works = map[string]bool{
 			"cpu":                       f.under("samples", "heavy", "main") > 0,
 			"off_cpu":                   f.under("off_cpu", "main") > 0,

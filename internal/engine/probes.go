@@ -3,105 +3,148 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"sync"
 
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/memory/source/cuda"
-	"github.com/ebpfprof/ebpfprof/internal/memory/source/kernelheap"
+	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
-	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
-	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
-	"github.com/ebpfprof/ebpfprof/internal/probe/offcpu"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
-func (p *Profiler) startProbes(c *Config, limits Limits) error {
-	env := probe.Env{Kernel: p.kernel, Stacks: p.resolver, Budget: p.budget, Log: p.log, Journal: p.journal, Do: p.do}
-	env.Uprobes = p.startUprobes(c, limits)
-	p.routes = map[bpf.SharedEventKind]probe.Probe{}
-	// First, because it may refuse a pattern.
-	if c.Calls != nil {
-		started, err := calls.Start(env, *c.Calls)
-		if err != nil {
-			return fmt.Errorf("start counting calls: %w", err)
-		}
-		p.add(started)
-		p.unavailable = started.Unavailable()
-	}
-	if c.CPU != nil {
-		started, err := cpu.Start(env, *c.CPU)
-		if err != nil {
-			return fmt.Errorf("start CPU profiling: %w", err)
-		}
-		p.add(started)
-	}
-	if c.Heap != nil {
-		if err := p.startHeapProbes(env, c, limits, p.add); err != nil {
-			return err
+// probes is those that are running. It passes each call on to those that take it.
+type probes struct {
+	// chooser is nil if the heaps of processes are not profiled.
+	chooser *source.Chooser
+	all     []probe.Probe
+	// unavailable says which probes this host cannot run, and why.
+	unavailable error
+}
+
+// each yields the probes that implement T.
+func each[T any](ps *probes) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for _, p := range ps.all {
+			if t, ok := p.(T); ok && !yield(t) {
+				return
+			}
 		}
 	}
-	if c.OffCPU != nil {
-		p.addOptional("off_cpu", func() (probe.Probe, error) { return offcpu.Start(env, *c.OffCPU) })
+}
+
+// start starts the wanted probes. Whether or not it fails, close must follow.
+func (ps *probes) start(env memory.Env, o *Options) error {
+	if env.Config.Heap.Enabled {
+		ps.chooser = source.NewChooser(env.Env, Candidates(env.Config), ps.Update)
+		env.SourceOf = ps.chooser.SourceOf
 	}
-	if c.KernelHeap != nil {
-		k := *c.KernelHeap
-		k.WholeHost, k.LiveBlocks = len(c.Include) == 0, limits.LiveBlocks
-		p.addOptional("kernel_heap", func() (probe.Probe, error) { return kernelheap.Start(env, k) })
+	for _, w := range wiring(env.Config, o) {
+		if !w.wanted {
+			continue
+		}
+		started, err := w.start(env)
+		switch {
+		case err == nil:
+			ps.all = append(ps.all, started)
+		case w.optional:
+			env.Log.Error("A probe cannot run on this host, and is turned off", zap.String("probe", w.name), zap.Error(err))
+			ps.unavailable = errors.Join(ps.unavailable, fmt.Errorf("%s is turned off: %w", w.name, err))
+		default:
+			return fmt.Errorf("start %s: %w", w.name, err)
+		}
+		if partly, ok := started.(probe.Partial); ok {
+			ps.unavailable = errors.Join(ps.unavailable, partly.Unavailable())
+		}
 	}
-	if c.CUDA != nil {
-		config := *c.CUDA
-		config.LiveBlocks = limits.LiveBlocks
-		p.addOptional("cuda", func() (probe.Probe, error) { return cuda.Start(env, config) })
-	}
-	if len(p.probes) == 0 {
-		return p.unavailable
+	if len(ps.all) == 0 {
+		return ps.unavailable
 	}
 	return nil
 }
 
-// Unavailable says what was asked for but cannot run on this host, and why.
-func (p *Profiler) Unavailable() error { return p.unavailable }
-
-func (p *Profiler) add(started probe.Probe) {
-	p.probes = append(p.probes, started)
-	for _, kind := range started.Kinds() {
-		p.routes[kind] = started
+// routes returns the handler of each kind of event.
+func (ps *probes) routes() map[bpf.SharedEventKind]probe.EventHandler {
+	routes := map[bpf.SharedEventKind]probe.EventHandler{}
+	for handler := range each[probe.EventHandler](ps) {
+		for _, kind := range handler.Kinds() {
+			routes[kind] = handler
+		}
 	}
+	return routes
 }
 
-// addOptional starts a probe that needs what not every kernel has. If it cannot
-// start, the others go on without it.
-func (p *Profiler) addOptional(key string, start func() (probe.Probe, error)) {
-	started, err := start()
-	if err != nil {
-		p.log.Error("A probe cannot run on this host, and is turned off", zap.String("probe", key), zap.Error(err))
-		p.unavailable = errors.Join(p.unavailable, fmt.Errorf("%s is turned off: %w", key, err))
-		return
+// Update implements process.Listener.
+func (ps *probes) Update(target *process.Process) {
+	if ps.chooser != nil {
+		ps.chooser.Update(target)
 	}
-	p.add(started)
-}
-
-// probes passes the tracker's news on to each probe.
-type probes []probe.Probe
-
-func (ps probes) Update(target *process.Process) {
-	for _, p := range ps {
+	for p := range each[probe.Updater](ps) {
 		p.Update(target)
 	}
 }
 
-func (ps probes) Remove(target *process.Process) {
-	for _, p := range ps {
+// Remove implements process.Listener.
+func (ps *probes) Remove(target *process.Process) {
+	if ps.chooser != nil {
+		ps.chooser.Remove(target)
+	}
+	for p := range each[probe.Remover](ps) {
 		p.Remove(target)
 	}
 }
 
-func (ps probes) close() {
-	var closed sync.WaitGroup
-	for _, p := range ps {
-		closed.Go(p.Close)
+func (ps *probes) forget(o *process.Object) {
+	if ps.chooser != nil {
+		ps.chooser.Forget(o)
 	}
-	closed.Wait()
+	for p := range each[probe.Forgetter](ps) {
+		p.Forget(o)
+	}
+}
+
+// collect ends the interval of every probe and heap, and returns what an operator should know of.
+func (ps *probes) collect(r *probe.Report, heaps *memory.Heaps) error {
+	troubles := []error{ps.unavailable}
+	if ps.chooser != nil {
+		ps.chooser.EndInterval(r.Health)
+	}
+	for _, p := range ps.all {
+		troubles = append(troubles, p.Collect(r))
+	}
+	heaps.Collect(r)
+	for p := range each[probe.Sweeper](ps) {
+		p.Sweep(r.Health)
+	}
+	return errors.Join(troubles...)
+}
+
+// The methods from here on are called without the event lock.
+
+func (ps *probes) settle() {
+	if ps.chooser != nil {
+		ps.chooser.Settle()
+	}
+	for p := range each[probe.Settler](ps) {
+		p.Settle()
+	}
+}
+
+func (ps *probes) prepare() {
+	for p := range each[probe.Preparer](ps) {
+		p.Prepare()
+	}
+}
+
+func (ps *probes) close() {
+	if ps.chooser != nil {
+		ps.chooser.Close()
+	}
+	var closing sync.WaitGroup
+	for _, p := range ps.all {
+		closing.Go(p.Close)
+	}
+	closing.Wait()
 }

@@ -9,10 +9,9 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/zap"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -31,10 +30,10 @@ func TestAForkedChildIsFollowedWithAHeapOfItsOwn(t *testing.T) {
 
 func TestAChildThatIsNotSelectedIsRidOfItsParentsProbes(t *testing.T) {
 	program := workload.Start(t, "processes", "forks", 100)
-	r := start(t, exactHeap, withCPU, including(process.Rule{PID: program.PID}))
+	r := start(t, exactHeap, withCPU, including(config.Rule{PID: new(program.PID), Children: new(false)}))
 	child := int(program.StepInts()[0])
 	require.Positive(t, workload.Breakpoints(t, program.PID))
-	if r.kernel.Features.UprobeMulti {
+	if r.Kernel().Features.UprobeMulti {
 		// Without uprobe_multi, the kernel removes each at its first hit.
 		require.Eventually(t, func() bool { return workload.Breakpoints(t, child) == 0 }, patience, 20*time.Millisecond)
 	}
@@ -92,7 +91,7 @@ func TestAReusedPidIsAnotherProcess(t *testing.T) {
 	r := start(t, exactHeap, pids(program))
 	pid := program.StepInts()[0]
 	r.settle()
-	byPID := start(t, withCPU, including(process.Rule{PID: int(pid)}))
+	byPID := start(t, withCPU, including(config.Rule{PID: new(int(pid)), Children: new(false)}))
 	require.Equal(t, pid, program.StepInts()[0])
 	r.settle()
 	byPID.settle()
@@ -114,7 +113,7 @@ func TestBriefProgramsAreNamedAndMergedByService(t *testing.T) {
 	cmd := workload.Command(t, "processes", "brief_programs", sized(1000, 100))
 	cmd.Env = []string{"OTEL_SERVICE_NAME=batch"}
 	program := workload.StartCommand(t, cmd)
-	r := start(t, withCPU, userStacksOnly, func(c *Config) { c.CPU.Frequency = 99 })
+	r := start(t, withCPU, userStacksOnly, func(c *settings) { c.CPU.Frequency = 99 })
 	program.Finish()
 	f := r.take().where(func(p profile.Process) bool { return p.ServiceName == "batch" })
 	assert.LessOrEqual(t, len(f.processes), 2, "the parent, and its children as one")
@@ -152,7 +151,7 @@ func TestProcessesThatComeAndGoLeaveNoState(t *testing.T) {
 	health := r.take().health
 	assert.Zero(t, health.Processes+health.OpenFiles+health.LiveBlocks+health.CacheBytes["stacks"])
 	var key bpf.SharedTaskKey
-	require.Error(t, r.kernel.Selected.NextKey(nil, &key), "still selected: %+v", key)
+	require.Error(t, r.Kernel().Selected.NextKey(nil, &key), "still selected: %+v", key)
 	assert.Eventually(t, func() bool { return openDescriptors(t) < descriptors }, patience, 20*time.Millisecond)
 }
 
@@ -160,7 +159,7 @@ func TestLostProcessEventsAreMadeUpFor(t *testing.T) {
 	flood := workload.Start(t, "heap-glibc", "hold_then_free", 400)
 	filler := workload.Start(t, "heap-glibc", "hoard", 5000)
 	program := workload.Start(t, "processes", "forks", 0)
-	r := start(t, exactHeap, pids(flood, filler, program), func(c *Config) { c.Limits.RingBytes = 256 << 10 })
+	r := start(t, exactHeap, pids(flood, filler, program), func(c *settings) { c.Limits.RingBytes = 256 << 10 })
 	flood.Step()
 	var child int
 	r.stalled(func() {
@@ -201,7 +200,7 @@ func TestAFailedStartLeavesNothingAttached(t *testing.T) {
 	program := workload.Start(t, "heap-glibc", "hoard", 10)
 	descriptors := openDescriptors(t)
 	// The heap probe is the last to start, and the kernel refuses a table this large.
-	_, err := Start(configure(exactHeap, withCPU, pids(program), func(c *Config) { c.Limits.LiveBlocks = 1 << 31 }), zap.NewNop())
+	_, err := configure(exactHeap, withCPU, pids(program), func(c *settings) { c.Limits.LiveBlocks = 1 << 31 }).start()
 	require.ErrorContains(t, err, "limits.live_blocks")
 	assert.Equal(t, descriptors, openDescriptors(t))
 	assert.Zero(t, workload.Breakpoints(t, program.PID))

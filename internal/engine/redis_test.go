@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
@@ -90,7 +90,7 @@ func (s *redis) usedMemory() float64 {
 }
 
 func (s *redis) profile() *recorder {
-	return start(s.t, exactHeap, including(process.Rule{PID: s.pid}), func(c *Config) { c.Heap.Leak.RequireGrowth = true })
+	return start(s.t, exactHeap, including(config.Rule{PID: new(s.pid), Children: new(false)}), func(c *settings) { c.Leak.RequireGrowth = true })
 }
 
 // sizeClass rounds as jemalloc does: to 8, to multiples of 16, and then to four

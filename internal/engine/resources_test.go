@@ -16,19 +16,19 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/descriptors"
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
-func everyProbe(c *Config) {
+func everyProbe(c *settings) {
 	for _, o := range []option{
 		budgeted, blockedTime, kernelHeap(512 << 10), withCUDA, groups(profile.GroupSyscalls, profile.GroupPageCache), symbols("libc", "^getppid$"),
 	} {
 		o(c)
 	}
-	c.CPU = &CPUConfig{Frequency: 19, UserStacks: true, KernelStacks: true}
+	c.CPU.Enabled, c.CPU.Frequency = true, 19
 }
 
 // heldObjects returns the ids of this process's BPF objects of a kind: map, prog or link.
@@ -111,7 +111,7 @@ func TestNoDescriptorLinkProgramOrMapOutlivesStop(t *testing.T) {
 func TestProcessesPastTheLimitGetNoUprobesUntilOthersEnd(t *testing.T) {
 	first := workload.Start(t, "heap-glibc", "hoard", 10)
 	path := workload.Path(t, "heap-glibc")
-	r := start(t, exactHeap, ownChildren, func(c *Config) { c.Limits.ProbedProcesses = 1 })
+	r := start(t, exactHeap, ownChildren, func(c *settings) { c.Limits.ProbedProcesses = 1 })
 	launch := func() *workload.Program {
 		program := workload.StartCommand(t, exec.Command(path, "hoard", "10"))
 		r.settle()
@@ -180,7 +180,7 @@ func TestAProcessThatStartsWhileDescriptorsAreOutIsProfiledOnceTheyAreBack(t *te
 	if !isolated(t) {
 		return
 	}
-	r := start(t, exactHeap, withCPU, including(process.Rule{CommandLine: regexp.MustCompile("hoard 10$")}))
+	r := start(t, exactHeap, withCPU, including(config.Rule{CommandLine: "hoard 10$", Children: new(false)}))
 	limitDescriptors(t, 400)
 	cmd := workload.Command(t, "heap-glibc", "hoard", 10)
 	cmd.Env = []string{"OTEL_SERVICE_NAME=late"}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
@@ -16,103 +17,116 @@ const (
 	longestPause  = 16 * time.Millisecond
 )
 
-// do implements probe.Env.Do. If events are held for a slow process, it waits for
-// them with the lock free, for at most slowio.Deadline.
-func (p *Profiler) do(f func()) {
-	p.events.Lock()
-	defer p.events.Unlock()
-	p.catchUp()
-	f()
+// eventState is what the event lock guards, together with the probes' own state and the heaps.
+type eventState struct {
+	ring     *kernel.Ring
+	tracker  *process.Tracker
+	resolver *stack.Resolver
+	// routes is nil until the probes have started, and again once they are being closed.
+	routes map[bpf.SharedEventKind]probe.EventHandler
+	// drained is the time up to which all events have been handled.
+	drained kernel.Time
+	// trouble is the tracker's, since the last interval.
+	trouble error
 }
 
-// poll handles the events that can be handled now, and reports whether some are still
-// held. It should then be called again soon.
-func (p *Profiler) poll() (busy bool) {
-	p.events.Lock()
-	defer p.events.Unlock()
-	p.drain()
-	return p.isBusy(kernel.Now())
+// Do takes the event lock, handles the events sent so far, and calls f. If events are held
+// for a slow process, it first waits for them with the lock free, for at most slowio.Deadline.
+func (e *Engine) Do(f func()) {
+	var by kernel.Time
+	e.when(func(s *eventState) bool {
+		s.drain()
+		if by == 0 {
+			by = kernel.Now()
+		}
+		return !s.holdsEvents(by)
+	}, func(*eventState) { f() })
 }
 
-func (p *Profiler) isBusy(by kernel.Time) bool { return p.routes != nil && p.tracker.IsBusy(by) }
-
-// catchUp drains until none of the events so far is held. It is called with the event lock,
-// and gives that up while it waits.
-func (p *Profiler) catchUp() {
-	p.drain()
-	for by, pause := kernel.Now(), shortestPause; p.isBusy(by); pause = min(2*pause, longestPause) {
-		p.events.Unlock()
+// when calls f under the event lock, as soon as ready says so under the same hold of it.
+func (e *Engine) when(ready func(*eventState) bool, f func(*eventState)) {
+	for pause, done := shortestPause, false; ; pause = min(2*pause, longestPause) {
+		e.events.with(func(s *eventState) {
+			done = ready(s)
+			if done {
+				f(s)
+			}
+		})
+		if done {
+			return
+		}
 		time.Sleep(pause)
-		p.events.Lock()
-		p.drain()
 	}
 }
 
+// holdsEvents reports whether an event that came by the given time is waiting for a slow process.
+func (s *eventState) holdsEvents(by kernel.Time) bool { return s.routes != nil && s.tracker.IsBusy(by) }
+
 // drain handles or holds the events so far, and reports whether it got to all of them.
-func (p *Profiler) drain() bool {
-	// Once the probes are being closed, events must not reach them.
-	if p.routes == nil {
+func (s *eventState) drain() bool {
+	if s.routes == nil {
 		return true
 	}
 	began := kernel.Now()
-	if !p.kernel.Ring.Drain(p.route) {
-		p.tracker.Resume()
+	if !s.ring.Drain(s.route) {
+		s.tracker.Resume()
 		return false
 	}
-	p.drained = began
-	if err := p.tracker.Settle(began); err != nil {
-		p.trouble = err
+	s.drained = began
+	if err := s.tracker.Settle(began); err != nil {
+		s.trouble = err
 	}
 	return true
 }
 
-func (p *Profiler) route(r kernel.Record) {
+// route gives a record from the ring to whoever takes its kind.
+func (s *eventState) route(r kernel.Record) {
 	switch e := r.Event(); {
 	case e.Kind < bpf.SharedEventKindEVENT_REGISTERS:
-		p.tracker.Handle(kernel.As[bpf.SharedLifecycle](r))
+		s.tracker.Handle(kernel.As[bpf.SharedLifecycle](r))
 	case e.Kind <= bpf.SharedEventKindEVENT_STACK_PAGE:
-		p.resolver.AddPart(r)
-	case p.routes[e.Kind] == nil:
+		s.resolver.AddPart(r)
+	case s.routes[e.Kind] == nil:
 		// Its probe failed to start after it had attached a program.
-		p.resolver.Done(r.Sample())
-	case p.tracker.IsHeld(e.Process.Pid, kernel.Time(e.Time)) || p.handle(r.Sample(), false) != nil:
-		p.hold(slices.Clone(r).Sample(), len(r))
+		s.resolver.Done(r.Sample())
+	case s.tracker.IsHeld(e.Process.Pid, kernel.Time(e.Time)) || s.handle(r.Sample(), false) != nil:
+		s.hold(slices.Clone(r).Sample(), len(r))
 	}
 }
 
 // handle is a process.Step that gives a sample to its probe.
-func (p *Profiler) handle(s kernel.Sample, force bool) (waitsFor *process.Process) {
-	to := p.routes[s.Event.Kind]
-	from, err := p.tracker.Find(s)
+func (s *eventState) handle(sample kernel.Sample, force bool) (waitsFor *process.Process) {
+	to := s.routes[sample.Event.Kind]
+	from, err := s.tracker.Find(sample)
 	if from != nil && !force {
 		if from.IsWorthWaiting(err) {
 			return from
 		}
-		if own, ok := to.(stack.Preparer); ok {
-			err = own.PrepareStack(from, s)
+		if own, ok := to.(probe.StackPreparer); ok {
+			err = own.PrepareStack(from, sample)
 		} else {
-			err = p.resolver.Prepare(from, s, true)
+			err = s.resolver.Prepare(from, sample, true)
 		}
 		if from.IsWorthWaiting(err) {
 			return from
 		}
 	}
 	// The kernel also allocates for no process at all.
-	if from != nil || s.Event.Kind == bpf.SharedEventKindEVENT_KERNEL_ALLOC {
-		to.Handle(from, s)
+	if from != nil || sample.Event.Kind == bpf.SharedEventKindEVENT_KERNEL_ALLOC {
+		to.Handle(from, sample)
 	}
-	p.resolver.Done(s)
+	s.resolver.Done(sample)
 	return nil
 }
 
 // hold queues a sample that has been copied out of the ring.
-func (p *Profiler) hold(s kernel.Sample, size int) {
-	parts := p.resolver.PutAside(s)
-	p.tracker.Hold(s.Event.Process.Pid, size+parts.Size(), func(force bool) *process.Process {
-		p.resolver.TakeUp(s, parts)
-		waitsFor := p.handle(s, force)
+func (s *eventState) hold(sample kernel.Sample, size int) {
+	parts := s.resolver.PutAside(sample)
+	s.tracker.Hold(sample.Event.Process.Pid, size+parts.Size(), func(force bool) *process.Process {
+		s.resolver.TakeUp(sample, parts)
+		waitsFor := s.handle(sample, force)
 		if waitsFor != nil {
-			p.resolver.PutAside(s)
+			s.resolver.PutAside(sample)
 		}
 		return waitsFor
 	})

@@ -53,10 +53,10 @@ func TestSamplesOfClangAreWhole(t *testing.T) {
 func TestEventsAreHandledWhileALargeBinaryIsNamed(t *testing.T) {
 	const blocksPerStep, blockBytes = 100, 64
 	program := workload.Start(t, "growth", "fifo_cache")
-	r := sampleChildren(t, exactHeap, func(c *Config) { c.Heap.MinSize, c.Heap.MaxSize = blockBytes, blockBytes })
+	r := sampleChildren(t, exactHeap, func(c *settings) { c.Heap.MinSize, c.Heap.MaxSize = blockBytes, blockBytes })
 	clang := compile(t, "#include <map>\nint f(std::map<int, int> m) { return m[1]; }")
 
-	began, collected := r.intervalStart, make(chan *profile.Snapshot, 1)
+	began, collected := r.IntervalStart(), make(chan *profile.Snapshot, 1)
 	go func() {
 		snapshot, _, _ := r.Collect(t.Context())
 		collected <- snapshot
@@ -65,8 +65,8 @@ func TestEventsAreHandledWhileALargeBinaryIsNamed(t *testing.T) {
 	for len(collected) == 0 {
 		program.Step()
 		steps++
-		r.do(func() {
-			if r.intervalStart != began && len(collected) == 0 {
+		r.Do(func() {
+			if r.IntervalStart() != began && len(collected) == 0 {
 				whileNaming++
 			}
 		})

@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
@@ -85,7 +84,7 @@ func TestProbesThatCannotGoOnWhileAFilesystemHangsGoOnOnceItAnswers(t *testing.T
 	}
 	filesystem := mountStoppable(t)
 	healthy, slow := workload.Start(t, "heap-glibc", "hoard", 10), filesystem.start("heap-static", "hoard", 10)
-	r := start(t, exactHeap, pids(healthy, slow), func(c *Config) { c.StallPatience = time.Duration(sized(2, 5)) * time.Second })
+	r := start(t, exactHeap, pids(healthy, slow), func(c *settings) { c.StallPatience = time.Duration(sized(2, 5)) * time.Second })
 	r.until(20*time.Millisecond, func(f figures) bool { return f.of(slow.PID).hasInUse() })
 	r.stalled(func() {
 		awaitBreakpoints(t, false, healthy, slow)
@@ -114,13 +113,12 @@ func TestEventsWaitForAFilesystemThatIsMerelyLate(t *testing.T) {
 	r.stalled(func() {
 		filesystem.hang()
 		late.Finish()
-		r.drain()
-		assert.True(t, r.tracker.IsHeld(uint32(late.PID), kernel.Now()))
+		assert.True(t, r.DrainAndAskIfHeld(late.PID))
 		filesystem.answer()
 		late.Exit()
 		healthy.Finish()
 	})
-	require.Eventually(t, func() bool { return !r.poll() }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return !r.HoldsEvents() }, patience, time.Millisecond)
 	f := r.take()
 	assert.Equal(t, 240, f.of(healthy.PID).under("inuse_space", "kept", "hoard", "main"))
 	assert.Equal(t, 320, f.of(late.PID).under("alloc_space", "dropped", "hold_then_free", "main"))
@@ -137,7 +135,7 @@ func TestAHungFilesystemWithALibraryAndDebugFilesDoesNotHoldUpTheWholeHost(t *te
 	cmd.Env = []string{"LD_PRELOAD=" + filesystem.add("libebpfprof.so"), "EBPFPROF_SAMPLE_BYTES=1"}
 	slow, healthy := workload.StartCommand(t, cmd), preloaded(t, 1, "heap-glibc", "hoard", 10)
 	filesystem.hang()
-	r := start(t, exactHeap, func(c *Config) { c.DebugDirectories = []string{filesystem.dir} })
+	r := start(t, exactHeap, func(c *settings) { c.Symbols.DebugDirectories = []string{filesystem.dir} })
 	t.Cleanup(filesystem.answer)
 	healthy.Finish()
 	f := r.take()

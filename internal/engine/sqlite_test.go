@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
@@ -78,7 +78,7 @@ func sqliteSteps(rounds int) []string {
 }
 
 func (s *sqliteShell) profile() *recorder {
-	return start(s.t, exactHeap, including(process.Rule{PID: s.pid}), largeRing)
+	return start(s.t, exactHeap, including(config.Rule{PID: new(s.pid), Children: new(false)}), largeRing)
 }
 
 func TestHeapStacksOfSqliteAreWholeAndSoonNeedNoCopy(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -29,9 +29,9 @@ func ownChain(s profile.Sample) string {
 }
 
 // ownChildren selects the programs that the test starts from now on.
-func ownChildren(c *Config) {
-	c.Include = []process.Rule{{PID: os.Getpid(), Children: true}}
-	c.Exclude = []process.Rule{{PID: os.Getpid()}}
+func ownChildren(c *settings) {
+	c.Include = []config.Rule{{PID: new(os.Getpid())}}
+	c.Exclude = []config.Rule{{PID: new(os.Getpid()), Children: new(false)}}
 }
 
 // run profiles a new program from its first checkpoint to its last.
@@ -128,7 +128,7 @@ func TestACutStackIsMarkedAndCounted(t *testing.T) {
 		assert.Greater(t, f.health.IncompleteStacks["depth_limit"], int64(100))
 	})
 	t.Run("bytes", func(t *testing.T) {
-		f := record(t, workload.Start(t, "chains-gcc-O2", "large_frames", 100), withCPU, func(c *Config) { c.Limits.StackBytes = 8192 })
+		f := record(t, workload.Start(t, "chains-gcc-O2", "large_frames", 100), withCPU, func(c *settings) { c.Limits.StackBytes = 8192 })
 		assert.Positive(t, f.under("samples", "leaf", "[truncated: stack_not_copied]"))
 		assert.Positive(t, f.health.IncompleteStacks["stack_not_copied"])
 	})

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -40,11 +40,11 @@ func collectorProcess(t *testing.T, targets ...*workload.Program) *workload.Prog
 // serveAsCollector returns at once, unless this is the process of collectorProcess. At each
 // step that one prints how many heaps have figures of what is in use, and their leaked bytes.
 func serveAsCollector(t *testing.T, options ...option) {
-	var rules []process.Rule
+	var rules []config.Rule
 	for id := range strings.FieldsSeq(os.Getenv(collectorVariable)) {
 		pid, err := strconv.Atoi(id)
 		require.NoError(t, err)
-		rules = append(rules, process.Rule{PID: pid})
+		rules = append(rules, config.Rule{PID: new(pid), Children: new(false)})
 	}
 	if rules == nil {
 		return
@@ -131,7 +131,7 @@ func TestAStopThatIsTakenBackAtOnceLeavesTheCollectorRunning(t *testing.T) {
 func TestProbesComeOffWhileNoEventIsReadAndReturnWithoutAFalseLeak(t *testing.T) {
 	targets, device := holders(t), workload.Start(t, "cuda-shared", "everything")
 	all := append(targets[:2:2], device)
-	r := start(t, exactHeap, withCUDA, pids(all...), func(c *Config) { c.StallPatience = time.Duration(sized(2, 5)) * time.Second })
+	r := start(t, exactHeap, withCUDA, pids(all...), func(c *settings) { c.StallPatience = time.Duration(sized(2, 5)) * time.Second })
 	stepAll(targets)
 	require.Positive(t, r.take().under("leak_space"))
 	r.stalled(func() {

@@ -9,13 +9,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 func TestBlocksFreedWhileTheProbesWereOffAreNoLeak(t *testing.T) {
 	program := workload.Start(t, "unseen", "frees_when_busy", 1000)
-	r := start(t, budgeted, pids(program), func(c *Config) {
-		c.Heap.SampleBytes, c.Heap.Leak = 1, &LeakConfig{MinAge: time.Nanosecond}
+	r := start(t, budgeted, pids(program), func(c *settings) {
+		c.Heap.SampleBytes, c.Leak = 1, config.Leak{Enabled: true, MinAge: 1}
 	})
 	require.Equal(t, "holding", program.Step())
 	require.Equal(t, 100, r.take().under("leak_objects", "hold"))

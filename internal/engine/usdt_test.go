@@ -11,8 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/zap"
 
-	"github.com/ebpfprof/ebpfprof/internal/probe"
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
@@ -24,7 +23,7 @@ func preloaded(t testing.TB, mean int, name string, args ...any) *workload.Progr
 	return workload.StartCommand(t, cmd)
 }
 
-func fromSource(source probe.HeapSource) option { return func(c *Config) { c.Heap.Source = source } }
+func fromSource(source string) option { return func(c *settings) { c.Heap.Source = source } }
 
 // sources returns the source of each profile of allocated bytes.
 func (f figures) sources() (sources []string) {
@@ -83,7 +82,7 @@ func TestUSDTIsExactOverEveryAllocator(t *testing.T) {
 		}
 	}
 	// The ring has room to copy every stack of the longest scenario.
-	r := start(t, append(options, func(c *Config) { c.Limits.RingBytes = 128 << 20 })...)
+	r := start(t, append(options, func(c *settings) { c.Limits.RingBytes = 128 << 20 })...)
 	for key, program := range programs {
 		t.Run(key[1]+"/"+key[2], func(t *testing.T) {
 			checks[[2]string(key[:2])](t, program, func() figures {
@@ -113,7 +112,7 @@ func TestUSDTCoversJemallocsFunctionsWithOrWithoutIt(t *testing.T) {
 // recordSteps reads the events after each step, so that no stack is cut for want
 // of room however late the profiler gets to run.
 func recordSteps(t *testing.T, program *workload.Program, steps int, options ...option) figures {
-	r := start(t, append(options, pids(program), func(c *Config) { c.Limits.RingBytes = 64 << 20 })...)
+	r := start(t, append(options, pids(program), func(c *settings) { c.Limits.RingBytes = 64 << 20 })...)
 	for range steps {
 		program.Step()
 		r.settle()
@@ -126,8 +125,8 @@ func recordSteps(t *testing.T, program *workload.Program, steps int, options ...
 func TestUSDTKeepsOrderWhenThreadsTakeEachOthersAddresses(t *testing.T) {
 	const threads, rounds = 4, 150
 	steps := sized(100, 3)
-	heap := recordSteps(t, preloaded(t, 1, "preloaded", "movers", rounds), steps, exactHeap, func(c *Config) {
-		c.Heap.ShortLived = &ShortLivedConfig{MaxLifetime: time.Hour}
+	heap := recordSteps(t, preloaded(t, 1, "preloaded", "movers", rounds), steps, exactHeap, func(c *settings) {
+		c.ShortLived = shortLived(time.Hour, false)
 	})
 	// Only a block whose free came after it, and before its successor, is short-lived.
 	assert.Equal(t, steps*threads*rounds*13000, heap.under("short_lived_space", "mover"))
@@ -162,7 +161,7 @@ func TestUSDTEventsCopyNoStackOnceTheRulesAreCached(t *testing.T) {
 
 func TestUSDTNamesALeakAndNotABufferBesideIt(t *testing.T) {
 	program := preloaded(t, 1, "preloaded", "leaks")
-	r := start(t, exactHeap, pids(program), func(c *Config) { c.Heap.Leak.RequireGrowth = true })
+	r := start(t, exactHeap, pids(program), func(c *settings) { c.Leak.RequireGrowth = true })
 	program.Step()
 	assert.Zero(t, r.take().under("leak_space"))
 	var heap figures
@@ -175,8 +174,8 @@ func TestUSDTNamesALeakAndNotABufferBesideIt(t *testing.T) {
 }
 
 func TestUSDTFiltersBySizeAndChargesTheFreeingStack(t *testing.T) {
-	heap := record(t, preloaded(t, 1, "heap-glibc", "lifetimes"), exactHeap, fromSource(probe.HeapUSDT), func(c *Config) {
-		c.Heap.MinSize, c.Heap.MaxSize, c.Heap.ShortLived = 70, 70, &ShortLivedConfig{MaxLifetime: time.Hour, ByFreeStack: true}
+	heap := record(t, preloaded(t, 1, "heap-glibc", "lifetimes"), exactHeap, fromSource(config.SourceUSDT), func(c *settings) {
+		c.Heap.MinSize, c.Heap.MaxSize, c.ShortLived = 70, 70, shortLived(time.Hour, true)
 	})
 	assert.Equal(t, map[string]int{"dropped": 700}, heap.byLeaf("alloc_space"))
 	assert.Equal(t, map[string]int{"release_early": 700}, heap.byLeaf("short_lived_space"))
@@ -184,7 +183,7 @@ func TestUSDTFiltersBySizeAndChargesTheFreeingStack(t *testing.T) {
 
 func TestUSDTLostFreesLeaveNoFalseLeak(t *testing.T) {
 	program, flood := preloaded(t, 1, "heap-glibc", "hold_then_free", 400), preloaded(t, 1, "heap-glibc", "hoard", 5000)
-	r := start(t, exactHeap, pids(program, flood), func(c *Config) { c.Limits.RingBytes = 256 << 10 })
+	r := start(t, exactHeap, pids(program, flood), func(c *settings) { c.Limits.RingBytes = 256 << 10 })
 	program.Step()
 	require.Equal(t, 400, r.take().under("leak_objects"))
 	r.stalled(func() {
@@ -218,10 +217,10 @@ func TestUSDTFollowsForkAndExec(t *testing.T) {
 
 func TestUSDTProbesAreTakenOutOfAChildThatIsNotSelected(t *testing.T) {
 	program := preloaded(t, 1, "preloaded", "forks")
-	r := start(t, exactHeap, including(process.Rule{PID: program.PID}))
+	r := start(t, exactHeap, including(config.Rule{PID: new(program.PID), Children: new(false)}))
 	child := int(program.StepInts()[0])
 	require.Positive(t, workload.Breakpoints(t, program.PID))
-	if r.kernel.Features.UprobeMulti {
+	if r.Kernel().Features.UprobeMulti {
 		require.Eventually(t, func() bool { return workload.Breakpoints(t, child) == 0 }, patience, 20*time.Millisecond)
 	}
 	program.Step()
@@ -272,8 +271,8 @@ func TestUSDTThatCannotBeDecodedLeavesTheUprobes(t *testing.T) {
 }
 
 func TestUSDTIsUsedOnlyIfTheSourceAllows(t *testing.T) {
-	for source, want := range map[probe.HeapSource][2][]string{
-		probe.HeapUprobe: {{"uprobe"}, {"uprobe"}}, probe.HeapUSDT: {{"usdt"}, nil}, probe.HeapGo: {},
+	for source, want := range map[string][2][]string{
+		config.SourceUprobe: {{"uprobe"}, {"uprobe"}}, config.SourceUSDT: {{"usdt"}, nil}, config.SourceGo: {},
 	} {
 		with, without := preloaded(t, 1, "heap-glibc", "hoard", 7), workload.Start(t, "heap-glibc", "hoard", 7)
 		r := start(t, exactHeap, pids(with, without), fromSource(source))

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -111,7 +111,7 @@ func TestSamplesInGosSignalHandlerAreWhole(t *testing.T) {
 
 func TestStacksCrossBetweenGoAndC(t *testing.T) {
 	workload.Path(t, "cgospin")
-	r := sampleChildren(t, exactHeap, func(c *Config) { c.Heap.Source = probe.HeapUprobe })
+	r := sampleChildren(t, exactHeap, func(c *settings) { c.Heap.Source = config.SourceUprobe })
 	program := workload.Start(t, "cgospin")
 	r.settle()
 	program.Finish()

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -60,7 +60,7 @@ func service(allocator string, leakEvery, growEvery int) func(*testing.B, time.D
 }
 
 func (s subject) profile(b *testing.B) *recorder {
-	return start(b, budgeted, including(process.Rule{PID: s.pid}), func(c *Config) { c.Heap.Leak.MinAge = benchMinAge })
+	return start(b, budgeted, including(config.Rule{PID: new(s.pid), Children: new(false)}), func(c *settings) { c.Leak.MinAge = config.Duration(benchMinAge) })
 }
 
 // names reports whether a function holds at least 95% of what is called leaked.

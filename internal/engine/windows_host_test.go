@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
@@ -19,8 +19,8 @@ func TestWindowsNameTheLeakOfABusyProgram(t *testing.T) {
 			cmd := workload.Command(t, "hot-"+allocator, 600, 100)
 			require.NoError(t, cmd.Start())
 			defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
-			r := start(t, budgeted, including(process.Rule{PID: cmd.Process.Pid}), func(c *Config) {
-				c.Heap.ShortLived = &ShortLivedConfig{MaxLifetime: time.Millisecond}
+			r := start(t, budgeted, including(config.Rule{PID: new(cmd.Process.Pid), Children: new(false)}), func(c *settings) {
+				c.ShortLived = shortLived(time.Millisecond, false)
 			})
 			var all figures
 			heap := r.until(time.Second, func(f figures) bool {

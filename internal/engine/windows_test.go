@@ -7,13 +7,15 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 // budgeted is the receiver's default, but for the minimum age.
-func budgeted(c *Config) {
-	c.Heap = &HeapConfig{SampleBytes: 512 << 10, MaxOverhead: 0.02, Leak: &LeakConfig{MinAge: time.Second, RequireGrowth: true}}
+func budgeted(c *settings) {
+	c.Heap = config.Default().Heap
+	c.Leak = config.Leak{Enabled: true, MinAge: config.Duration(time.Second), RequireGrowth: true}
 }
 
 // until collects until a condition holds, and returns those figures.
@@ -46,7 +48,7 @@ func (f figures) heapSource() (source string) {
 
 func TestAProcessWithinItsBudgetIsTracedInFull(t *testing.T) {
 	program := workload.Start(t, "heap-glibc", "hoard", 50)
-	r := start(t, budgeted, pids(program), func(c *Config) { c.Heap.SampleBytes = 1 })
+	r := start(t, budgeted, pids(program), func(c *settings) { c.Heap.SampleBytes = 1 })
 	assert.Empty(t, r.logs.FilterMessageSnippet("Cannot measure").All())
 	program.Finish()
 	heap := r.take()
@@ -58,11 +60,11 @@ func TestAProcessWithinItsBudgetIsTracedInFull(t *testing.T) {
 
 func TestABusyProcessIsBackedOffAndReturnsWhenCalm(t *testing.T) {
 	program := workload.Start(t, "heap-glibc", "busy", 1000)
-	r := start(t, budgeted, pids(program), func(c *Config) { c.Heap.SampleBytes = 1 })
+	r := start(t, budgeted, pids(program), func(c *settings) { c.Heap.SampleBytes = 1 })
 	program.Step()
 	busy := r.until(10*time.Millisecond, func(f figures) bool { return !f.hasInUse() })
 	assert.Empty(t, busy.samples("inuse_space"))
-	if !r.kernel.Features.UprobeMulti {
+	if !r.Kernel().Features.UprobeMulti {
 		r.until(100*time.Millisecond, func(f figures) bool { return f.health.FailedAttachments["over_budget"] == 1 })
 		assert.Zero(t, workload.Breakpoints(t, program.PID))
 		assert.Contains(t, r.logs.FilterMessage("Cannot trace a heap").All()[0].ContextMap()["error"], "libebpfprof.so")

@@ -47,14 +47,28 @@ type Sample struct {
 	Kernel, User []uint64
 }
 
-// Sample returns the record as a sample.
+// Sample returns the record as a sample. It skips the sections that it does not know.
 func (r Record) Sample() Sample {
 	s := Sample{SharedSample: As[bpf.SharedSample](r)}
-	if tail := r[unsafe.Sizeof(*s.SharedSample):]; len(tail) > 0 {
-		frames := unsafe.Slice((*uint64)(unsafe.Pointer(&tail[0])), len(tail)/8)
-		s.Kernel, s.User = frames[:s.KernelFrames], frames[s.KernelFrames:]
+	for rest := r[unsafe.Sizeof(*s.SharedSample):]; len(rest) > 0; {
+		header := As[bpf.SharedSection](rest)
+		// The header is a word too.
+		words := unsafe.Slice(As[uint64](rest), len(rest)/8)[1 : 1+header.Words]
+		switch header.Tag {
+		case bpf.SharedSectionTagSECTION_KERNEL_FRAMES:
+			s.Kernel = words
+		case bpf.SharedSectionTagSECTION_USER_FRAMES:
+			s.User = words
+		}
+		rest = rest[8*(1+len(words)):]
 	}
 	return s
+}
+
+// Payload returns what is particular to a sample's kind. bpf/events.h says which of the
+// types in bpf/payloads.h each kind has.
+func Payload[T any](s Sample) *T {
+	return As[T](unsafe.Slice((*byte)(unsafe.Pointer(&s.Payload)), unsafe.Sizeof(s.Payload)))
 }
 
 // Time returns when the sample was taken.

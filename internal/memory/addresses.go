@@ -3,7 +3,6 @@ package memory
 import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
-	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 // HasRoom lets a process hold up to three times what is still free, so that others
@@ -17,11 +16,8 @@ type Pool struct {
 	untracked int64
 }
 
-// Account adds the pool's counts to h.
-func (p *Pool) Account(h *profile.Health) {
-	h.LiveBlocks += int64(p.live)
-	h.Lost["live_blocks_full"] += p.untracked
-}
+// Untracked returns how many blocks have found no room.
+func (p *Pool) Untracked() int64 { return p.untracked }
 
 // Addresses finds the live blocks of one process, for sources whose frees name
 // nothing but an address. It is not safe for concurrent use.
@@ -32,10 +28,10 @@ type Addresses struct {
 	blindUntil kernel.Time
 }
 
-// Held is a live block, and the ledger that has it.
+// Held is a live block, and the heap that has it.
 type Held struct {
 	BlockID
-	Ledger *Ledger
+	Heap *Heap
 }
 
 // NewAddresses returns an empty set within a pool.
@@ -43,7 +39,7 @@ func NewAddresses(p *Pool) *Addresses { return &Addresses{pool: p, blocks: map[u
 
 // Track makes a block live, unless there is no room or its free may have been missed.
 // The caller has taken any earlier block at that address.
-func (a *Addresses) Track(b Held, c *Cell, amount leak.Amount) {
+func (a *Addresses) Track(b Held, at *Site, amount leak.Amount) {
 	switch {
 	case b.Born <= a.blindUntil:
 	case !HasRoom(len(a.blocks), a.pool.Limit-a.pool.live):
@@ -51,7 +47,7 @@ func (a *Addresses) Track(b Held, c *Cell, amount leak.Amount) {
 	default:
 		a.blocks[b.Address] = b
 		a.pool.live++
-		b.Ledger.Track(b.BlockID, c, amount)
+		b.Heap.Track(b.BlockID, at, amount)
 	}
 }
 
@@ -61,7 +57,7 @@ func (a *Addresses) Find(address uint64) (Held, bool) {
 	return b, ok
 }
 
-// Take is Find for a block that the caller then ends in its ledger.
+// Take is Find for a block that the caller then ends in its heap.
 func (a *Addresses) Take(address uint64) (Held, bool) {
 	b, ok := a.blocks[address]
 	if ok {
@@ -81,7 +77,7 @@ func (a *Addresses) ForgetUntil(at kernel.Time) {
 	for address, b := range a.blocks {
 		if b.Born <= at {
 			a.Take(address)
-			b.Ledger.Untrack(b.BlockID)
+			b.Heap.Untrack(b.BlockID)
 		}
 	}
 }

@@ -12,10 +12,10 @@ import (
 // maxRanges is about the kernel's default limit on the mappings of a process.
 const maxRanges = 1 << 16
 
-// Ranges is a ledger of address ranges, of which any part can be given back.
+// Ranges is a heap of address ranges, of which any part can be given back.
 type Ranges struct {
-	*Ledger
-	// spans is sorted, without overlaps. Each is a block of the ledger.
+	*Heap
+	// spans is sorted, without overlaps. Each is a block of the heap.
 	spans []span
 }
 
@@ -43,15 +43,15 @@ func (r *Ranges) Holds(address uint64) bool {
 
 // Map adds a range in place of whatever was there. It reports whether there was
 // room to track it.
-func (r *Ranges) Map(start, size uint64, at kernel.Time, c *Cell) bool {
+func (r *Ranges) Map(start, size uint64, at kernel.Time, site *Site) bool {
 	r.Unmap(start, size, ^kernel.Time(0), at)
 	s := span{start, start + size, at}
-	c.Allocated(s.amount())
+	r.Allocate(s.id(), size, site, s.amount())
 	if len(r.spans) >= maxRanges {
 		return false
 	}
 	r.spans = slices.Insert(r.spans, r.search(start), s)
-	r.Track(s.id(), c, s.amount())
+	r.Track(s.id(), site, s.amount())
 	return true
 }
 
@@ -68,13 +68,13 @@ func (r *Ranges) Unmap(start, size uint64, before, at kernel.Time) {
 		case s.born > before:
 			kept = append(kept, s)
 		case s.start >= start && s.end <= end:
-			r.Free(s.id(), at, nil)
+			r.Retire(s.id(), at)
 		default:
-			cell, _ := r.Untrack(s.id())
+			site, _ := r.Untrack(s.id())
 			for _, piece := range []span{{s.start, start, s.born}, {end, s.end, s.born}} {
 				if piece.start < piece.end {
 					kept = append(kept, piece)
-					r.Track(piece.id(), cell, piece.amount())
+					r.Track(piece.id(), site, piece.amount())
 				}
 			}
 		}
@@ -85,5 +85,5 @@ func (r *Ranges) Unmap(start, size uint64, before, at kernel.Time) {
 // Restart forgets the ranges, because some may have gone unseen.
 func (r *Ranges) Restart() {
 	r.spans = nil
-	r.Ledger.Restart()
+	r.Heap.Restart()
 }

@@ -9,38 +9,36 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
-func newRanges(budget *stack.Budget) *Ranges {
-	return &Ranges{Ledger: New(Config{Kind: profile.HeapMmap}, budget)}
+func newRanges(limit *stack.Limit) *Ranges {
+	return &Ranges{Heap: NewHeaps(Options{StackLimit: limit}).Open(nil, Spec{Kind: profile.HeapMmap})}
 }
 
 func inUse(r *Ranges) map[string]int64 {
-	var figures probe.Figures
-	r.Collect(&figures, Interval{})
-	return values(&figures, "mmap_inuse_space")
+	return values(endInterval(r.Heap, 0), "mmap_inuse_space")
 }
 
 func TestRangesAgreeWithATableOfPages(t *testing.T) {
 	page := uint64(os.Getpagesize())
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 1))
-		budget := stack.NewBudget(1 << 20)
-		r, owners := newRanges(budget), map[uint64]string{}
+		limit := stack.NewLimit(1 << 20)
+		r, owners := newRanges(limit), map[uint64]string{}
 		for now := range kernel.Time(30) {
 			first, count := random.Uint64N(40), 1+random.Uint64N(12)
 			owner := fmt.Sprint("stack ", random.IntN(4))
 			maps := random.IntN(2) == 0
 			if maps {
-				require.True(t, r.Map(first*page, count*page, now, r.Cell([]byte(owner), stack.Thread{})))
+				require.True(t, r.Map(first*page, count*page, now, r.Site([]byte(owner), stack.Thread{})))
 			} else {
 				r.Unmap(first*page, count*page-1, now, now)
 			}
 			for p := first; p < first+count; p++ {
-				if delete(owners, p); maps {
+				delete(owners, p)
+				if maps {
 					owners[p] = owner
 				}
 			}
@@ -53,14 +51,14 @@ func TestRangesAgreeWithATableOfPages(t *testing.T) {
 
 		r.Unmap(0, 100*page, 99, 99)
 		require.Empty(t, inUse(r))
-		require.Zero(t, budget.Used())
+		require.Zero(t, limit.Used())
 	}
 }
 
 func TestALateUnmapSparesWhatAnotherThreadMappedThere(t *testing.T) {
-	r := newRanges(stack.NewBudget(1 << 20))
-	r.Map(1<<20, 100, 1, r.Cell([]byte("first"), stack.Thread{}))
-	r.Map(1<<20, 200, 3, r.Cell([]byte("second"), stack.Thread{}))
+	r := newRanges(stack.NewLimit(1 << 20))
+	r.Map(1<<20, 100, 1, r.Site([]byte("first"), stack.Thread{}))
+	r.Map(1<<20, 200, 3, r.Site([]byte("second"), stack.Thread{}))
 	r.Unmap(1<<20, 100, 2, 4)
 	require.Equal(t, map[string]int64{"second": 200}, inUse(r))
 }

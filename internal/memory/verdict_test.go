@@ -10,10 +10,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
-	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
@@ -26,17 +26,16 @@ const (
 	seconds   = 1800
 )
 
-// simulation is a process whose blocks go into a ledger from attachAt on.
+// simulation is a process whose blocks go into a heap from attachAt on.
 type simulation struct {
-	ledger      *Ledger
+	heap        *Heap
 	random      *rand.Rand
 	sampleBytes uint64
 	second      int
 	lastAddress uint64
-	heap        leak.Heap
 }
 
-// holder is the blocks of one stack, oldest first. Those that the ledger does
+// holder is the blocks of one stack, oldest first. Those that the heap does
 // not know are zero.
 type holder struct {
 	*simulation
@@ -55,19 +54,19 @@ func (h *holder) add(count int) {
 		if h.age() > 0 && h.random.Uint64N(h.sampleBytes) < blockSize {
 			h.lastAddress++
 			id = BlockID{h.lastAddress, h.now()}
-			h.ledger.Track(id, h.ledger.Cell([]byte(h.name), stack.Thread{}), Weigh(blockSize, h.sampleBytes))
+			h.heap.Track(id, h.heap.Site([]byte(h.name), stack.Thread{}), Weigh(blockSize, h.sampleBytes))
 		}
 		h.blocks = append(h.blocks, id)
-		h.heap.Blocks++
+		h.heap.Status.Totals.Blocks++
 	}
 }
 
 func (h *holder) dropOldest(count int) {
 	for _, id := range h.blocks[:count] {
-		h.ledger.Free(id, h.now(), nil)
-		h.heap.Blocks--
+		h.heap.Free(id, h.now(), nil)
+		h.heap.Status.Totals.Blocks--
 		if id == (BlockID{}) {
-			h.heap.UnknownFrees++
+			h.heap.Status.Totals.UnknownFrees++
 		}
 	}
 	h.blocks = h.blocks[count:]
@@ -174,11 +173,11 @@ func patterns() [][]pattern {
 // run returns, for each pattern, its verdict at the end of each interval.
 func run(together []pattern, sampleBytes, seed uint64) [][]bool {
 	s := &simulation{
-		ledger:      New(Config{Kind: profile.HeapUser, Leak: &leak.Config{MinAge: minAge * time.Second, RequireGrowth: true}}, stack.NewBudget(1<<20)),
+		heap:        openHeap(config.Leak{Enabled: true, MinAge: minAge * config.Duration(time.Second), RequireGrowth: true}),
 		random:      rand.New(rand.NewPCG(seed, 1)),
 		sampleBytes: sampleBytes,
-		heap:        leak.Heap{Late: true, Counted: true, Exact: sampleBytes == 1},
 	}
+	s.heap.Status.Totals = leak.Totals{Late: true, Counted: true, Exact: sampleBytes == 1}
 	verdicts := make([][]bool, len(together))
 	var holders []*holder
 	for _, p := range together {
@@ -191,10 +190,9 @@ func run(together []pattern, sampleBytes, seed uint64) [][]bool {
 		if s.age() <= 0 || s.age()%interval != 0 {
 			continue
 		}
-		var figures probe.Figures
-		s.ledger.Collect(&figures, Interval{End: s.now(), Heap: s.heap})
+		figures := endInterval(s.heap, s.now())
 		for i, p := range together {
-			verdicts[i] = append(verdicts[i], values(&figures, "leak_space")[p.name] > 0)
+			verdicts[i] = append(verdicts[i], values(figures, "leak_space")[p.name] > 0)
 		}
 	}
 	return verdicts

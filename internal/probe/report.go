@@ -14,8 +14,6 @@ type Report struct {
 	Start, End kernel.Time
 	Processes  map[*process.Process]*Figures
 	Health     *profile.Health
-	// ListBlocks asks for the live blocks one by one.
-	ListBlocks bool
 }
 
 // Figures is one process's part of a Report.
@@ -23,9 +21,17 @@ type Figures struct {
 	Profiles []*Profile
 	Metrics  []profile.Metric
 	Calls    []profile.Call
-	// Blocks is filled in only if ListBlocks is set.
+	// Blocks and Events are empty unless they were asked for.
 	Blocks, Events []Block
-	ListBlocks     bool
+}
+
+// Block is a profile.Block whose stack is not named yet.
+type Block struct {
+	Heap          profile.HeapKind
+	Address, Size uint64
+	Time          kernel.Time
+	Freed, Leaked bool
+	Stack         stack.Stack
 }
 
 // Profile is a profile.Profile whose Samples are still Values.
@@ -43,7 +49,7 @@ type Value struct {
 // For returns the figures of p.
 func (r *Report) For(p *process.Process) *Figures {
 	if r.Processes[p] == nil {
-		r.Processes[p] = &Figures{ListBlocks: r.ListBlocks}
+		r.Processes[p] = &Figures{}
 	}
 	return r.Processes[p]
 }

@@ -1,10 +1,12 @@
 package process
 
 import (
+	"errors"
 	"maps"
 	"slices"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
 // stepBytes is about what a step takes beside its event.
@@ -127,6 +129,16 @@ func (t *Tracker) ForceHeld() {
 			t.resume(h, true)
 		}
 	}
+}
+
+// IsReading reports whether an Update is waiting for a read that is not overdue.
+func (t *Tracker) IsReading() bool {
+	for _, owed := range t.owed {
+		if errors.Is(owed.cause, slowio.ErrPending) {
+			return true
+		}
+	}
+	return false
 }
 
 // IsBusy reports whether an event that came by the given time is held, or its Update

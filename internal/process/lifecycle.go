@@ -85,7 +85,7 @@ func (t *Tracker) begin(e *bpf.SharedLifecycle, origin Origin, from *Process) {
 		kernelThread: e.Flags&bpf.SharedTaskFlagTASK_KERNEL_THREAD != 0,
 		leaderGone:   e.Flags&bpf.SharedTaskFlagTASK_LEADER_GONE != 0,
 	}
-	var inherited legacy
+	var inherited inheritedRules
 	if from != nil {
 		inherited = from.choice.passes
 		p.inherit(from)
@@ -206,18 +206,18 @@ func (t *Tracker) reconsider(p *Process, at kernel.Time) {
 		}
 	}
 	if now.passes != was.passes {
-		t.bequeath(p.ID, now.passes, at)
+		t.propagateRules(p.ID, now.passes, at)
 	}
 }
 
-// bequeath extends rules that have come to match a process to its living children.
-func (t *Tracker) bequeath(parent bpf.SharedProcessId, l legacy, at kernel.Time) {
+// propagateRules extends rules that have come to match a process to its living children.
+func (t *Tracker) propagateRules(parent bpf.SharedProcessId, l inheritedRules, at kernel.Time) {
 	for _, child := range t.all {
 		if child.parent.Pid != parent.Pid || child.parent.StartTime != parent.StartTime {
 			continue
 		}
 		inherited := &child.choice.inherited
-		*inherited = legacy{cmp.Or(inherited.include, l.include), cmp.Or(inherited.exclude, l.exclude)}
+		*inherited = inheritedRules{cmp.Or(inherited.include, l.include), cmp.Or(inherited.exclude, l.exclude)}
 		t.reconsiderInOrder(child, at)
 	}
 }

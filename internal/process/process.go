@@ -65,8 +65,8 @@ type Process struct {
 	allowance  slowio.Allowance
 	// slowUntil is when its events may be held again.
 	slowUntil kernel.Time
-	// starved is set when something could not be read for want of descriptors.
-	starved bool
+	// outOfFDs is set when something could not be read for want of descriptors.
+	outOfFDs bool
 	// refusals has the reasons for which the process has been counted.
 	refusals []string
 	// space is 0 until the mappings are known.
@@ -166,8 +166,8 @@ func (p *Process) accept(f procFile) ([]byte, bool) {
 
 // noteFailure counts a shortage of descriptors, which the next Refresh makes up for.
 func (p *Process) noteFailure(err error) {
-	if descriptors.RanOut(err) && !p.starved {
-		p.starved = true
+	if descriptors.RanOut(err) && !p.outOfFDs {
+		p.outOfFDs = true
 		p.tracker.lost["out_of_descriptors"]++
 	}
 }

@@ -98,7 +98,7 @@ func TestRulesSelectAlongAChainOfDescendants(t *testing.T) {
 	} {
 		c.bound = map[*Rule]uint64{}
 		var got []string
-		var inherited legacy
+		var inherited inheritedRules
 		for _, f := range chain {
 			choice := c.choose(f, uint64(f.pid), inherited)
 			if inherited = choice.passes; choice.selected {

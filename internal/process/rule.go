@@ -1,11 +1,14 @@
 package process
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
+
+	"github.com/ebpfprof/ebpfprof/internal/config"
 )
 
-// Rule selects processes. Every field that is set must match.
+// Rule is a config.Rule that has been compiled. Every field that is set must match.
 type Rule struct {
 	PID int
 	// TID narrows the rule to one thread, for the probes that follow threads.
@@ -23,11 +26,29 @@ type Rule struct {
 	ServiceName string
 }
 
-// verdict is the result of holding a process against a rule.
-type verdict int
+// Compile takes rules that are valid.
+func Compile(rules []config.Rule) (compiled []Rule) {
+	pattern := func(text string) *regexp.Regexp {
+		if text == "" {
+			return nil
+		}
+		return regexp.MustCompile(text)
+	}
+	for _, r := range rules {
+		compiled = append(compiled, Rule{
+			PID: *cmp.Or(r.PID, new(0)), TID: *cmp.Or(r.TID, new(0)), KernelThreads: r.KernelThreads,
+			Comm: pattern(r.Comm), Executable: pattern(r.Executable), CommandLine: pattern(r.CommandLine), Cgroup: pattern(r.Cgroup),
+			ContainerID: r.ContainerID, Children: *cmp.Or(r.Children, new(true)), ServiceName: r.ServiceName,
+		})
+	}
+	return compiled
+}
+
+// ruleResult is the result of holding a process against a rule.
+type ruleResult int
 
 const (
-	differs verdict = iota
+	differs ruleResult = iota
 	// unknown means that the process ended before a fact could be read.
 	unknown
 	matches
@@ -46,7 +67,7 @@ type facts interface {
 }
 
 // test asks for the cheap facts first, and stops at the first that differs.
-func (r *Rule) test(f facts) verdict {
+func (r *Rule) test(f facts) ruleResult {
 	if r.PID != 0 && r.PID != f.PID() ||
 		r.KernelThreads != nil && *r.KernelThreads != f.IsKernelThread() ||
 		r.TID != 0 && !f.HasThread(r.TID) {

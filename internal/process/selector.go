@@ -6,8 +6,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
 
-// legacy is what a process passes to its descendants.
-type legacy struct {
+// inheritedRules is what a process passes to its descendants.
+type inheritedRules struct {
 	include, exclude *Rule
 }
 
@@ -19,8 +19,8 @@ type choice struct {
 	// allThreads is the default for threads that are not listed in threads.
 	allThreads bool
 	threads    map[uint32]bool
-	inherited  legacy
-	passes     legacy
+	inherited  inheritedRules
+	passes     inheritedRules
 }
 
 // selector applies the rules.
@@ -31,7 +31,7 @@ type selector struct {
 	bound map[*Rule]uint64
 }
 
-func (s *selector) test(r *Rule, f facts, startTime uint64) verdict {
+func (s *selector) test(r *Rule, f facts, startTime uint64) ruleResult {
 	if first, ok := s.bound[r]; ok && first != startTime {
 		return differs
 	}
@@ -42,7 +42,7 @@ func (s *selector) test(r *Rule, f facts, startTime uint64) verdict {
 	return v
 }
 
-func (s *selector) choose(f facts, startTime uint64, inherited legacy) choice {
+func (s *selector) choose(f facts, startTime uint64, inherited inheritedRules) choice {
 	c := choice{inherited: inherited, passes: inherited, allThreads: len(s.include) == 0}
 	setThread := func(tid int, selected bool) {
 		if c.threads == nil {
@@ -55,7 +55,7 @@ func (s *selector) choose(f facts, startTime uint64, inherited legacy) choice {
 		return r != nil && (r.KernelThreads == nil || *r.KernelThreads == f.IsKernelThread())
 	}
 
-	var heir *Rule
+	var forChildren *Rule
 	for i := range s.include {
 		r := &s.include[i]
 		if s.test(r, f, startTime) != matches {
@@ -69,8 +69,8 @@ func (s *selector) choose(f facts, startTime uint64, inherited legacy) choice {
 			continue
 		}
 		c.allThreads = true
-		if r.Children && heir == nil {
-			heir = r
+		if r.Children && forChildren == nil {
+			forChildren = r
 		}
 	}
 	if applies(inherited.include) {
@@ -79,8 +79,8 @@ func (s *selector) choose(f facts, startTime uint64, inherited legacy) choice {
 			c.rule = inherited.include
 		}
 	}
-	if heir != nil && (heir.ServiceName != "" || inherited.include == nil) {
-		c.passes.include = heir
+	if forChildren != nil && (forChildren.ServiceName != "" || inherited.include == nil) {
+		c.passes.include = forChildren
 	}
 
 	c.selected = (c.rule != nil || len(s.include) == 0) && !applies(inherited.exclude)

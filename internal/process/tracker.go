@@ -233,11 +233,11 @@ func (t *Tracker) Settle(drained kernel.Time) error {
 func (t *Tracker) Refresh() error {
 	now, changeable := kernel.Now(), t.selector.anyRule(func(r Rule) bool { return r.CommandLine != nil || r.TID != 0 })
 	for _, p := range t.all {
-		starved := p.starved
-		if starved {
+		outOfFDs := p.outOfFDs
+		if outOfFDs {
 			t.feed(p)
 		}
-		if starved || changeable {
+		if outOfFDs || changeable {
 			t.reconsiderInOrder(p, now)
 		}
 	}
@@ -250,7 +250,7 @@ func (t *Tracker) Refresh() error {
 
 // feed tries again what could not be read of a process for want of descriptors.
 func (t *Tracker) feed(p *Process) {
-	p.starved = false
+	p.outOfFDs = false
 	for _, m := range p.mappings {
 		if m.source != nil {
 			m.source.failedIn = 0

@@ -18,11 +18,13 @@ const (
 	is32Bit
 	// The rest stand for a whole stack.
 	noFrames
-	overBudget
+	noRoom
 )
 
 // Overflow takes the place of the stacks for which there is no room.
-const Overflow = Stack(string(rune(isMarker)) + string(rune(overBudget)))
+const Overflow = Stack(string(rune(isMarker)) + string(rune(noRoom)))
+
+func (m marker) frame() frame { return frame{kind: isMarker, address: uint64(m)} }
 
 // reason is the marker's name in telemetry.
 func (m marker) reason() string {
@@ -43,7 +45,7 @@ func (m marker) function() string {
 	switch m {
 	case noFrames:
 		return "[no stack]"
-	case overBudget:
+	case noRoom:
 		return "[too many stacks]"
 	default:
 		return "[truncated: " + m.reason() + "]"

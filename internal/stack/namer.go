@@ -1,9 +1,7 @@
 package stack
 
 import (
-	"fmt"
 	"maps"
-	"path"
 	"slices"
 
 	"github.com/ebpfprof/ebpfprof/internal/process"
@@ -22,11 +20,15 @@ type Batch struct {
 // groupKey names what a group of addresses is looked up in. Only anonymous code
 // belongs to one process.
 type groupKey struct {
-	origin  uint64
+	kind    frameKind
+	owner   uint64
 	process *process.Process
 }
 
+// group is the frames that are named together.
 type group struct {
+	// process is the first that had one of them.
+	process *process.Process
 	object  *process.Object
 	details process.Details
 	frames  map[uint64]*profile.Frame
@@ -38,10 +40,10 @@ func NewBatch(t *process.Tracker) *Batch {
 }
 
 func keyOf(p *process.Process, f frame) groupKey {
-	if f.origin == inAnonymous {
-		return groupKey{f.origin, p}
+	if f.kind == inAnonymous {
+		return groupKey{kind: f.kind, process: p}
 	}
-	return groupKey{origin: f.origin}
+	return groupKey{kind: f.kind, owner: f.owner}
 }
 
 // Add includes a stack of p, and keeps its files open through the next sweep.
@@ -56,9 +58,9 @@ func (b *Batch) Add(p *process.Process, s Stack) {
 	for f := range s.frames() {
 		g := b.groups[keyOf(p, f)]
 		if g == nil {
-			g = &group{details: p.Details, frames: map[uint64]*profile.Frame{}}
-			if f.origin > firstObject {
-				g.object = b.tracker.Object(f.origin - firstObject)
+			g = &group{process: p, details: p.Details, frames: map[uint64]*profile.Frame{}}
+			if f.kind == inFile {
+				g.object = b.tracker.Object(f.owner)
 			}
 			b.groups[keyOf(p, f)] = g
 		}
@@ -70,34 +72,10 @@ func (b *Batch) Add(p *process.Process, s Stack) {
 func (b *Batch) Name(s *symbolize.Symbolizer) {
 	for key, g := range b.groups {
 		addresses := slices.Sorted(maps.Keys(g.frames))
-		for i, f := range g.name(s, key, addresses) {
+		for i, f := range namerOf(key.kind)(s, g, addresses) {
 			g.frames[addresses[i]] = f
 		}
 	}
-}
-
-func (g *group) name(s *symbolize.Symbolizer, key groupKey, addresses []uint64) []*profile.Frame {
-	d := &g.details
-	switch {
-	case key.origin == inKernel:
-		return s.Kernel(addresses)
-	case key.origin == inAnonymous:
-		started := key.process.StartedAt()
-		return s.PerfMap(symbolize.JIT{Root: d.Root, PID: d.OwnPID, UID: d.UID, Started: started, Executable: d.ExecutablePath}, addresses)
-	case g.object != nil && g.object.ELF != nil:
-		return s.Object(symbolize.Object{File: g.object.ELF, Path: g.object.Path, Root: d.Root}, addresses)
-	}
-	frames := make([]*profile.Frame, len(addresses))
-	for i, address := range addresses {
-		kind, name := profile.FrameNative, "[unreachable file]"
-		if key.origin == isMarker {
-			kind, name = "", marker(address).function()
-		} else if g.object != nil {
-			name = fmt.Sprintf("%s+%#x", path.Base(g.object.Path), address)
-		}
-		frames[i] = &profile.Frame{Kind: kind, Lines: []profile.Line{{Function: name}}}
-	}
-	return frames
 }
 
 // Frames returns a stack that was added, once the batch has been named.

@@ -6,12 +6,6 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
-// Preparer is a probe whose samples do not start at a return address.
-type Preparer interface {
-	// PrepareStack calls the Prepare that goes with the Resolve that Handle will call.
-	PrepareStack(p *process.Process, s kernel.Sample) error
-}
-
 // prepared is the user frames of the sample that is about to be handled.
 type prepared struct {
 	valid  bool
@@ -49,7 +43,7 @@ func WasSlow(resolved []byte) bool {
 	for f := range Stack(resolved).frames() {
 		last = f
 	}
-	return last == frame{isMarker, uint64(slowTarget)}
+	return last == slowTarget.frame()
 }
 
 // Parts is the stack copy of a sample that has been put aside.

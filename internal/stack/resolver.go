@@ -108,11 +108,11 @@ type start struct {
 func (r *Resolver) resolve(p *process.Process, s kernel.Sample, probe string, from start) []byte {
 	r.out, r.space.process = r.out[:0], p
 	for i, pc := range s.Kernel {
-		r.out = appendFrame(r.out, inKernel, pc-uint64(min(i, 1)))
+		r.out = appendFrame(r.out, frame{kind: inKernel, address: pc - uint64(min(i, 1))})
 	}
 	if s.Walk == bpf.SharedWalkWALK_NONE {
 		if len(r.out) == 0 {
-			r.out = appendFrame(r.out, isMarker, uint64(noFrames))
+			r.out = appendFrame(r.out, noFrames.frame())
 		}
 		return r.out
 	}
@@ -128,7 +128,7 @@ func (r *Resolver) resolve(p *process.Process, s kernel.Sample, probe string, fr
 	}
 	if end != complete {
 		r.incomplete[end]++
-		r.out = appendFrame(r.out, isMarker, uint64(end))
+		r.out = appendFrame(r.out, end.frame())
 	}
 	return r.out
 }
@@ -207,11 +207,11 @@ func (r *Resolver) addFrame(pc uint64) *process.Mapping {
 	switch {
 	case m == nil:
 	case object != nil:
-		r.out = appendFrame(r.out, firstObject+object.ID, address)
+		r.out = appendFrame(r.out, frame{inFile, object.ID, address})
 	case m.HasFile():
-		r.out = appendFrame(r.out, inUnreachableFile, 0)
+		r.out = appendFrame(r.out, frame{kind: inUnreachableFile})
 	default:
-		r.out = appendFrame(r.out, inAnonymous, pc)
+		r.out = appendFrame(r.out, frame{kind: inAnonymous, address: pc})
 	}
 	return m
 }

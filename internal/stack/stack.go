@@ -17,33 +17,59 @@ type Thread struct {
 	Name [16]int8
 }
 
-// A frame's origin is one of these, or firstObject plus the ID of its file.
+// frameKind says what a frame's address means, and so how it is named. See namerOf.
+type frameKind uint8
+
 const (
-	inKernel = iota
-	// inAnonymous is code that no file backs.
+	inKernel frameKind = iota
+	// inAnonymous is code that no file backs. Its address is the process's.
 	inAnonymous
 	inUnreachableFile
 	// isMarker stands for frames that are not known. Its address is a marker.
 	isMarker
-	firstObject
+	// inFile has an address within the file whose ID is the frame's owner.
+	inFile
+
+	// kindBits leaves room for the frames of language runtimes.
+	kindBits = 3
 )
 
-type frame struct{ origin, address uint64 }
+type frame struct {
+	kind frameKind
+	// owner is what the address lies in, for the kinds that have several such.
+	owner, address uint64
+}
 
-func appendFrame(b []byte, origin, address uint64) []byte {
-	return binary.AppendUvarint(binary.AppendUvarint(b, origin), address)
+func appendFrame(b []byte, f frame) []byte {
+	return binary.AppendUvarint(binary.AppendUvarint(b, f.owner<<kindBits|uint64(f.kind)), f.address)
+}
+
+// firstFrame returns the leaf of a stack that is not empty, and the rest.
+func firstFrame(b []byte) (leaf frame, rest []byte) {
+	head, n := binary.Uvarint(b)
+	address, m := binary.Uvarint(b[n:])
+	return frame{frameKind(head & (1<<kindBits - 1)), head >> kindBits, address}, b[n+m:]
 }
 
 func (s Stack) frames() iter.Seq[frame] {
 	return func(yield func(frame) bool) {
 		for b := []byte(s); len(b) > 0; {
-			origin, n := binary.Uvarint(b)
-			address, m := binary.Uvarint(b[n:])
-			if b = b[n+m:]; !yield(frame{origin, address}) {
+			var f frame
+			f, b = firstFrame(b)
+			if !yield(f) {
 				return
 			}
 		}
 	}
+}
+
+// Of returns the stack of the given calls, leaf first.
+func Of(calls ...Call) Stack {
+	var b []byte
+	for _, c := range calls {
+		b = appendFrame(b, frame{inFile, c.Object, c.Address})
+	}
+	return Stack(b)
 }
 
 // Call is a call instruction: an address within it, in the file with that ID.
@@ -54,7 +80,7 @@ func (s Stack) Calls() iter.Seq2[int, Call] {
 	return func(yield func(int, Call) bool) {
 		depth := 0
 		for f := range s.frames() {
-			if f.origin > firstObject && !yield(depth, Call{f.origin - firstObject, f.address}) {
+			if f.kind == inFile && !yield(depth, Call{f.owner, f.address}) {
 				return
 			}
 			depth++

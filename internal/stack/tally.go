@@ -19,7 +19,7 @@ type Place struct {
 }
 
 // NewTally returns an empty tally within b.
-func NewTally(b *Budget) *Tally { return &Tally{share: Share{Budget: b}} }
+func NewTally(b *Limit) *Tally { return &Tally{share: Share{Limit: b}} }
 
 // Add charges value to a stack that Resolve returned.
 func (t *Tally) Add(stack []byte, thread Thread, value float64) {

@@ -1,8 +1,6 @@
 package stack
 
 import (
-	"encoding/binary"
-
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
@@ -10,11 +8,10 @@ import (
 // The last frame always stays.
 func TrimLeaf(resolved []byte, o *process.Object) []byte {
 	for {
-		origin, n := binary.Uvarint(resolved)
-		_, m := binary.Uvarint(resolved[n:])
-		if origin != firstObject+o.ID || n+m == len(resolved) {
+		leaf, rest := firstFrame(resolved)
+		if leaf.kind != inFile || leaf.owner != o.ID || len(rest) == 0 {
 			return resolved
 		}
-		resolved = resolved[n+m:]
+		resolved = rest
 	}
 }

@@ -6,41 +6,38 @@ import (
 	"time"
 )
 
-const (
-	defaultBacklogBytes = 16 << 20
-	// maxBacklogAge is also how old a profile Pyroscope takes by default.
-	maxBacklogAge = time.Hour
-)
+// maxBacklogAge is also how old a profile Pyroscope takes by default.
+const maxBacklogAge = time.Hour
 
-// parcel is an interval that has not been sent in full.
-type parcel struct {
+// unsentInterval is an interval that has not been sent in full.
+type unsentInterval struct {
 	// parts has what is left of each signal. It belongs to whoever is sending.
 	parts []part
 	made  time.Time
-	// bytes is slow the first time, and is called only for a parcel that has to wait.
+	// bytes is slow the first time, and is called only for an interval that has to wait.
 	bytes func() int64
 }
 
-// backlog holds parcels, oldest first. It is safe for concurrent use.
+// backlog holds intervals, oldest first. It is safe for concurrent use.
 type backlog struct {
 	limit int64
 
-	mu      sync.Mutex
-	parcels []*parcel
-	sending *parcel
-	// used leaves out the newest parcel, which is kept whatever its size.
+	mu        sync.Mutex
+	intervals []*unsentInterval
+	sending   *unsentInterval
+	// used leaves out the newest interval, which is kept whatever its size.
 	used, dropped int64
 }
 
-// add makes room for a parcel by dropping the oldest.
-func (b *backlog) add(p *parcel) {
+// add makes room for an interval by dropping the oldest.
+func (b *backlog) add(p *unsentInterval) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.used = 0
-	for _, old := range b.parcels {
+	for _, old := range b.intervals {
 		b.used += old.bytes()
 	}
-	b.parcels = append(slices.DeleteFunc(b.parcels, func(old *parcel) bool {
+	b.intervals = append(slices.DeleteFunc(b.intervals, func(old *unsentInterval) bool {
 		drop := old != b.sending && (b.used > b.limit || time.Since(old.made) > maxBacklogAge)
 		if drop {
 			b.used, b.dropped = b.used-old.bytes(), b.dropped+1
@@ -49,13 +46,14 @@ func (b *backlog) add(p *parcel) {
 	}), p)
 }
 
-// each offers send the parcels that are there now, and forgets those that it empties.
-func (b *backlog) each(send func(p *parcel, newest bool)) {
+// each offers send the intervals that are there now, and forgets those that it empties.
+func (b *backlog) each(send func(p *unsentInterval, newest bool)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	waiting := slices.Clone(b.parcels)
+	waiting := slices.Clone(b.intervals)
 	for i, p := range waiting {
-		if waiting[i] = nil; !slices.Contains(b.parcels, p) {
+		waiting[i] = nil // So that it can be freed once it has been sent.
+		if !slices.Contains(b.intervals, p) {
 			continue
 		}
 		b.sending = p
@@ -63,11 +61,11 @@ func (b *backlog) each(send func(p *parcel, newest bool)) {
 		send(p, i == len(waiting)-1)
 		b.mu.Lock()
 		b.sending = nil
-		if at := slices.Index(b.parcels, p); len(p.parts) == 0 {
-			if at < len(b.parcels)-1 {
+		if at := slices.Index(b.intervals, p); len(p.parts) == 0 {
+			if at < len(b.intervals)-1 {
 				b.used -= p.bytes()
 			}
-			b.parcels = slices.Delete(b.parcels, at, at+1)
+			b.intervals = slices.Delete(b.intervals, at, at+1)
 		}
 	}
 }
@@ -76,7 +74,7 @@ func (b *backlog) each(send func(p *parcel, newest bool)) {
 func (b *backlog) waiting() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return len(b.parcels)
+	return len(b.intervals)
 }
 
 func (b *backlog) stats() (used, dropped int64) {

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/collector/receiver"
 	"go.opentelemetry.io/collector/receiver/xreceiver"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/metadata"
 )
 
@@ -35,7 +36,7 @@ func newFactory(prepare func(*Config, Observer) (startFunc, error), options ...F
 		option(f)
 	}
 	return xreceiver.NewFactory(metadata.Type,
-		func() component.Config { return defaultConfig() },
+		func() component.Config { return config.Default() },
 		xreceiver.WithProfiles(f.createProfiles, metadata.ProfilesStability),
 		xreceiver.WithMetrics(f.createMetrics, metadata.MetricsStability))
 }
@@ -94,7 +95,8 @@ func (f *factory) instance(set receiver.Settings, untyped component.Config) (*in
 	if err != nil {
 		return nil, err
 	}
-	if r.observer = f.observer; r.observer.Interval != nil {
+	r.observer = f.observer
+	if f.observer.Interval != nil {
 		r.sender.stopPacing()
 	}
 	f.instances[cfg] = r

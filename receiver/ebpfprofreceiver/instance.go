@@ -14,7 +14,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// profiler is the profiler, as far as the receiver needs it. Its methods are
+// profiler is the engine, as far as the receiver needs it. Its methods are
 // never called at the same time, and Stop is the last call.
 type profiler interface {
 	// Collect ends the interval.

@@ -25,6 +25,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	"go.uber.org/zap"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/metadata"
 	"github.com/ebpfprof/ebpfprof/internal/metadata/metadatatest"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -68,7 +69,7 @@ type fixture struct {
 
 func withFixture(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := &fixture{T: t, fakeEngine: fakeEngine{samples: 1}, settings: receivertest.NewNopSettings(metadata.Type), config: defaultConfig()}
+		f := &fixture{T: t, fakeEngine: fakeEngine{samples: 1}, settings: receivertest.NewNopSettings(metadata.Type), config: config.Default()}
 		f.factory = newFactory(func(*Config, Observer) (startFunc, error) {
 			return func(*zap.Logger) (profiler, error) {
 				f.starts++

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -53,7 +54,7 @@ func newSender(set receiver.Settings, cfg *Config) (*sender, error) {
 	return &sender{
 		encoder: otlp.Encoder{SampleAttributes: cfg.SampleAttributes, Version: set.BuildInfo.Version},
 		report:  report,
-		backlog: backlog{limit: cmp.Or(int64(cfg.Limits.BacklogBytes), defaultBacklogBytes)},
+		backlog: backlog{limit: int64(cfg.ChooseLimits(runtime.NumCPU()).BacklogBytes)},
 		unpaced: make(chan struct{}),
 	}, nil
 }
@@ -106,7 +107,8 @@ func (s *sender) send(ctx context.Context, snapshot *profile.Snapshot, giveUp <-
 		}
 		select {
 		case err := <-s.flushed:
-			if s.flushed = nil; own {
+			s.flushed = nil
+			if own {
 				return err
 			}
 		case <-giveUp:
@@ -115,8 +117,8 @@ func (s *sender) send(ctx context.Context, snapshot *profile.Snapshot, giveUp <-
 	}
 }
 
-func (s *sender) wrap(snapshot *profile.Snapshot) *parcel {
-	p := &parcel{made: time.Now(), bytes: sync.OnceValue(snapshot.Bytes)}
+func (s *sender) wrap(snapshot *profile.Snapshot) *unsentInterval {
+	p := &unsentInterval{made: time.Now(), bytes: sync.OnceValue(snapshot.Bytes)}
 	// Profiles go first: in a recording that was cut short, gauges without their
 	// profiles would read as an empty heap.
 	if s.profiles != nil {
@@ -132,7 +134,7 @@ func (s *sender) wrap(snapshot *profile.Snapshot) *parcel {
 // newest is always offered, in case the fault lay with that one.
 func (s *sender) flush(ctx context.Context) error {
 	refusing, first := map[string]bool{}, map[string]error{}
-	s.backlog.each(func(p *parcel, newest bool) {
+	s.backlog.each(func(p *unsentInterval, newest bool) {
 		p.parts = slices.DeleteFunc(p.parts, func(part part) bool {
 			if refusing[part.name()] && !newest {
 				return false

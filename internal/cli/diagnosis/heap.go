@@ -5,25 +5,30 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
+	"github.com/ebpfprof/ebpfprof/internal/engine"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/goruntime"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/malloc"
-	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
+
+// noSource is what Heap returns for a process whose heap cannot be measured.
+const noSource = "none"
 
 // patience is how long Heap waits for the files of a process.
 const patience = 5 * time.Second
 
 // found is a process.Listener for a rule that selects one process.
 type found struct {
-	probe.Passive
 	process *process.Process
 }
 
 func (f *found) Update(p *process.Process) { f.process = p }
+
+func (*found) Remove(*process.Process) {}
 
 // Heap returns the source that a process would get if a rule selected it, and why. It
 // attaches nothing to the process.
@@ -51,21 +56,21 @@ func Heap(pid int) (source, why string, err error) {
 		}
 	}
 	chosen, why := explain(f.process, k.Features)
-	return string(chosen), why, nil
+	return chosen, why, nil
 }
 
-func explain(p *process.Process, features kernel.Features) (_ probe.HeapSource, why string) {
+func explain(p *process.Process, features kernel.Features) (_, why string) {
 	if p.IsKernelThread() {
-		return probe.HeapNone, "It is a kernel thread. --kernel-heap shows what it allocates."
+		return noSource, "It is a kernel thread. --kernel-heap shows what it allocates."
 	}
-	chosen, file, refusal := source.Explain(p)
+	chosen, file, refusal := source.Explain(p, engine.Candidates(config.Default()))
 	switch {
-	case chosen == probe.HeapGo:
+	case chosen == config.SourceGo:
 		if err := goruntime.Check(p); err != nil {
-			return probe.HeapNone, fmt.Sprintf("It is a Go program, but its heap profile cannot be read: %v.", err)
+			return noSource, fmt.Sprintf("It is a Go program, but its heap profile cannot be read: %v.", err)
 		}
 		return chosen, "It is a Go program, and its runtime keeps a sampled table that is read from outside."
-	case chosen == probe.HeapUSDT:
+	case chosen == config.SourceUSDT:
 		return chosen, fmt.Sprintf("%s has USDT heap probes, which fire only for sampled blocks.", file)
 	case refusal != nil:
 		why = fmt.Sprintf("The USDT heap probes of %s cannot be used: %v. ", file, refusal)
@@ -74,7 +79,7 @@ func explain(p *process.Process, features kernel.Features) (_ probe.HeapSource, 
 	}
 	allocators, err := malloc.Allocators(p, features)
 	if err != nil {
-		return probe.HeapNone, fmt.Sprintf("%sUprobes would give nothing: %v.", why, err)
+		return noSource, fmt.Sprintf("%sUprobes would give nothing: %v.", why, err)
 	}
 	why += fmt.Sprintf("The allocator in %s would be probed. If that costs more than the budget, ", strings.Join(allocators, " and "))
 	if features.UprobeMulti {

@@ -6,18 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"time"
 
 	"github.com/cilium/ebpf/btf"
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/engine"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
-	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
 )
@@ -79,20 +77,23 @@ type trial struct {
 }
 
 func trials(ctx context.Context, features kernel.Features) []trial {
-	starts := func(feature, fix string, c engine.Config) trial {
-		return trial{feature, func() (string, error) { return "", withFix(tryProbe(ctx, c), fix) }}
+	starts := func(feature, fix string, turnOn func(*config.Config, *engine.Options)) trial {
+		return trial{feature, func() (string, error) { return "", withFix(tryProbe(ctx, turnOn), fix) }}
 	}
-	counts := func(feature, fix string, c engine.CallsConfig) trial {
-		return starts(feature, fix, engine.Config{Calls: &c})
+	counts := func(feature, fix string, wanted config.Calls, ways []calls.KernelProbe) trial {
+		return starts(feature, fix, func(c *config.Config, o *engine.Options) { c.Calls, o.KernelProbes = wanted, ways })
 	}
 	return []trial{
-		starts("CPU profiles", "", engine.Config{CPU: &engine.CPUConfig{Frequency: 19, UserStacks: true, KernelStacks: true}}),
+		starts("CPU profiles", "", func(c *config.Config, _ *engine.Options) { c.CPU.Enabled = true }),
 		{"Names of kernel functions", func() (string, error) {
 			return "", withFix(symbolize.CheckKernel(), "grant CAP_SYSLOG, and set kernel.kptr_restrict to 0 or 1")
 		}},
-		starts("Off-CPU time", "", engine.Config{OffCPU: &engine.OffCPUConfig{MinDuration: time.Second, Interruptible: true, Runnable: true}}),
+		starts("Off-CPU time", "", func(c *config.Config, _ *engine.Options) {
+			c.OffCPU.Enabled, c.OffCPU.MinDuration = true, config.Duration(time.Second)
+			c.OffCPU.States = []string{config.Interruptible, config.Runnable}
+		}),
 		{"Uprobes, for native heaps, CUDA and libraries", func() (string, error) { return tryUprobes(features) }},
-		starts("Native heaps", "", engine.Config{Heap: &engine.HeapConfig{Source: probe.HeapUprobe, SampleBytes: 1 << 20, MaxOverhead: 0.02}}),
+		starts("Native heaps", "", func(c *config.Config, _ *engine.Options) { c.Heap.Enabled, c.Heap.Source = true, config.SourceUprobe }),
 		{"Windows, for the heaps of busy processes", func() (string, error) {
 			if !features.UprobeMulti {
 				return "", errors.New("the kernel has no uprobe_multi links that see every thread: " +
@@ -100,18 +101,23 @@ func trials(ctx context.Context, features kernel.Features) []trial {
 			}
 			return "", nil
 		}},
-		starts("The kernel's heap", "", engine.Config{KernelHeap: &engine.KernelHeapConfig{SampleBytes: 1 << 20}}),
-		counts("Syscalls", "use a kernel built with CONFIG_FTRACE", engine.CallsConfig{Groups: []string{profile.GroupSyscalls}}),
+		starts("The kernel's heap", "", func(c *config.Config, _ *engine.Options) { c.KernelHeap.Enabled = true }),
+		counts("Syscalls", "use a kernel built with CONFIG_FTRACE", config.Calls{Groups: []string{profile.GroupSyscalls}}, nil),
 		counts("Times of kernel functions", "use a kernel built with CONFIG_FUNCTION_TRACER or CONFIG_KPROBE_EVENTS, and not locked down",
-			engine.CallsConfig{Functions: []calls.Pattern{{Kernel: true, Symbol: regexp.MustCompile("^vfs_fallocate$")}}}),
+			config.Calls{Functions: []config.FunctionPattern{{Kernel: "^vfs_fallocate$"}}}, nil),
 		counts("Counts of ext4 and the page cache", "load the ext4 module",
-			engine.CallsConfig{Groups: []string{profile.GroupExt4, profile.GroupPageCache}, KernelProbes: []calls.KernelProbe{}}),
+			config.Calls{Groups: []string{profile.GroupExt4, profile.GroupPageCache}}, []calls.KernelProbe{}),
 	}
 }
 
-func tryProbe(ctx context.Context, c engine.Config) error {
-	c.Include, c.Limits = []process.Rule{{PID: os.Getpid()}}, engine.Limits{StackDepth: 16, StackBytes: kernel.PageSize}
-	p, err := engine.Start(c, zap.NewNop())
+// tryProbe starts and stops the one probe that turnOn enables.
+func tryProbe(ctx context.Context, turnOn func(*config.Config, *engine.Options)) error {
+	c, o := config.Default(), engine.Options{Log: zap.NewNop()}
+	c.CPU.Enabled, c.Heap.Enabled, c.Leak.Enabled = false, false, false
+	c.Include = []config.Rule{{PID: new(os.Getpid()), Children: new(false)}}
+	c.Limits.StackDepth, c.Limits.StackBytes = 16, config.ByteSize(kernel.PageSize)
+	turnOn(c, &o)
+	p, err := engine.Start(*c, o)
 	if err != nil {
 		return err
 	}

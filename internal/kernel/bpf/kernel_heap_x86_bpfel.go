@@ -21,15 +21,6 @@ type KernelHeapAnchor struct {
 	Confirmed uint32
 }
 
-type KernelHeapBlockDetail struct {
-	_           structs.HostLayout
-	Slot        uint32
-	Points      uint8
-	IsPage      bool
-	Reclaimable bool
-	AtCall      bool
-}
-
 type KernelHeapBucket struct {
 	_         structs.HostLayout
 	Addresses [8]uint64
@@ -53,33 +44,32 @@ type KernelHeapKernelHeapKnobs struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	KernelHeapMapBuckets           = "buckets"
-	KernelHeapMapCalls             = "calls"
-	KernelHeapMapChannel           = "channel"
-	KernelHeapMapEvents            = "events"
-	KernelHeapMapRules             = "rules"
-	KernelHeapMapSamplers          = "samplers"
-	KernelHeapMapScratch           = "scratch"
-	KernelHeapMapSelected          = "selected"
-	KernelHeapProgCheckBuckets     = "check_buckets"
-	KernelHeapProgLearnAddress     = "learn_address"
-	KernelHeapProgLearnPage        = "learn_page"
-	KernelHeapProgOnCacheAlloc     = "on_cache_alloc"
-	KernelHeapProgOnCacheFree      = "on_cache_free"
-	KernelHeapProgOnKfree          = "on_kfree"
-	KernelHeapProgOnKmalloc        = "on_kmalloc"
-	KernelHeapProgOnPageAlloc      = "on_page_alloc"
-	KernelHeapProgOnPageFree       = "on_page_free"
-	KernelHeapVarDirectMap         = "direct_map"
-	KernelHeapVarExportBlockDetail = "export_block_detail"
-	KernelHeapVarFence             = "fence"
-	KernelHeapVarHeapSettings      = "heap_settings"
-	KernelHeapVarInterrupts        = "interrupts"
-	KernelHeapVarKnownSizes        = "known_sizes"
-	KernelHeapVarLastPage          = "last_page"
-	KernelHeapVarLastPageTask      = "last_page_task"
-	KernelHeapVarOccupied          = "occupied"
-	KernelHeapVarSettings          = "settings"
+	KernelHeapMapBuckets       = "buckets"
+	KernelHeapMapCalls         = "calls"
+	KernelHeapMapChannel       = "channel"
+	KernelHeapMapEvents        = "events"
+	KernelHeapMapRules         = "rules"
+	KernelHeapMapSamplers      = "samplers"
+	KernelHeapMapScratch       = "scratch"
+	KernelHeapMapSelected      = "selected"
+	KernelHeapProgCheckBuckets = "check_buckets"
+	KernelHeapProgLearnAddress = "learn_address"
+	KernelHeapProgLearnPage    = "learn_page"
+	KernelHeapProgOnCacheAlloc = "on_cache_alloc"
+	KernelHeapProgOnCacheFree  = "on_cache_free"
+	KernelHeapProgOnKfree      = "on_kfree"
+	KernelHeapProgOnKmalloc    = "on_kmalloc"
+	KernelHeapProgOnPageAlloc  = "on_page_alloc"
+	KernelHeapProgOnPageFree   = "on_page_free"
+	KernelHeapVarDirectMap     = "direct_map"
+	KernelHeapVarFence         = "fence"
+	KernelHeapVarHeapSettings  = "heap_settings"
+	KernelHeapVarInterrupts    = "interrupts"
+	KernelHeapVarKnownSizes    = "known_sizes"
+	KernelHeapVarLastPage      = "last_page"
+	KernelHeapVarLastPageTask  = "last_page_task"
+	KernelHeapVarOccupied      = "occupied"
+	KernelHeapVarSettings      = "settings"
 )
 
 // LoadKernelHeap returns the embedded CollectionSpec for KernelHeap.
@@ -153,16 +143,15 @@ type KernelHeapMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type KernelHeapVariableSpecs struct {
-	DirectMap         *ebpf.VariableSpec `ebpf:"direct_map"`
-	ExportBlockDetail *ebpf.VariableSpec `ebpf:"export_block_detail"`
-	Fence             *ebpf.VariableSpec `ebpf:"fence"`
-	HeapSettings      *ebpf.VariableSpec `ebpf:"heap_settings"`
-	Interrupts        *ebpf.VariableSpec `ebpf:"interrupts"`
-	KnownSizes        *ebpf.VariableSpec `ebpf:"known_sizes"`
-	LastPage          *ebpf.VariableSpec `ebpf:"last_page"`
-	LastPageTask      *ebpf.VariableSpec `ebpf:"last_page_task"`
-	Occupied          *ebpf.VariableSpec `ebpf:"occupied"`
-	Settings          *ebpf.VariableSpec `ebpf:"settings"`
+	DirectMap    *ebpf.VariableSpec `ebpf:"direct_map"`
+	Fence        *ebpf.VariableSpec `ebpf:"fence"`
+	HeapSettings *ebpf.VariableSpec `ebpf:"heap_settings"`
+	Interrupts   *ebpf.VariableSpec `ebpf:"interrupts"`
+	KnownSizes   *ebpf.VariableSpec `ebpf:"known_sizes"`
+	LastPage     *ebpf.VariableSpec `ebpf:"last_page"`
+	LastPageTask *ebpf.VariableSpec `ebpf:"last_page_task"`
+	Occupied     *ebpf.VariableSpec `ebpf:"occupied"`
+	Settings     *ebpf.VariableSpec `ebpf:"settings"`
 }
 
 // KernelHeapObjects contains all objects after they have been loaded into the kernel.
@@ -212,16 +201,15 @@ func (m *KernelHeapMaps) Close() error {
 //
 // It can be passed to LoadKernelHeapObjects or ebpf.CollectionSpec.LoadAndAssign.
 type KernelHeapVariables struct {
-	DirectMap         *ebpf.Variable `ebpf:"direct_map"`
-	ExportBlockDetail *ebpf.Variable `ebpf:"export_block_detail"`
-	Fence             *ebpf.Variable `ebpf:"fence"`
-	HeapSettings      *ebpf.Variable `ebpf:"heap_settings"`
-	Interrupts        *ebpf.Variable `ebpf:"interrupts"`
-	KnownSizes        *ebpf.Variable `ebpf:"known_sizes"`
-	LastPage          *ebpf.Variable `ebpf:"last_page"`
-	LastPageTask      *ebpf.Variable `ebpf:"last_page_task"`
-	Occupied          *ebpf.Variable `ebpf:"occupied"`
-	Settings          *ebpf.Variable `ebpf:"settings"`
+	DirectMap    *ebpf.Variable `ebpf:"direct_map"`
+	Fence        *ebpf.Variable `ebpf:"fence"`
+	HeapSettings *ebpf.Variable `ebpf:"heap_settings"`
+	Interrupts   *ebpf.Variable `ebpf:"interrupts"`
+	KnownSizes   *ebpf.Variable `ebpf:"known_sizes"`
+	LastPage     *ebpf.Variable `ebpf:"last_page"`
+	LastPageTask *ebpf.Variable `ebpf:"last_page_task"`
+	Occupied     *ebpf.Variable `ebpf:"occupied"`
+	Settings     *ebpf.Variable `ebpf:"settings"`
 }
 
 // KernelHeapPrograms contains all programs after they have been loaded into the kernel.

@@ -13,12 +13,56 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type SharedAllocation struct {
+	_       structs.HostLayout
+	Address uint64
+	Size    uint64
+}
+
+type SharedBlockDetail struct {
+	_           structs.HostLayout
+	Slot        uint32
+	Points      uint8
+	IsPage      bool
+	Reclaimable bool
+	AtCall      bool
+}
+
 type SharedChannelState struct {
 	_          structs.HostLayout
 	Losses     [11]uint64
 	Reader     SharedReaderState
 	_          [4]byte
 	FreeLostAt [2][1024]uint64
+}
+
+type SharedCudaAllocation struct {
+	_       structs.HostLayout
+	Address uint64
+	Size    uint64
+	Pinned  bool
+	_       [7]byte
+}
+
+type SharedCudaCopy struct {
+	_         structs.HostLayout
+	Direction uint64
+	Bytes     uint64
+}
+
+type SharedCudaFree struct {
+	_       structs.HostLayout
+	Address uint64
+	Began   uint64
+	Pinned  bool
+	_       [7]byte
+}
+
+type SharedEndedWait struct {
+	_      structs.HostLayout
+	Task   uint64
+	Since  uint64
+	Weight uint64
 }
 
 type SharedEvent struct {
@@ -59,6 +103,12 @@ const (
 	SharedEventKindEVENT_CUDA_COPY       SharedEventKind = 24
 )
 
+type SharedFree struct {
+	_       structs.HostLayout
+	Address uint64
+	BornBy  uint64
+}
+
 type SharedFreeSource uint32
 
 const (
@@ -71,6 +121,13 @@ type SharedHijack struct {
 	_       structs.HostLayout
 	Slot    uint64
 	Address uint64
+}
+
+type SharedKernelAllocation struct {
+	_       structs.HostLayout
+	Address uint64
+	Size    uint64
+	Detail  SharedBlockDetail
 }
 
 type SharedKnobs struct {
@@ -91,6 +148,14 @@ type SharedLifecycle struct {
 	Unused uint32
 }
 
+type SharedListedWait struct {
+	_     structs.HostLayout
+	Task  uint64
+	Since uint64
+	Slot  uint32
+	_     [4]byte
+}
+
 type SharedLoss uint32
 
 const (
@@ -107,6 +172,18 @@ const (
 	SharedLossLOSS_CALL_SERIES_FULL   SharedLoss = 10
 	SharedLossLOSS_KINDS              SharedLoss = 11
 )
+
+type SharedMapping struct {
+	_         structs.HostLayout
+	Address   uint64
+	Size      uint64
+	MovedFrom uint64
+}
+
+type SharedPayload struct {
+	_     structs.HostLayout
+	Words [3]uint64
+}
 
 type SharedProcessId struct {
 	_         structs.HostLayout
@@ -172,18 +249,28 @@ const (
 )
 
 type SharedSample struct {
-	_            structs.HostLayout
-	Event        SharedEvent
-	Address      uint64
-	Size         uint64
-	Detail       uint64
-	Pc           uint64
-	Comm         [16]int8
-	Space        uint32
-	UserFrames   uint16
-	KernelFrames uint8
-	Walk         SharedWalk
+	_       structs.HostLayout
+	Event   SharedEvent
+	Payload SharedPayload
+	Pc      uint64
+	Comm    [16]int8
+	Space   uint32
+	Walk    SharedWalk
+	Unused  [3]uint8
 }
+
+type SharedSection struct {
+	_     structs.HostLayout
+	Tag   SharedSectionTag
+	Words uint32
+}
+
+type SharedSectionTag uint32
+
+const (
+	SharedSectionTagSECTION_KERNEL_FRAMES SharedSectionTag = 0
+	SharedSectionTagSECTION_USER_FRAMES   SharedSectionTag = 1
+)
 
 type SharedSelection struct {
 	_         structs.HostLayout
@@ -232,6 +319,25 @@ type SharedTaskKey struct {
 	Tid       uint32
 }
 
+type SharedUnmapping struct {
+	_       structs.HostLayout
+	Address uint64
+	Size    uint64
+	Began   uint64
+}
+
+type SharedUsdtAllocation struct {
+	_             structs.HostLayout
+	Address       uint64
+	Size          uint64
+	WeightedBytes uint64
+}
+
+type SharedUsdtFree struct {
+	_       structs.HostLayout
+	Address uint64
+}
+
 type SharedWalk uint8
 
 const (
@@ -259,6 +365,7 @@ const (
 	SharedVarExportLifecycle      = "export_lifecycle"
 	SharedVarExportLoss           = "export_loss"
 	SharedVarExportSample         = "export_sample"
+	SharedVarExportSection        = "export_section"
 	SharedVarExportStackPage      = "export_stack_page"
 	SharedVarExportStackRegisters = "export_stack_registers"
 	SharedVarSettings             = "settings"
@@ -330,6 +437,7 @@ type SharedVariableSpecs struct {
 	ExportLifecycle      *ebpf.VariableSpec `ebpf:"export_lifecycle"`
 	ExportLoss           *ebpf.VariableSpec `ebpf:"export_loss"`
 	ExportSample         *ebpf.VariableSpec `ebpf:"export_sample"`
+	ExportSection        *ebpf.VariableSpec `ebpf:"export_section"`
 	ExportStackPage      *ebpf.VariableSpec `ebpf:"export_stack_page"`
 	ExportStackRegisters *ebpf.VariableSpec `ebpf:"export_stack_registers"`
 	Settings             *ebpf.VariableSpec `ebpf:"settings"`
@@ -384,6 +492,7 @@ type SharedVariables struct {
 	ExportLifecycle      *ebpf.Variable `ebpf:"export_lifecycle"`
 	ExportLoss           *ebpf.Variable `ebpf:"export_loss"`
 	ExportSample         *ebpf.Variable `ebpf:"export_sample"`
+	ExportSection        *ebpf.Variable `ebpf:"export_section"`
 	ExportStackPage      *ebpf.Variable `ebpf:"export_stack_page"`
 	ExportStackRegisters *ebpf.Variable `ebpf:"export_stack_registers"`
 	Settings             *ebpf.Variable `ebpf:"settings"`

@@ -1,9 +1,5 @@
 package leak
 
-import (
-	"iter"
-)
-
 // largeBlock is the mean size from which a stack's growth may show in the bytes
 // of a heap even though it is lost in the count of its blocks.
 const largeBlock = 4096
@@ -11,9 +7,9 @@ const largeBlock = 4096
 // minorStack is how many times less than another a stack has to grow to be minor.
 const minorStack = 8
 
-// Heap is what is known of a heap as a whole. Only differences between
+// Totals is what is known of a heap as a whole. Only differences between
 // intervals matter.
-type Heap struct {
+type Totals struct {
 	// Late is set when the heap held blocks before it was watched. Replacing those
 	// looks like growth, so the heap as a whole then has to grow too.
 	Late bool
@@ -32,9 +28,9 @@ type Heap struct {
 
 // Judge gives a verdict to the stacks that grow. It returns how many it has to
 // leave undecided, because the growth of the heap does not need them.
-func Judge(trends iter.Seq[*Trend], heap Heap) (withheld int) {
+func Judge(trends []*Trend, heap Totals) (withheld int) {
 	var growing []*Trend
-	for t := range trends {
+	for _, t := range trends {
 		if t.grows() {
 			growing = append(growing, t)
 		}
@@ -60,7 +56,7 @@ func Judge(trends iter.Seq[*Trend], heap Heap) (withheld int) {
 
 // period is what happened to the heap during one run.
 type period struct {
-	heap         Heap
+	heap         Totals
 	unknownFrees float64
 	// slack is the factor by which an estimate of growth may exceed the truth.
 	slack float64
@@ -70,7 +66,7 @@ type period struct {
 	grown, claimed Amount
 }
 
-func newPeriod(r run, heap Heap, growing []*Trend) *period {
+func newPeriod(r run, heap Totals, growing []*Trend) *period {
 	p := &period{
 		heap:         heap,
 		slack:        2,

@@ -4,14 +4,7 @@ package leak
 
 import (
 	"math"
-	"time"
 )
-
-// Config says which blocks count as leaked.
-type Config struct {
-	MinAge        time.Duration
-	RequireGrowth bool
-}
 
 const (
 	// RisesForVerdict new highs take a steady leak at most that many intervals
@@ -67,7 +60,7 @@ type run struct {
 	// base is the old bytes before the first rise. The rest are from right after it.
 	base    float64
 	settled Amount
-	heap    Heap
+	heap    Totals
 }
 
 // Leaking reports the verdict.
@@ -77,7 +70,7 @@ func (t *Trend) Leaking() bool { return t.leaking }
 func (t *Trend) Empty() bool { return t.peak == 0 }
 
 // Observe takes in an interval. Judge must follow, for all stacks together.
-func (t *Trend) Observe(o Observation, heap Heap) {
+func (t *Trend) Observe(o Observation, heap Totals) {
 	t.settled = o.Settled
 	t.turnover += o.Turnover
 	t.run.intervals++

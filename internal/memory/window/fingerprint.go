@@ -30,11 +30,11 @@ type Reading struct {
 	block *block
 }
 
-func (b *Book) reading(of *block) Reading {
+func (e *Estimator) reading(of *block) Reading {
 	r := Reading{Address: of.id.Address, block: of}
 	// Every allocator hands out whole words.
 	size := min(max((of.size+7)&^7, 8), 8*fingerprintWords)
-	if b.HasHeaders {
+	if e.HasHeaders {
 		r.Address, size = r.Address-8, size+8
 	}
 	r.Bytes = make([]byte, size)

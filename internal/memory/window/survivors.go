@@ -14,10 +14,10 @@ import (
 const maxSurvivors = 4096
 
 // ToCheck returns the blocks that have not been read since their window, or all.
-func (b *Book) ToCheck(all bool) (readings []Reading) {
-	for _, kept := range b.blocks {
+func (e *Estimator) ToCheck(all bool) (readings []Reading) {
+	for _, kept := range e.blocks {
 		if kept.print != nil && (all || !kept.checked) {
-			readings = append(readings, b.reading(kept))
+			readings = append(readings, e.reading(kept))
 		}
 	}
 	return readings
@@ -25,35 +25,36 @@ func (b *Book) ToCheck(all bool) (readings []Reading) {
 
 // Check drops the blocks that have been freed or reused. young says that they
 // are short-lived if so.
-func (b *Book) Check(readings []Reading, now kernel.Time, young bool) {
+func (e *Estimator) Check(readings []Reading, now kernel.Time, young bool) {
 	for i := range readings {
 		r := &readings[i]
 		seen := r.fingerprint()
-		if r.block.checked = true; r.OK && r.block.print.sameBlock(&seen) || !b.isLive(r.block) {
+		r.block.checked = true
+		if r.OK && r.block.print.sameBlock(&seen) || !e.isLive(r.block) {
 			continue
 		}
 		if young {
-			r.block.cell.Observed(profile.ShortLived, r.block.amount(1))
+			r.block.site.Observe(profile.ShortLived, r.block.amount(1))
 		}
-		b.drop(r.block, now)
+		e.drop(r.block, now)
 	}
-	if len(b.blocks) > maxSurvivors {
-		b.thin()
+	if len(e.blocks) > maxSurvivors {
+		e.thin()
 	}
 }
 
 // thin lets one of two blocks of a stack stand for both, which keeps the stack's
 // bytes as they are. Where stacks have too few for that, the lightest blocks go.
-func (b *Book) thin() {
-	byCell := map[*memory.Cell][]*block{}
-	for _, kept := range b.blocks {
+func (e *Estimator) thin() {
+	bySite := map[*memory.Site][]*block{}
+	for _, kept := range e.blocks {
 		if kept.checked {
-			byCell[kept.cell] = append(byCell[kept.cell], kept)
+			bySite[kept.site] = append(bySite[kept.site], kept)
 		}
 	}
 	bytes := func(of *block) float64 { return of.weight * float64(max(of.size, 1)) }
 	var left []*block
-	for _, blocks := range byCell {
+	for _, blocks := range bySite {
 		slices.SortFunc(blocks, func(x, y *block) int { return cmp.Compare(x.id.Born, y.id.Born) })
 		// Merging only light ones keeps the weights even over many rounds.
 		limit := 0.0
@@ -66,11 +67,11 @@ func (b *Book) thin() {
 				i++
 				merged := blocks[i]
 				both := bytes(kept) + bytes(merged)
-				if b.random.Float64()*both < bytes(merged) {
+				if e.random.Float64()*both < bytes(merged) {
 					kept, merged = merged, kept
 				}
-				b.drop(merged, merged.id.Born)
-				b.setWeight(kept, both/float64(max(kept.size, 1)))
+				e.drop(merged, merged.id.Born)
+				e.setWeight(kept, both/float64(max(kept.size, 1)))
 			}
 			left = append(left, kept)
 		}
@@ -78,8 +79,8 @@ func (b *Book) thin() {
 	if len(left) > 2*maxSurvivors {
 		slices.SortFunc(left, func(x, y *block) int { return cmp.Compare(bytes(y), bytes(x)) })
 		for _, light := range left[2*maxSurvivors:] {
-			b.drop(light, light.id.Born)
-			b.Dropped++
+			e.drop(light, light.id.Born)
+			e.Dropped++
 		}
 	}
 }

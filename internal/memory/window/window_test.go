@@ -2,17 +2,16 @@ package window
 
 import (
 	"encoding/binary"
+	"math"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
-	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
-	"github.com/ebpfprof/ebpfprof/internal/probe"
-	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
@@ -40,15 +39,20 @@ func TestFingerprintsAllowOnlyWhatContainersDo(t *testing.T) {
 
 // process is memory of which only first words and glibc's headers are set.
 type process struct {
-	*Book
-	ledger *memory.Ledger
+	*Estimator
+	heap   *memory.Heap
 	memory map[uint64]uint64
 	now    kernel.Time
 }
 
+// newHeap returns a heap in which every live block counts as leaked.
+func newHeap() *memory.Heap {
+	return memory.NewHeaps(memory.Options{Leak: config.Leak{Enabled: true}, StackLimit: stack.NewLimit(1 << 20)}).Open(nil, memory.Spec{})
+}
+
 func newProcess() *process {
-	l := memory.New(memory.Config{Kind: profile.HeapUser, Leak: &leak.Config{}}, stack.NewBudget(1<<20))
-	p := &process{Book: NewBook(l, nil, 0), ledger: l, memory: map[uint64]uint64{}}
+	heap := newHeap()
+	p := &process{Estimator: NewEstimator(heap, config.ShortLived{}, 0), heap: heap, memory: map[uint64]uint64{}}
 	p.HasHeaders = true
 	return p
 }
@@ -56,7 +60,7 @@ func newProcess() *process {
 func (p *process) allocate(site string, address, content uint64) {
 	p.now++
 	p.memory[address-8], p.memory[address] = 0x21, content
-	p.Allocate(memory.BlockID{Address: address, Born: p.now}, 8, p.ledger.Cell([]byte(site), stack.Thread{}))
+	p.Allocate(memory.BlockID{Address: address, Born: p.now}, 8, p.heap.Site([]byte(site), stack.Thread{}))
 }
 
 func (p *process) read(readings []Reading) []Reading {
@@ -78,14 +82,12 @@ func (p *process) endWindow(whole bool) { p.Close(cheap, p.read(p.Survivors(chea
 func (p *process) report(cpu time.Duration, sampleType string) map[string]int64 {
 	p.Check(p.read(p.ToCheck(true)), p.now, false)
 	p.Scale(cpu)
-	var figures probe.Figures
-	p.ledger.Collect(&figures, memory.Interval{End: p.now})
+	last, _ := p.heap.EndInterval(p.now)
 	sums := map[string]int64{}
-	for _, typed := range figures.Profiles {
-		for _, v := range typed.Values {
-			if typed.Type.Name == sampleType {
-				sums[string(v.Stack)] += v.Value
-			}
+	for _, site := range last.Sites {
+		value := map[string]float64{"alloc_objects": site.Allocated.Blocks, "leak_objects": site.Leaked.Blocks, "leak_space": site.Leaked.Bytes}[sampleType]
+		if rounded := int64(math.Round(value)); rounded > 0 {
+			sums[string(site.Stack)] += rounded
 		}
 	}
 	return sums
@@ -96,8 +98,8 @@ func TestOnlyBlocksThatStayTheSameSurvive(t *testing.T) {
 	for i, site := range []string{"kept", "flag", "free", "used", "size", "same"} {
 		p.allocate(site, 0x1000*uint64(i+1), 77)
 	}
-	p.Free(0x3000, p.now, nil)
-	p.Free(0x1000, 0, nil) // It began before the block was there.
+	p.Free(0x3000, p.now, p.now, nil)
+	p.Free(0x1000, 0, p.now, nil) // It began before the block was there.
 	p.endWindow(true)
 	p.memory[0x2000-8] ^= 1
 	p.memory[0x4000] = 99
@@ -199,18 +201,20 @@ func TestAPacerGivesTheRateThatSubtractionCannot(t *testing.T) {
 }
 
 func TestTheRarestSteadyCallIsTriedFirstAndAgainWhenAllHaveFailed(t *testing.T) {
-	l := memory.New(memory.Config{}, stack.NewBudget(1<<20))
-	// A stack of one frame in the first file, whose address is the given byte.
-	at := func(address byte) *memory.Cell { return l.Cell([]byte{5, address}, stack.Thread{}) }
+	heap := newHeap()
+	at := func(address uint64) *memory.Site {
+		return heap.Site([]byte(stack.Of(stack.Call{Object: 1, Address: address})), stack.Thread{})
+	}
 	var p pacers
 	var tried []uint64
 	for window := 0; len(tried) < 4; window++ {
 		require.Less(t, window, 20)
-		allocations := map[*memory.Cell]int{at(10): 500, at(20): 5, at(30): 20}
+		allocations := map[*memory.Site]int{at(10): 500, at(20): 5, at(30): 20}
 		if window == 0 {
 			allocations[at(40)] = 1
 		}
-		if p.survey(allocations); p.chosen() {
+		p.survey(allocations)
+		if p.chosen() {
 			tried = append(tried, p.current.Address)
 			p.reject()
 		}

@@ -9,18 +9,18 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// Probe implements probe.Probe.
+// Probe counts calls.
 type Probe struct {
-	env     probe.Env
-	config  Config
-	table   *table
-	numbers numbering
+	env probe.Env
+	// kernelProbes is as in Start.
+	kernelProbes []KernelProbe
+	table        *table
+	numbers      numbering
 	// links are those of syscalls and kernel functions.
 	links kernel.Links
 	// inKernel and inUserSpace are nil if there is nothing to probe there.
@@ -28,21 +28,29 @@ type Probe struct {
 	inUserSpace *userFunctions
 	unavailable error
 
-	accounts accounts
+	totals totals
 }
+
+var _ interface {
+	process.Listener
+	probe.Forgetter
+	probe.Settler
+	probe.Partial
+} = (*Probe)(nil)
 
 // Start begins counting. A group that this host cannot count is turned off, and the
 // others go on. A kernel pattern that matches too much is an error.
-func Start(env probe.Env, c Config) (_ *Probe, err error) {
-	p := &Probe{env: env, config: c}
-	inKernel, err := chooseKernelFunctions(env, &c)
+// kernelProbes is how kernel functions may be probed, the best way first. Nil is every way.
+func Start(env probe.Env, kernelProbes []KernelProbe) (probe.Probe, error) {
+	p, c := &Probe{env: env, kernelProbes: kernelProbes}, &env.Config.Calls
+	inKernel, err := chooseKernelFunctions(env, c)
 	if err != nil {
 		return nil, err
 	}
-	if p.table, err = newTable(env.Kernel, &c); err != nil {
+	if p.table, err = newTable(env.Kernel, env.Config); err != nil {
 		return nil, err
 	}
-	p.accounts = newAccounts(p)
+	p.totals = newTotals(p)
 	if c.UsesUprobes() {
 		p.inUserSpace, err = startUserFunctions(p)
 		p.turnOff("functions in user space", err)
@@ -50,7 +58,7 @@ func Start(env probe.Env, c Config) (_ *Probe, err error) {
 	if len(inKernel) > 0 {
 		p.inKernel = startKernelFunctions(p, inKernel)
 	}
-	if c.has(profile.GroupSyscalls) {
+	if c.Has(profile.GroupSyscalls) {
 		p.turnOff(profile.GroupSyscalls, p.startSyscalls())
 	}
 	return p, nil
@@ -68,7 +76,7 @@ func (p *Probe) Unavailable() error { return p.unavailable }
 
 // Update implements process.Listener.
 func (p *Probe) Update(target *process.Process) {
-	p.accounts.open(target)
+	p.totals.open(target)
 	if p.inUserSpace != nil {
 		p.inUserSpace.Update(target)
 	}
@@ -82,29 +90,23 @@ func (p *Probe) Remove(target *process.Process) {
 	}
 }
 
-// Forget implements probe.Probe.
+// Forget implements probe.Forgetter.
 func (p *Probe) Forget(o *process.Object) {
 	if p.inUserSpace != nil {
 		p.inUserSpace.Forget(o)
 	}
 }
 
-// Settle implements probe.Probe.
+// Settle implements probe.Settler.
 func (p *Probe) Settle() {
 	if p.inUserSpace != nil {
 		p.inUserSpace.Settle()
 	}
 }
 
-// Kinds implements probe.Probe.
-func (*Probe) Kinds() []bpf.SharedEventKind { return nil }
-
-// Handle implements probe.Probe.
-func (*Probe) Handle(*process.Process, kernel.Sample) {}
-
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
-	trouble := p.accounts.collect(r)
+	trouble := p.totals.collect(r)
 	if p.inKernel != nil {
 		r.Health.Lost["kernel_call"] += kernel.RecursionMisses(p.inKernel.programs...)
 	}

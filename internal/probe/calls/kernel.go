@@ -42,7 +42,7 @@ type kernelFunctions struct {
 }
 
 func startKernelFunctions(p *Probe, sets []kernelSet) *kernelFunctions {
-	k := &kernelFunctions{probe: p, movesBytes: bytesFunctions(), ways: slices.Clone(p.config.KernelProbes)}
+	k := &kernelFunctions{probe: p, movesBytes: bytesFunctions(), ways: slices.Clone(p.kernelProbes)}
 	k.worked, k.attached = map[KernelProbe]bool{}, map[function]bool{}
 	if k.ways == nil {
 		k.ways = []KernelProbe{Fentry, Kprobe}

@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 	"go.uber.org/zap"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
@@ -30,9 +31,9 @@ type signature struct {
 }
 
 // chooseKernelFunctions attaches nothing.
-func chooseKernelFunctions(env probe.Env, c *Config) (sets []kernelSet, _ error) {
-	patterns := slices.DeleteFunc(slices.Clone(c.Functions), func(p Pattern) bool { return !p.Kernel })
-	if !c.has(profile.GroupVFS) && !c.has(profile.GroupExt4) && !c.has(profile.GroupPageCache) && len(patterns) == 0 {
+func chooseKernelFunctions(env probe.Env, c *config.Calls) (sets []kernelSet, _ error) {
+	patterns := slices.DeleteFunc(patternsOf(c), func(p pattern) bool { return !p.Kernel })
+	if !c.Has(profile.GroupVFS) && !c.Has(profile.GroupExt4) && !c.Has(profile.GroupPageCache) && len(patterns) == 0 {
 		return nil, nil
 	}
 	signatures, err := readSignatures(env.Kernel.Types())
@@ -43,13 +44,13 @@ func chooseKernelFunctions(env probe.Env, c *Config) (sets []kernelSet, _ error)
 	add := func(label, group string, concepts []concept) {
 		sets = append(sets, kernelSet{label, group, concepts, signatures})
 	}
-	if c.has(profile.GroupVFS) {
+	if c.Has(profile.GroupVFS) {
 		add(profile.GroupVFS, profile.GroupVFS, concepts(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasPrefix(name, "vfs_") })...))
 	}
-	if c.has(profile.GroupExt4) {
+	if c.Has(profile.GroupExt4) {
 		add(profile.GroupExt4, profile.GroupExt4, ext4Concepts())
 	}
-	if c.has(profile.GroupPageCache) {
+	if c.Has(profile.GroupPageCache) {
 		add(profile.GroupPageCache, profile.GroupPageCache, pageCacheConcepts())
 	}
 	unsafe := unsafeFunctions()

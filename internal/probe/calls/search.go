@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -23,10 +24,10 @@ type search struct {
 	match func(symbol string) (libcFunction, bool)
 	// exported leaves out local symbols.
 	exported bool
-	// hurried has the entries probed before the exits are looked for. Decoding MPI's
+	// entriesFirst has the entries probed before the exits are looked for. Decoding MPI's
 	// hundreds of functions can take longer than a rank does to start.
-	hurried bool
-	point   bpf.UserCallsCallPoint
+	entriesFirst bool
+	point        bpf.UserCallsCallPoint
 }
 
 // match is a function that a search found.
@@ -36,7 +37,7 @@ type match struct {
 }
 
 // searches has the stop function before the start function, which must not be seen without it.
-func searches(c *Config) (all []search) {
+func searches(c *config.Calls) (all []search) {
 	if b := c.Between; b != nil {
 		marker := func(key, name string, point bpf.UserCallsCallPoint) search {
 			return search{
@@ -48,24 +49,24 @@ func searches(c *Config) (all []search) {
 		}
 		all = append(all, marker("stop", b.Stop, bpf.UserCallsCallPointPOINT_STOP), marker("start", b.Start, bpf.UserCallsCallPointPOINT_START))
 	}
-	if c.has(profile.GroupLibc) {
+	if c.Has(profile.GroupLibc) {
 		functions := libcFunctions()
 		all = append(all, search{label: "the group libc", in: isLibc, match: func(symbol string) (libcFunction, bool) {
 			f, ok := functions[symbol]
 			return f, ok
 		}})
 	}
-	if c.has(profile.GroupMPI) {
+	if c.Has(profile.GroupMPI) {
 		functionOf := mpiFunctions()
 		all = append(all, search{
-			label: "the group mpi", in: func(o *process.Object) bool { return isMPI(o.ELF) }, exported: true, hurried: true,
+			label: "the group mpi", in: func(o *process.Object) bool { return isMPI(o.ELF) }, exported: true, entriesFirst: true,
 			match: func(symbol string) (libcFunction, bool) {
 				f, ok := functionOf(symbol)
 				return libcFunction{function: f}, ok
 			},
 		})
 	}
-	for _, pattern := range c.Functions {
+	for _, pattern := range patternsOf(c) {
 		if !pattern.Kernel {
 			all = append(all, search{label: pattern.String(), in: named(pattern.Library), match: func(symbol string) (libcFunction, bool) {
 				name := sourceName(symbol)

@@ -135,7 +135,7 @@ func (s *sites) addExits(body uint64, number uint16) {
 	}
 }
 
-// lateExits begins a request that also asks for the exits of hurried searches.
+// lateExits begins a request that also asks for the exits of entriesFirst searches.
 const lateExits = "late exits\n"
 
 // request asks other files for the exits of the functions that end these.

@@ -1,20 +1,16 @@
 package calls
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 
 	"github.com/cilium/ebpf"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
-
-// defaultSeries take 7 MiB. They are allocated at the start, so that no count can
-// be lost for want of memory.
-const defaultSeries = 16384
 
 type (
 	key  = bpf.SyscallsCallKey
@@ -28,13 +24,14 @@ type table struct {
 	constants       map[string]any
 }
 
-func newTable(k *kernel.Kernel, c *Config) (*table, error) {
+func newTable(k *kernel.Kernel, c *config.Config) (*table, error) {
 	spec, err := bpf.LoadSyscalls()
 	if err != nil {
 		return nil, err
 	}
-	t := &table{kernel: k, constants: map[string]any{bpf.SyscallsVarPerThread: c.PerThread, bpf.SyscallsVarOnlyBetween: c.Between != nil}}
-	spec.Maps[bpf.SyscallsMapCallTotals].MaxEntries = uint32(cmp.Or(c.MaxSeries, defaultSeries))
+	t := &table{kernel: k, constants: map[string]any{bpf.SyscallsVarPerThread: c.Calls.PerThread, bpf.SyscallsVarOnlyBetween: c.Calls.Between != nil}}
+	// The entries are allocated at the start, so that no count can be lost for want of memory.
+	spec.Maps[bpf.SyscallsMapCallTotals].MaxEntries = uint32(c.Limits.CallSeries)
 	if t.totals, err = ebpf.NewMap(spec.Maps[bpf.SyscallsMapCallTotals]); err == nil {
 		t.started, err = ebpf.NewMap(spec.Maps[bpf.SyscallsMapStarted])
 	}

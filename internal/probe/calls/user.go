@@ -51,7 +51,7 @@ func startUserFunctions(p *Probe) (*userFunctions, error) {
 		return nil, err
 	}
 	uprobe.AddMultiCopy(spec, p.env.Kernel.Features, bpf.UserCallsProgOnCall)
-	u := &userFunctions{probe: p, searches: searches(&p.config), notices: probe.Notices{Log: p.env.Log}}
+	u := &userFunctions{probe: p, searches: searches(&p.env.Config.Calls), notices: probe.Notices{Log: p.env.Log}}
 	u.explained, u.refused = make([]bool, len(u.searches)), make([]error, len(u.searches))
 	// The costs only decide on a warning, for which typical ones will do.
 	costs, done, _ := p.env.Uprobes.Attacher().Measure()
@@ -110,7 +110,7 @@ func (u *userFunctions) search(o *process.Object) (s *sites) {
 		var cause error
 		for _, m := range matches {
 			number, err := u.probe.numbers.number(m.function)
-			if err == nil && search.hurried {
+			if err == nil && search.entriesFirst {
 				err = s.addEntries(m, number)
 			} else if err == nil {
 				err = s.addFunction(m, search.point, number, env.Kernel.Features.ReturnProbes)
@@ -136,7 +136,7 @@ func (u *userFunctions) search(o *process.Object) (s *sites) {
 
 func (u *userFunctions) findLateExits(o *process.Object) (s *sites) {
 	for _, search := range u.searches {
-		if !search.hurried {
+		if !search.entriesFirst {
 			continue
 		}
 		matches, _ := search.run(o)

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
@@ -15,17 +16,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
-// Config configures CPU sampling.
-type Config struct {
-	Frequency                int
-	UserStacks, KernelStacks bool
-	// AllowUnsafeKernel samples user stacks even on a kernel that this can lock up.
-	AllowUnsafeKernel bool
-}
-
-// Probe implements probe.Probe.
+// Probe is the CPU sampler.
 type Probe struct {
-	probe.Passive
 	env       probe.Env
 	period    time.Duration
 	objects   bpf.CPUObjects
@@ -38,8 +30,13 @@ type counts struct {
 	total    int64
 }
 
-func (c *Config) checkKernel(v kernel.Version) error {
-	if !stack.CanLockUp(v) || !c.UserStacks || c.AllowUnsafeKernel {
+var _ interface {
+	probe.EventHandler
+	probe.StackPreparer
+} = (*Probe)(nil)
+
+func checkKernel(c config.CPU, v kernel.Version) error {
+	if !stack.CanLockUp(v) || c.Stacks == config.KernelStacksOnly || c.AllowUnsafeKernel {
 		return nil
 	}
 	return fmt.Errorf("sampling user stacks can lock up Linux %v: upgrade to 6.1.36, 6.3.10 or later, "+
@@ -47,8 +44,9 @@ func (c *Config) checkKernel(v kernel.Version) error {
 }
 
 // Start begins sampling.
-func Start(env probe.Env, c Config) (*Probe, error) {
-	if err := c.checkKernel(env.Kernel.Features.Version); err != nil {
+func Start(env probe.Env) (probe.Probe, error) {
+	c := env.Config.CPU
+	if err := checkKernel(c, env.Kernel.Features.Version); err != nil {
 		return nil, err
 	}
 	p := &Probe{env: env, period: time.Second / time.Duration(c.Frequency), processes: map[*process.Process]*counts{}}
@@ -56,7 +54,10 @@ func Start(env probe.Env, c Config) (*Probe, error) {
 	if err != nil {
 		return nil, err
 	}
-	constants := map[string]any{bpf.CPUVarWantUserStack: c.UserStacks, bpf.CPUVarWantKernelStack: c.KernelStacks}
+	constants := map[string]any{
+		bpf.CPUVarWantUserStack:   c.Stacks != config.KernelStacksOnly,
+		bpf.CPUVarWantKernelStack: c.Stacks != config.UserStacksOnly,
+	}
 	if err := env.Kernel.Load(spec, constants, &p.objects); err != nil {
 		return nil, err
 	}
@@ -76,21 +77,21 @@ func Start(env probe.Env, c Config) (*Probe, error) {
 	return p, nil
 }
 
-// Kinds implements probe.Probe.
+// Kinds implements probe.EventHandler.
 func (*Probe) Kinds() []bpf.SharedEventKind {
 	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_CPU}
 }
 
-// PrepareStack implements stack.Preparer.
+// PrepareStack implements probe.StackPreparer.
 func (p *Probe) PrepareStack(from *process.Process, s kernel.Sample) error {
 	return p.env.Stacks.Prepare(from, s, false)
 }
 
-// Handle implements probe.Probe.
+// Handle implements probe.EventHandler.
 func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 	c := p.processes[from]
 	if c == nil {
-		c = &counts{interval: stack.NewTally(p.env.Budget)}
+		c = &counts{interval: stack.NewTally(p.env.StackLimit)}
 		p.processes[from] = c
 	}
 	c.interval.Add(p.env.Stacks.Resolve(from, s, "cpu", false), p.env.Stacks.Thread(s), 1)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 )
 
@@ -21,12 +22,12 @@ func TestKernelsThatCanLockUpAreRefused(t *testing.T) {
 		kernel.Release(6, 3, 10):  true,
 		kernel.Release(6, 4, 0):   true,
 	} {
-		if err := (&Config{UserStacks: true}).checkKernel(version); safe {
+		if err := checkKernel(config.Default().CPU, version); safe {
 			assert.NoError(t, err, version)
 		} else {
 			assert.ErrorContains(t, err, "cpu.allow_unsafe_kernel", version)
 		}
-		assert.NoError(t, (&Config{KernelStacks: true}).checkKernel(version))
-		assert.NoError(t, (&Config{UserStacks: true, AllowUnsafeKernel: true}).checkKernel(version))
+		assert.NoError(t, checkKernel(config.CPU{Stacks: config.KernelStacksOnly}, version))
+		assert.NoError(t, checkKernel(config.CPU{AllowUnsafeKernel: true}, version))
 	}
 }

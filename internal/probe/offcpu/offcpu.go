@@ -20,13 +20,11 @@ import (
 // name is the probe's in telemetry.
 const name = "off_cpu"
 
-// Probe implements probe.Probe and probe.Preparer.
+// Probe measures off-CPU time.
 type Probe struct {
-	probe.Passive
-	env      probe.Env
-	config   Config
-	programs programs
-	accounts map[*process.Process]*account
+	env       probe.Env
+	programs  programs
+	processes map[*process.Process]*waits
 
 	// Prepare leaves these for Collect: when it began, how many samples had been
 	// lost by then, and its error.
@@ -35,22 +33,28 @@ type Probe struct {
 	trouble    error
 }
 
+var _ interface {
+	probe.EventHandler
+	probe.StackPreparer
+	probe.Preparer
+} = (*Probe)(nil)
+
 // Start begins measuring.
-func Start(env probe.Env, c Config) (*Probe, error) {
+func Start(env probe.Env) (probe.Probe, error) {
 	spec, err := bpf.LoadOffCPU()
 	if err != nil {
 		return nil, err
 	}
-	return start(env, c, spec)
+	return start(env, spec)
 }
 
-func start(env probe.Env, c Config, spec *ebpf.CollectionSpec) (*Probe, error) {
-	if err := c.checkKernel(env.Kernel.Features.Version); err != nil {
+func start(env probe.Env, spec *ebpf.CollectionSpec) (probe.Probe, error) {
+	if err := checkKernel(env.Config, env.Kernel.Features.Version); err != nil {
 		return nil, err
 	}
-	p := &Probe{env: env, config: c, accounts: map[*process.Process]*account{}}
-	err := p.programs.open(env.Kernel, spec, &c)
-	if err == nil && c.followsWaits() {
+	p := &Probe{env: env, processes: map[*process.Process]*waits{}}
+	err := p.programs.open(env.Kernel, spec, &env.Config.OffCPU)
+	if err == nil && followsWaits(&env.Config.OffCPU) {
 		// This enters the threads that are blocked already. None is selected yet.
 		err = p.programs.listWaits(func() {})
 	}
@@ -61,17 +65,17 @@ func start(env probe.Env, c Config, spec *ebpf.CollectionSpec) (*Probe, error) {
 	return p, nil
 }
 
-// Kinds implements probe.Probe.
+// Kinds implements probe.EventHandler.
 func (*Probe) Kinds() []bpf.SharedEventKind {
 	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_OFF_CPU, bpf.SharedEventKindEVENT_ON_CPU}
 }
 
-// PrepareStack implements stack.Preparer.
+// PrepareStack implements probe.StackPreparer.
 func (p *Probe) PrepareStack(from *process.Process, s kernel.Sample) error {
 	switch {
 	case s.Event.Kind == bpf.SharedEventKindEVENT_ON_CPU:
 		return p.env.Stacks.PrepareStopped(from, s)
-	case p.needsStack(p.accounts[from], s):
+	case p.needsStack(p.processes[from], s):
 		return p.env.Stacks.PrepareBlocked(from, s)
 	}
 	return nil
@@ -79,33 +83,36 @@ func (p *Probe) PrepareStack(from *process.Process, s kernel.Sample) error {
 
 // needsStack reports a listed wait whose whole stack is not known, and can still be read.
 // If the thread has run, its stack may have changed, and it has sent its own. a may be nil.
-func (p *Probe) needsStack(a *account, s kernel.Sample) bool {
-	id := waitID{s.Address, kernel.Time(s.Size)}
+func (p *Probe) needsStack(a *waits, s kernel.Sample) bool {
+	wait := kernel.Payload[bpf.SharedListedWait](s)
+	id := waitID{wait.Task, kernel.Time(wait.Since)}
 	if a != nil && a.followed[id] != nil && !a.followed[id].cut {
 		return false
 	}
-	return p.programs.isGoingOn(id, uint32(s.Detail))
+	return p.programs.isGoingOn(id, wait.Slot)
 }
 
-// Handle implements probe.Probe.
+// Handle implements probe.EventHandler.
 func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
-	a := p.accounts[from]
+	a := p.processes[from]
 	if a == nil {
-		a = newAccount(from.Began, p.env.Budget)
-		p.accounts[from] = a
+		a = newWaits(from.Began, p.env.StackLimit)
+		p.processes[from] = a
 	}
-	id, stacks := waitID{s.Address, kernel.Time(s.Size)}, p.env.Stacks
+	stacks := p.env.Stacks
 	if s.Event.Kind == bpf.SharedEventKindEVENT_ON_CPU {
-		a.end(id, s.Time(), s.Detail, stacks.ResolveStopped(from, s, name), stacks.Thread(s))
+		ended := kernel.Payload[bpf.SharedEndedWait](s)
+		a.end(waitID{ended.Task, kernel.Time(ended.Since)}, s.Time(), ended.Weight, stacks.ResolveStopped(from, s, name), stacks.Thread(s))
 		return
 	}
+	wait := kernel.Payload[bpf.SharedListedWait](s)
+	id, slot := waitID{wait.Task, kernel.Time(wait.Since)}, wait.Slot
 	if w := a.followed[id]; w != nil {
 		w.seen = s.Time()
 	}
 	if !p.needsStack(a, s) {
 		return
 	}
-	slot := uint32(s.Detail)
 	if resolved := stacks.ResolveBlocked(from, s, name); p.programs.isGoingOn(id, slot) {
 		a.follow(id, &followed{slot: slot, thread: stacks.Thread(s), seen: s.Time(), cut: stack.WasSlow(resolved)}, resolved)
 	}
@@ -113,7 +120,7 @@ func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 
 // Prepare implements probe.Preparer.
 func (p *Probe) Prepare() {
-	if !p.config.followsWaits() {
+	if !followsWaits(&p.env.Config.OffCPU) {
 		return
 	}
 	p.listed, p.lostBefore = kernel.Now(), p.programs.lost(bpf.OffCPUWaitLossWAIT_LOSS_RING_FULL)
@@ -128,7 +135,7 @@ func (p *Probe) Collect(r *probe.Report) error {
 	r.Health.Lost["off_cpu_sample"] = lost
 	r.Health.Lost["off_cpu_table_full"] = p.programs.lost(bpf.OffCPUWaitLossWAIT_LOSS_TABLE_FULL)
 	r.Health.Lost["off_cpu_switch"] = p.programs.lost(bpf.OffCPUWaitLossWAIT_LOSS_END_UNSEEN)
-	for from, a := range p.accounts {
+	for from, a := range p.processes {
 		p.chargeFollowed(a, r.EndOf(from), lost == p.lostBefore)
 		figures := r.For(from)
 		waited := figures.AddProfile(profile.OffCPU(), 0, "")
@@ -138,7 +145,7 @@ func (p *Probe) Collect(r *probe.Report) error {
 		figures.Metrics = append(figures.Metrics, profile.Metric{Name: profile.OffCPUTime, Float: time.Duration(a.total).Seconds()})
 		if from.Ended != 0 {
 			a.share.ReleaseAll()
-			delete(p.accounts, from)
+			delete(p.processes, from)
 		}
 	}
 	return errors.Join(p.trouble, p.programs.interrupters.refresh())
@@ -146,7 +153,7 @@ func (p *Probe) Collect(r *probe.Report) error {
 
 // chargeFollowed counts the waits that Prepare saw. They have gone on until end,
 // unless the news of their own end may have been lost.
-func (p *Probe) chargeFollowed(a *account, end kernel.Time, nothingLost bool) {
+func (p *Probe) chargeFollowed(a *waits, end kernel.Time, nothingLost bool) {
 	for id, w := range a.followed {
 		switch {
 		case w.seen >= p.listed && nothingLost:

@@ -8,6 +8,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
@@ -25,21 +26,21 @@ type programs struct {
 	interrupters *interrupters
 }
 
-func (p *programs) open(k *kernel.Kernel, spec *ebpf.CollectionSpec, c *Config) (err error) {
+func (p *programs) open(k *kernel.Kernel, spec *ebpf.CollectionSpec, c *config.OffCPU) (err error) {
 	k.AllocateOnDemand(spec.Maps[bpf.OffCPUMapMoreWaits])
-	if err := k.Load(spec, map[string]any{bpf.OffCPUVarFilter: c.filter()}, &p.objects); err != nil {
+	if err := k.Load(spec, map[string]any{bpf.OffCPUVarFilter: filterOf(c)}, &p.objects); err != nil {
 		return err
 	}
 
 	// Switches come last, since they need the rest.
 	var attached []*ebpf.Program
-	if !c.OmitUserStacks {
+	if c.Stacks != config.KernelStacksOnly {
 		if p.interrupters, err = openInterrupters(p.objects.Interrupters); err != nil {
 			return err
 		}
 		attached = append(attached, p.objects.OnInterrupt)
 	}
-	if c.needsWakeups() {
+	if needsWakeups(c) {
 		attached = append(attached, p.objects.OnWakeup)
 	}
 	if err := p.links.AttachTracing(append(attached, p.objects.OnSwitch)...); err != nil {

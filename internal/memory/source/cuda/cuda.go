@@ -14,7 +14,6 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
-	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -23,26 +22,17 @@ import (
 var errNoLibrary = errors.New("cuda has nothing to probe: no selected process has mapped a file with the symbols of " +
 	"CUDA's runtime or driver; it begins when one does")
 
-// Config configures the probe.
-type Config struct {
-	// Leak is nil when leaks are not looked for.
-	Leak *leak.Config
-	// LiveBlocks is how many blocks can be tracked in all processes together.
-	LiveBlocks int
-}
-
-// Probe implements probe.Probe.
+// Probe is the source. It is an attach.Client.
 type Probe struct {
 	*attach.Placer
-	env       probe.Env
-	config    Config
+	env       memory.Env
 	functions map[string]function
 	objects   struct {
 		bpf.CUDAObjects
 		Multi *ebpf.Program `ebpf:"on_cuda_multi"`
 	}
 
-	books    map[*process.Process]*books
+	states   map[*process.Process]*heapState
 	pool     memory.Pool
 	failures int64
 	// found is set once any process has had CUDA, and missed once every file has been searched.
@@ -50,8 +40,10 @@ type Probe struct {
 	notices       probe.Notices
 }
 
+var _ probe.EventHandler = (*Probe)(nil)
+
 // Start loads the program. It is attached to processes as they map CUDA's functions.
-func Start(env probe.Env, c Config) (probe.Probe, error) {
+func Start(env memory.Env) (probe.Probe, error) {
 	if _, err := env.Uprobes.Load(); err != nil {
 		return nil, err
 	}
@@ -60,11 +52,11 @@ func Start(env probe.Env, c Config) (probe.Probe, error) {
 		return nil, err
 	}
 	uprobe.AddMultiCopy(spec, env.Kernel.Features, bpf.CUDAProgOnCuda)
-	p := &Probe{env: env, config: c, functions: catalog(), books: map[*process.Process]*books{}, notices: probe.Notices{Log: env.Log}}
+	p := &Probe{env: env, functions: catalog(), states: map[*process.Process]*heapState{}, notices: probe.Notices{Log: env.Log}}
 	if err := env.Kernel.Load(spec, nil, &p.objects); err != nil {
 		return nil, err
 	}
-	p.pool.Limit = c.LiveBlocks
+	p.pool.Limit = env.Config.Limits.LiveBlocks
 	p.Placer = env.Uprobes.NewPlacer(p, attach.PlacerOptions{})
 	return p, nil
 }
@@ -87,35 +79,36 @@ func (p *Probe) Plan(o *process.Object, _ string) (attach.Plan, error) {
 	}}, nil
 }
 
-func (p *Probe) booksOf(target *process.Process) *books {
-	if p.books[target] == nil {
-		p.books[target] = newBooks(p, target)
+func (p *Probe) stateOf(target *process.Process) *heapState {
+	if p.states[target] == nil {
+		p.states[target] = newHeapState(p, target)
 	}
-	return p.books[target]
+	return p.states[target]
 }
 
 // Placed implements attach.Client.
 func (p *Probe) Placed(target *process.Process, _ *process.Object, err error) {
-	b := p.booksOf(target)
-	if p.found = true; err == nil {
-		b.placed, b.blind = true, false
+	h := p.stateOf(target)
+	p.found = true
+	if err == nil {
+		h.placed, h.missesFrees = true, false
 		return
 	}
 	// This file may free what another allocates.
-	b.broken = true
+	h.broken = true
 	p.failures++
 	p.notices.About("attach", target).Warn("Cannot trace the CUDA calls of a process", zap.Error(err))
 }
 
 // Interrupted implements attach.Client.
 func (p *Probe) Interrupted(target *process.Process, _ attach.Interruption) {
-	if b := p.books[target]; b != nil {
-		b.blocks.ForgetUntil(kernel.Now())
-		b.blind = true
+	if h := p.states[target]; h != nil {
+		h.blocks.ForgetUntil(kernel.Now())
+		h.missesFrees = true
 	}
 }
 
-// Kinds implements probe.Probe.
+// Kinds implements probe.EventHandler.
 func (*Probe) Kinds() []bpf.SharedEventKind {
 	return []bpf.SharedEventKind{
 		bpf.SharedEventKindEVENT_CUDA_ALLOC, bpf.SharedEventKindEVENT_CUDA_FREE,
@@ -123,42 +116,42 @@ func (*Probe) Kinds() []bpf.SharedEventKind {
 	}
 }
 
-// Handle implements probe.Probe.
+// Handle implements probe.EventHandler.
 func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
-	b := p.booksOf(from)
-	b.placed = true
+	h := p.stateOf(from)
+	h.placed = true
 	switch s.Event.Kind {
 	case bpf.SharedEventKindEVENT_CUDA_ALLOC:
-		b.allocate(s)
+		h.allocate(s)
 	case bpf.SharedEventKindEVENT_CUDA_FREE:
-		b.free(s)
+		h.free(s)
 	case bpf.SharedEventKindEVENT_CUDA_RESET:
-		b.blocks.ForgetUntil(kernel.Time(s.Detail))
+		h.blocks.ForgetUntil(kernel.Time(kernel.Payload[bpf.SharedCudaFree](s).Began))
 	default:
-		b.copy(s)
+		h.copy(s)
 	}
 }
 
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) (trouble error) {
 	p.Sync()
-	for target, b := range p.books {
-		b.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(bpf.SharedFreeSourceFREES_OF_CUDA, target.PID()))
-		if b.broken {
+	for target, h := range p.states {
+		h.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(bpf.SharedFreeSourceFREES_OF_CUDA, target.PID()))
+		if h.broken {
 			trouble = errors.New("the CUDA calls of some processes cannot be traced; the log has the reasons")
-		} else if b.placed {
-			b.collect(r)
 		}
+		h.collect(r)
 		if target.Ended != 0 {
-			b.close()
-			delete(p.books, target)
+			h.blocks.Close()
+			delete(p.states, target)
 		}
 	}
-	p.pool.Account(r.Health)
+	r.Health.Lost["live_blocks_full"] += p.pool.Untracked()
 	if p.failures > 0 {
 		profile.AddCounts(r.Health.FailedAttachments, map[string]int64{"attach_error": p.failures})
 	}
-	if p.missed = p.missed || !p.Busy(); p.missed && !p.found {
+	p.missed = p.missed || !p.Busy()
+	if p.missed && !p.found {
 		return errNoLibrary
 	}
 	return trouble

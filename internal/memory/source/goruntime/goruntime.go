@@ -11,35 +11,22 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/binary/goheap"
-	"github.com/ebpfprof/ebpfprof/internal/kernel"
-	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
-	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
+	"github.com/ebpfprof/ebpfprof/internal/memory"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
 // patience is how long one filesystem or process may hold up a round of reads.
 const patience = 3 * time.Second
 
-// Config configures the source. The rate of sampling is the target's to choose.
-type Config struct {
-	// MaxSize is 0 for no limit.
-	MinSize, MaxSize uint64
-	// Leak is nil when it is off.
-	Leak       *leak.Config
-	StackDepth int
-}
-
-// Probe implements probe.Probe and probe.Preparer.
+// Probe is the source. The rate of sampling is the target's to choose.
 type Probe struct {
-	probe.Passive
-	env    probe.Env
-	config Config
+	env memory.Env
 
-	heaps    map[*process.Process]*heap
+	programs map[*process.Process]*program
 	runtimes map[*process.Object]*executable
 	failures map[string]int64
 	notices  probe.Notices
@@ -69,12 +56,25 @@ func (e *executable) inspect(w *slowio.Waiter) (*goheap.Runtime, error) {
 	return e.runtime, e.err
 }
 
-// New returns a probe with no processes.
-func New(env probe.Env, c Config) *Probe {
+var _ interface {
+	probe.Updater
+	probe.Forgetter
+	probe.Settler
+	probe.Preparer
+} = (*Probe)(nil)
+
+// Detect implements source.Candidate's function of that name.
+func Detect(f *elffile.File, isProgram bool) (bool, error) {
+	return isProgram && f.GoVersion() != "", nil
+}
+
+// Start returns a source with no processes.
+func Start(env memory.Env) (probe.Probe, error) { return newProbe(env), nil }
+
+func newProbe(env memory.Env) *Probe {
 	return &Probe{
 		env:      env,
-		config:   c,
-		heaps:    map[*process.Process]*heap{},
+		programs: map[*process.Process]*program{},
 		runtimes: map[*process.Object]*executable{},
 		waiter:   slowio.Patient(patience),
 		failures: map[string]int64{},
@@ -84,10 +84,10 @@ func New(env probe.Env, c Config) *Probe {
 
 // Update implements process.Listener.
 func (p *Probe) Update(target *process.Process) {
-	if p.heaps[target] != nil || p.env.HeapSource(target) != probe.HeapGo {
+	if p.programs[target] != nil || p.env.SourceOf(target) != config.SourceGo {
 		return
 	}
-	if parent := p.heaps[target.CopyOf()]; parent != nil {
+	if parent := p.programs[target.CopyOf()]; parent != nil {
 		p.follow(target, parent.executable, parent.bias)
 		return
 	}
@@ -105,67 +105,67 @@ func (p *Probe) Update(target *process.Process) {
 }
 
 func (p *Probe) follow(target *process.Process, e *executable, bias uint64) {
-	p.heaps[target] = &heap{
+	p.programs[target] = &program{
 		probe:      p,
 		process:    target,
 		executable: e,
 		bias:       bias,
-		books:      books{config: &p.config, share: stack.Share{Budget: p.env.Budget}, sites: map[stack.Stack]*site{}},
+		heap:       p.env.Heaps.Open(target, memory.Spec{Name: config.SourceGo, Kind: profile.HeapUser}),
 		hasPast:    target.Origin != process.Executed,
 	}
 }
 
 // Check returns why the heap of a Go program cannot be read, or nil.
 func Check(target *process.Process) error {
-	p := New(probe.Env{HeapSource: func(*process.Process) probe.HeapSource { return probe.HeapGo }}, Config{})
+	p := newProbe(memory.Env{Heaps: memory.NewHeaps(memory.Options{}), SourceOf: func(*process.Process) string { return config.SourceGo }})
 	p.Update(target)
-	h := p.heaps[target]
-	if h == nil {
+	g := p.programs[target]
+	if g == nil {
 		return errors.New("its executable is not mapped")
 	}
-	h.hasPast = true // A baseline is all that is read.
-	return h.read(target.LiveThread())
+	g.hasPast = true // A baseline is all that is read.
+	return g.read(target.LiveThread())
 }
 
-// Forget implements probe.Probe.
+// Forget implements probe.Forgetter.
 func (p *Probe) Forget(o *process.Object) { delete(p.runtimes, o) }
 
 // Settle takes the baseline of the processes that were running already.
-func (p *Probe) Settle() { p.readAll(func(h *heap) bool { return h.hasPast }) }
+func (p *Probe) Settle() { p.readAll(func(g *program) bool { return g.hasPast }) }
 
 // Prepare implements probe.Preparer.
-func (p *Probe) Prepare() { p.readAll(func(*heap) bool { return true }) }
+func (p *Probe) Prepare() { p.readAll(func(*program) bool { return true }) }
 
-func (p *Probe) readAll(wanted func(*heap) bool) {
+func (p *Probe) readAll(wanted func(*program) bool) {
 	p.reading.Lock()
 	defer p.reading.Unlock()
 	defer p.waiter.Renew()
-	threads := map[*heap]int{}
+	threads := map[*program]int{}
 	p.env.Do(func() {
-		for target, h := range p.heaps {
-			if target.Ended == 0 && wanted(h) {
-				threads[h] = target.LiveThread()
+		for target, g := range p.programs {
+			if target.Ended == 0 && wanted(g) {
+				threads[g] = target.LiveThread()
 			}
 		}
 	})
-	for h, thread := range threads {
+	for g, thread := range threads {
 		p.waiter.Clear()
-		if err := h.read(thread); err != nil {
-			p.env.Do(func() { p.fail(h, err) })
+		if err := g.read(thread); err != nil {
+			p.env.Do(func() { p.fail(g, err) })
 		}
 	}
 }
 
 // fail counts a process once, unless the cause is that it has gone. A timeout counts each time.
-func (p *Probe) fail(h *heap, err error) {
+func (p *Probe) fail(g *program, err error) {
 	if errors.Is(err, slowio.ErrTimeout) {
 		p.failures["go_slow"]++
 		return
 	}
-	if h.failed || !h.process.IsCurrent() || !h.process.IsAlive() {
+	if g.failed || !g.process.IsCurrent() || !g.process.IsAlive() {
 		return
 	}
-	h.failed = true
+	g.failed = true
 	reason, level := "go_unreadable", zap.WarnLevel
 	if errors.Is(err, goheap.ErrSamplingOff) {
 		reason, level = "go_sampling_off", zap.InfoLevel
@@ -174,31 +174,19 @@ func (p *Probe) fail(h *heap, err error) {
 	} else if errors.Is(err, goheap.ErrTooLarge) {
 		reason = "go_too_large"
 	}
-	if h.process.Included() {
+	if g.process.Included() {
 		level = zap.WarnLevel
 	}
 	p.failures[reason]++
-	p.notices.About(reason, h.process).Log(level, "No heap profile for a Go program", zap.Error(err))
+	p.notices.About(reason, g.process).Log(level, "No heap profile for a Go program", zap.Error(err))
 }
-
-// Kinds implements probe.Probe.
-func (*Probe) Kinds() []bpf.SharedEventKind { return nil }
-
-// Handle implements probe.Probe.
-func (*Probe) Handle(*process.Process, kernel.Sample) {}
 
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
-	for target, h := range p.heaps {
-		if h.figures != nil {
-			figures := r.For(target)
-			figures.Profiles = append(figures.Profiles, h.figures.Profiles...)
-			figures.Metrics = append(figures.Metrics, h.figures.Metrics...)
-			h.figures = nil
-		}
+	for target, g := range p.programs {
+		g.heap.Status.Silent, g.fresh = !g.fresh, false
 		if target.Ended != 0 {
-			h.books.share.ReleaseAll()
-			delete(p.heaps, target)
+			delete(p.programs, target)
 		}
 	}
 	profile.AddCounts(r.Health.FailedAttachments, p.failures)

@@ -4,10 +4,10 @@ package kernelheap
 
 import (
 	"errors"
-	"unsafe"
 
 	"go.uber.org/zap"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
@@ -18,42 +18,35 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
-const (
-	// source labels the profiles.
-	source = "kmem"
-)
+// source labels the profiles.
+const source = "kmem"
 
-// Config configures the probe.
-type Config struct {
-	SampleBytes uint64
-	// Leak is nil when leaks are not looked for.
-	Leak *leak.Config
-	// WholeHost also covers allocations outside any process.
-	WholeHost  bool
-	LiveBlocks int
-}
-
-// Probe implements probe.Probe and probe.Preparer.
+// Probe is the source.
 type Probe struct {
-	probe.Passive
-	env       probe.Env
-	config    Config
+	env       memory.Env
 	functions functions
 	programs  *programs
-	books     *books
+	live      *liveBlocks
 	// nobody is nil unless the whole host is covered.
-	nobody  *process.Process
-	notices probe.Notices
+	nobody *process.Process
 
 	// Prepare leaves these for Collect.
-	heap    leak.Heap
+	totals  leak.Totals
 	nested  int64
 	trouble error
 }
 
+var _ interface {
+	probe.EventHandler
+	probe.StackPreparer
+	probe.Updater
+	probe.Preparer
+	probe.Sweeper
+} = (*Probe)(nil)
+
 // Start begins measuring. Its error names what the kernel lacks.
-func Start(env probe.Env, c Config) (probe.Probe, error) {
-	p := &Probe{env: env, config: c, notices: probe.Notices{Log: env.Log}, heap: leak.Heap{Late: true}}
+func Start(env memory.Env) (probe.Probe, error) {
+	p := &Probe{env: env, totals: leak.Totals{Late: true}}
 	host, err := readLayout()
 	if err != nil {
 		return nil, err
@@ -61,7 +54,7 @@ func Start(env probe.Env, c Config) (probe.Probe, error) {
 	if p.functions, err = readFunctions(); err != nil {
 		return nil, err
 	}
-	if p.programs, err = startPrograms(env.Kernel, c, host); err != nil {
+	if p.programs, err = startPrograms(env.Kernel, env.Config, host); err != nil {
 		return nil, err
 	}
 	// An allocation can hold a lock that an interrupt on another CPU is waiting for.
@@ -69,39 +62,39 @@ func Start(env probe.Env, c Config) (probe.Probe, error) {
 		env.Log.Warn("Kernel heap profiles have no user frames, because reading them can lock up this kernel: "+
 			"upgrade to 6.1.36, 6.3.10 or later", zap.Stringer("kernel", v))
 	}
-	p.books = newBooks(c, env.Budget, p.programs.table)
-	if c.WholeHost {
+	p.live = newLiveBlocks(env, p.programs.table)
+	if coversWholeHost(env.Config) {
 		p.nobody = process.Nobody()
-		p.books.of(p.nobody)
+		p.live.of(p.nobody)
 	}
 	return p, nil
 }
 
+// coversWholeHost reports whether allocations outside any process count too.
+func coversWholeHost(c *config.Config) bool { return len(c.Include) == 0 }
+
 // Update gives a process that was asked for its gauges, even if they stay at zero.
 func (p *Probe) Update(target *process.Process) {
 	if target.Included() {
-		p.books.of(target)
+		p.live.of(target)
 	}
 }
 
-// Kinds implements probe.Probe.
+// Kinds implements probe.EventHandler.
 func (*Probe) Kinds() []bpf.SharedEventKind {
 	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_KERNEL_ALLOC}
 }
 
-// PrepareStack implements stack.Preparer.
+// PrepareStack implements probe.StackPreparer.
 func (p *Probe) PrepareStack(from *process.Process, s kernel.Sample) error {
-	return p.env.Stacks.Prepare(from, s, detailOf(s).AtCall)
+	return p.env.Stacks.Prepare(from, s, kernel.Payload[bpf.SharedKernelAllocation](s).Detail.AtCall)
 }
 
-func detailOf(s kernel.Sample) bpf.KernelHeapBlockDetail {
-	return *(*bpf.KernelHeapBlockDetail)(unsafe.Pointer(&s.Detail))
-}
-
-// Handle implements probe.Probe. from is nil if no selected process made the block.
+// Handle implements probe.EventHandler. from is nil if no selected process made the block.
 func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
-	detail := detailOf(s)
-	b := block{BlockID: memory.BlockID{Address: s.Address, Born: s.Time()}, slot: detail.Slot}
+	made := kernel.Payload[bpf.SharedKernelAllocation](s)
+	detail := made.Detail
+	b := block{BlockID: memory.BlockID{Address: made.Address, Born: s.Time()}, slot: detail.Slot}
 	if s.Event.Process.Pid == 0 {
 		from = p.nobody
 	}
@@ -115,12 +108,11 @@ func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 	if p.nobody != nil {
 		b.kernelPart = p.kernelPart(from, s)
 	}
-	b.ledger = p.books.of(from)
-	cell := b.ledger.Cell(p.env.Stacks.Resolve(from, s, "kernel_heap", detail.AtCall), p.env.Stacks.Thread(s))
-	amount := weigh(s.Size, detail.Points, p.config.SampleBytes)
-	cell.Allocated(amount)
-	p.env.Journal.Allocated(from, profile.HeapKernel, s, cell.Stack())
-	p.books.track(b, cell, amount)
+	b.heap = p.live.of(from)
+	site := b.heap.Site(p.env.Stacks.Resolve(from, s, "kernel_heap", detail.AtCall), p.env.Stacks.Thread(s))
+	amount := weigh(made.Size, detail.Points, uint64(p.env.Config.KernelHeap.SampleBytes))
+	b.heap.Allocate(b.BlockID, made.Size, site, amount)
+	p.live.track(b, site, amount)
 }
 
 // kernelPart returns how many bytes at the start of a sample's stack are kernel frames.
@@ -142,29 +134,29 @@ func weigh(size uint64, points uint8, sampleBytes uint64) leak.Amount {
 func (p *Probe) Prepare() {
 	p.trouble = p.programs.checkBlocks()
 	p.nested = p.programs.nested()
-	if c := p.config.Leak; c != nil && c.RequireGrowth {
+	if p.env.Config.Leak.NeedsVerdict() {
 		held, err := readKernelMemory()
-		if p.trouble = errors.Join(p.trouble, err); err == nil {
-			p.heap.Bytes = float64(held)
+		p.trouble = errors.Join(p.trouble, err)
+		if err == nil {
+			p.totals.Bytes = float64(held)
 		}
 	}
 }
 
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
-	p.books.reap(r.End)
-	for target, l := range p.books.ledgers {
-		in := memory.Interval{End: r.EndOf(target), Source: source, Period: int64(p.config.SampleBytes), Heap: p.heap}
-		if l.Collect(r.For(target), in) > 0 {
-			p.notices.About("withheld", target).Info("Some stacks hold more and more old kernel memory, but get no " +
-				"leak verdict, because the kernel's memory as a whole does not grow to match")
-		}
+	p.live.reap(r.End)
+	for _, heap := range p.live.heaps {
+		heap.Status = memory.Status{Source: source, Period: int64(p.env.Config.KernelHeap.SampleBytes), Totals: p.totals}
 	}
-	p.books.closeEnded(p.nobody)
-	r.Health.LiveBlocks += int64(len(p.books.blocks))
-	r.Health.Lost["live_blocks_full"] += p.books.untracked
 	r.Health.Lost[profile.LossNested] = p.nested
 	return p.trouble
+}
+
+// Sweep implements probe.Sweeper.
+func (p *Probe) Sweep(h *profile.Health) {
+	h.LiveBlocks += p.live.dropEnded(p.nobody)
+	h.Lost["live_blocks_full"] += p.live.untracked
 }
 
 // Close implements probe.Probe.

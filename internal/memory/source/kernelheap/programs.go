@@ -11,6 +11,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
@@ -33,20 +34,20 @@ type hook struct {
 	program    *ebpf.Program
 }
 
-func startPrograms(k *kernel.Kernel, c Config, host layout) (_ *programs, err error) {
+func startPrograms(k *kernel.Kernel, c *config.Config, host layout) (_ *programs, err error) {
 	spec, err := bpf.LoadKernelHeap()
 	if err != nil {
 		return nil, err
 	}
-	buckets := bucketsFor(c.LiveBlocks)
+	buckets := bucketsFor(c.Limits.LiveBlocks)
 	spec.Maps[bpf.KernelHeapMapBuckets].MaxEntries = buckets
 	knobs := bpf.KernelHeapKernelHeapKnobs{
-		SampleBytes:  c.SampleBytes,
+		SampleBytes:  uint64(c.KernelHeap.SampleBytes),
 		BucketMask:   buckets - 1,
 		PageShift:    uint32(bits.TrailingZeros(uint(os.Getpagesize()))),
 		Collector:    uint32(os.Getpid()),
 		SizeArgument: host.sizeArgument,
-		WholeHost:    c.WholeHost,
+		WholeHost:    coversWholeHost(c),
 		UserStacks:   !stack.CanLockUp(k.Features.Version),
 	}
 	p := &programs{}

@@ -8,54 +8,51 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/memory"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/memory/window"
-	"github.com/ebpfprof/ebpfprof/internal/probe"
-	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 const sourceWindows = "windows"
 
-// estimates is the books of a process while it is sampled in windows.
+// estimates feeds the heap of a process while it is sampled in windows.
 type estimates struct {
-	*window.Book
-	books *books
+	*window.Estimator
+	state *heapState
 	// checkedAt is when all survivors were last seen to be there. Ages count up to then.
 	checkedAt, reviewedAt kernel.Time
 	// spentBefore is what the probes had cost when the windows began.
 	spentBefore time.Duration
-	heap        leak.Heap
+	totals      leak.Totals
 }
 
-func (b *books) startWindows(s *slot, from reading, hasHeaders bool) {
-	b.slot = s
-	b.windows = &estimates{
-		Book:        window.NewBook(b.blocks, b.probe.config.ShortLived, from.cpu),
-		books:       b,
+func (h *heapState) startWindows(s *slot, from reading, hasHeaders bool) {
+	h.slot = s
+	h.windows = &estimates{
+		Estimator:   window.NewEstimator(h.blocks, h.probe.env.Config.ShortLived, from.cpu),
+		state:       h,
 		checkedAt:   kernel.Now(),
 		reviewedAt:  kernel.Now(),
 		spentBefore: from.traps,
-		heap:        leak.Heap{Late: true, Estimated: true},
+		totals:      leak.Totals{Late: true, Estimated: true},
 	}
-	b.windows.HasHeaders = hasHeaders
-	b.probe.notices.About("windows", b.process).Info("A process allocates too fast to be traced within " +
+	h.windows.HasHeaders = hasHeaders
+	h.probe.notices.About("windows", h.process).Info("A process allocates too fast to be traced within " +
 		"heap.max_overhead_percent, so it is sampled in windows: its figures are estimates, and it has no in-use profile")
 }
 
+// handle takes in an event of a window.
 func (e *estimates) handle(s kernel.Sample) {
-	switch b := e.books; s.Event.Kind {
+	switch h := e.state; s.Event.Kind {
 	case bpf.SharedEventKindEVENT_ALLOC:
-		cell := b.cell(b.blocks, s)
-		b.probe.env.Journal.Allocated(b.process, profile.HeapUser, s, cell.Stack())
-		e.Allocate(memory.BlockID{Address: s.Address, Born: s.Time()}, s.Size, cell)
+		made := kernel.Payload[bpf.SharedAllocation](s)
+		e.Allocate(memory.BlockID{Address: made.Address, Born: s.Time()}, made.Size, h.site(h.blocks, s))
 	case bpf.SharedEventKindEVENT_FREE:
-		if size, ok := e.Free(s.Address, kernel.Time(s.Detail), func() *memory.Cell { return b.freedBy(s) }); ok {
-			b.probe.env.Journal.Freed(b.process, profile.HeapUser, s.Address, size, s.Time())
-		}
+		freed := kernel.Payload[bpf.SharedFree](s)
+		e.Free(freed.Address, kernel.Time(freed.BornBy), s.Time(), func() *memory.Site { return h.freedBy(s) })
 	}
 }
 
 func (e *estimates) minAge() time.Duration {
-	if c := e.books.probe.config.Leak; c != nil {
-		return c.MinAge
+	if c := e.state.probe.env.Config.Leak; c.Enabled {
+		return time.Duration(c.MinAge)
 	}
 	return time.Minute
 }
@@ -69,33 +66,38 @@ func (e *estimates) checkIsDue() bool {
 func (e *estimates) checked(at kernel.Time) {
 	e.checkedAt = at
 	if at.Sub(e.reviewedAt) >= max(e.minAge()/2, time.Second) && e.update() {
-		e.books.blocks.Review(at, e.heap)
+		e.state.blocks.Status.Totals = e.totals
+		e.state.blocks.Review(at)
 	}
 }
 
 // update scales what has been seen, and reports whether there is an estimate.
 func (e *estimates) update() bool {
-	b := e.books
-	b.readSlot()
-	if use, alive := b.process.MemoryUse(); alive {
-		e.heap.Bytes = float64(use.Anonymous)
+	h := e.state
+	h.readSlot()
+	if use, alive := h.process.MemoryUse(); alive {
+		e.totals.Bytes = float64(use.Anonymous)
 	}
 	e.reviewedAt = e.checkedAt
-	now := readingOf(b.session.Usage())
+	now := readingOf(h.session.Usage())
 	ok, hopeless := e.Scale(now.cpu - (now.traps - e.spentBefore))
 	if hopeless {
-		b.probe.notices.About("no rate", b.process).Info("No heap figures for a process: windows slow it too much to tell " +
+		h.probe.notices.About("no rate", h.process).Info("No heap figures for a process: windows slow it too much to tell " +
 			"its true rate, and it has no rare call to measure that by; run it with LD_PRELOAD=libebpfprof.so")
 	}
 	return ok
 }
 
-func (e *estimates) collect(r *probe.Report, figures *probe.Figures) {
-	known := e.update()
-	b := e.books
-	b.probe.lostBlocks, e.Dropped = b.probe.lostBlocks+e.Dropped, 0
-	b.collectLedger(r, figures, b.blocks, memory.Interval{
-		End: e.checkedAt, Source: sourceWindows, Period: 1, Heap: e.heap,
-		NoInUse: true, NoLeaks: !known, NoAllocated: !known && !b.tracedInInterval,
-	})
+func (e *estimates) setStatus() {
+	h, known := e.state, e.update()
+	h.probe.lostBlocks += e.Dropped
+	e.Dropped = 0
+	h.blocks.Status = memory.Status{
+		Source: sourceWindows, Period: 1, KnownUntil: e.checkedAt, Totals: e.totals,
+		NoInUse: true, NoLeaks: !known, NoAllocated: !known && !h.tracedInInterval,
+	}
+	// Windows cannot follow mappings.
+	if h.ranges != nil {
+		h.ranges.Status.Silent = true
+	}
 }

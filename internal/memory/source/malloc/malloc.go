@@ -1,4 +1,5 @@
-// Package malloc profiles the heaps of processes.
+// Package malloc measures a heap by uprobes on the functions of its allocator. It traces every
+// call while the budget allows, and otherwise samples them in windows.
 package malloc
 
 import (
@@ -10,39 +11,19 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/attach"
 	"github.com/ebpfprof/ebpfprof/internal/binary/usdt"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
-	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// Config configures heap profiling.
-type Config struct {
-	// Source forces one source on every selected process, unless it is probe.HeapAuto.
-	Source      probe.HeapSource
-	SampleBytes uint64
-	// MaxSize is 0 for no limit.
-	MinSize, MaxSize uint64
-	// MaxOverhead is a share of the target's CPU time, as in 0.02. It is 0 for
-	// no limit.
-	MaxOverhead               float64
-	Libraries, SymbolPrefixes []string
-	Mmap                      bool
-	// Leak and ShortLived are nil when they are off.
-	Leak       *leak.Config
-	ShortLived *memory.ShortLivedConfig
-	// LiveBlocks is how many blocks can be tracked in all processes together.
-	LiveBlocks int
-}
-
-// Probe implements probe.Probe and attach.Client.
+// Probe is the source. It is an attach.Client.
 type Probe struct {
 	*attach.Placer
-	env      probe.Env
-	config   Config
+	env      memory.Env
 	catalog  *catalog
 	programs *programs
 	closing  atomic.Bool
@@ -51,22 +32,24 @@ type Probe struct {
 	tracers  map[*process.Process]*tracer
 	failures map[string]int64
 	trouble  error
-	// unseen is the part of config.Libraries that has been neither mapped nor warned of.
+	// unseen is the part of heap.libraries that has been neither mapped nor warned of.
 	unseen  []string
 	notices probe.Notices
 	// lostBlocks counts the mappings and survivors for which there was no room.
 	lostBlocks int64
 }
 
+var _ probe.EventHandler = (*Probe)(nil)
+
 // Start loads the programs. They are attached to processes as those are selected.
-func Start(env probe.Env, c Config) (*Probe, error) {
-	programs, err := loadPrograms(env, &c)
+func Start(env memory.Env) (probe.Probe, error) {
+	c := &env.Config.Heap
+	programs, err := loadPrograms(env.Env)
 	if err != nil {
 		return nil, err
 	}
 	p := &Probe{
 		env:      env,
-		config:   c,
 		catalog:  newCatalog(c.SymbolPrefixes, c.Mmap),
 		programs: programs,
 		tracers:  map[*process.Process]*tracer{},
@@ -92,22 +75,22 @@ func (p *Probe) wants(_ *process.Process, o *process.Object) bool {
 
 // Update implements process.Listener.
 func (p *Probe) Update(target *process.Process) {
-	if p.env.HeapSource(target) == probe.HeapUprobe {
+	if p.env.SourceOf(target) == config.SourceUprobe {
 		p.Placer.Update(target)
 		return
 	}
 	// The process may have mapped a better source, which sees the same blocks.
 	p.Remove(target)
 	if t := p.tracers[target]; t != nil {
-		if t.books != nil {
-			t.books.discard()
+		if t.state != nil {
+			t.state.discard()
 		}
-		t.books, t.dismissed = nil, true
+		t.state, t.dismissed = nil, true
 		delete(p.tracers, target)
 	}
 }
 
-// Remove implements process.Listener. The books stay for the last Collect.
+// Remove implements process.Listener. The heap stays for the last Collect.
 func (p *Probe) Remove(target *process.Process) {
 	p.Placer.Remove(target)
 	if t := p.tracers[target]; t != nil {
@@ -138,13 +121,13 @@ func (p *Probe) Placed(target *process.Process, o *process.Object, err error) {
 
 // Interrupted implements attach.Client.
 func (p *Probe) Interrupted(target *process.Process, _ attach.Interruption) {
-	if t := p.tracers[target]; t != nil && t.books != nil {
+	if t := p.tracers[target]; t != nil && t.state != nil {
 		t.leaveSlot()
-		t.books.restart()
+		t.state.restart()
 	}
 }
 
-// Kinds implements probe.Probe.
+// Kinds implements probe.EventHandler.
 func (*Probe) Kinds() []bpf.SharedEventKind {
 	return []bpf.SharedEventKind{
 		bpf.SharedEventKindEVENT_ALLOC, bpf.SharedEventKindEVENT_ALLOC_UNTRACKED, bpf.SharedEventKindEVENT_FREE,
@@ -152,14 +135,14 @@ func (*Probe) Kinds() []bpf.SharedEventKind {
 	}
 }
 
-// Handle implements probe.Probe.
+// Handle implements probe.EventHandler.
 func (p *Probe) Handle(from *process.Process, sample kernel.Sample) {
 	switch t := p.tracers[from]; {
-	case t == nil || t.books == nil:
-	case t.books.windows != nil:
-		t.books.windows.handle(sample)
+	case t == nil || t.state == nil:
+	case t.state.windows != nil:
+		t.state.windows.handle(sample)
 	default:
-		t.books.handle(sample)
+		t.state.handle(sample)
 	}
 }
 

@@ -10,8 +10,10 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/memory"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
@@ -83,7 +85,7 @@ func (pl *plan) blockProbes(mask uint64) []probeSite {
 // makePlan reads a file. Its plan has no functions if the file holds no allocator.
 func (p *Probe) makePlan(o *process.Object) (*plan, error) {
 	pl := &plan{object: o, isProgram: o.IsProgram()}
-	named := slices.ContainsFunc(p.config.Libraries, o.IsNamed)
+	named := slices.ContainsFunc(p.env.Config.Heap.Libraries, o.IsNamed)
 	functions, err := p.catalog.find(o.ELF, pl.isProgram || named)
 	if err == nil && named && len(functions) == 0 {
 		err = errors.New("it is in heap.libraries, but defines no malloc and free; heap.symbol_prefixes adds other names")
@@ -100,7 +102,7 @@ func (p *Probe) makePlan(o *process.Object) (*plan, error) {
 // Allocators returns the files of a process that would be probed with the default
 // settings, or why there are none.
 func Allocators(target *process.Process, features kernel.Features) (paths []string, _ error) {
-	p := &Probe{catalog: newCatalog(nil, false), env: probe.Env{Kernel: &kernel.Kernel{Features: features}}}
+	p := &Probe{catalog: newCatalog(nil, false), env: memory.Env{Env: probe.Env{Config: config.Default(), Kernel: &kernel.Kernel{Features: features}}}}
 	for object := range target.Objects() {
 		pl, err := p.makePlan(object)
 		if err != nil {

@@ -2,7 +2,6 @@ package malloc
 
 import (
 	"errors"
-	"math"
 	"sync"
 
 	"github.com/cilium/ebpf"
@@ -27,21 +26,19 @@ type programs struct {
 	measuring  sync.WaitGroup
 }
 
-func loadPrograms(env probe.Env, c *Config) (_ *programs, err error) {
-	k := env.Kernel
+func loadPrograms(env probe.Env) (_ *programs, err error) {
+	k, c := env.Kernel, env.Config
 	spec, err := bpf.LoadHeap()
 	if err != nil {
 		return nil, err
 	}
 	uprobe.AddMultiCopy(spec, k.Features, bpf.HeapProgOnProbe)
 	uprobe.AddPairedCopy(spec, k.Features, bpf.HeapProgOnProbe)
-	spec.Maps[bpf.HeapMapLiveBlocks].MaxEntries = uint32(c.LiveBlocks)
+	spec.Maps[bpf.HeapMapLiveBlocks].MaxEntries = uint32(c.Limits.LiveBlocks)
 	k.AllocateOnDemand(spec.Maps[bpf.HeapMapLiveBlocks])
-	knobs := bpf.HeapHeapKnobs{SampleBytes: c.SampleBytes, MinSize: c.MinSize, MaxSize: c.MaxSize, LiveBlocks: int64(c.LiveBlocks)}
-	if c.MaxSize == 0 {
-		knobs.MaxSize = math.MaxUint64
-	}
-	if c.ShortLived != nil && c.ShortLived.ByFreeStack {
+	knobs := bpf.HeapHeapKnobs{SampleBytes: uint64(c.Heap.SampleBytes), LiveBlocks: int64(c.Limits.LiveBlocks)}
+	knobs.MinSize, knobs.MaxSize = c.Heap.Sizes()
+	if c.ShortLived.ByFreeStack() {
 		knobs.FreeStackWithin = uint64(c.ShortLived.MaxLifetime)
 	}
 

@@ -60,8 +60,8 @@ func newSampler(t *tracer, s *slot) *sampler {
 	w := &sampler{tracer: t, slot: s, load: 1, cores: 1, last: readingOf(t.session.Usage())}
 	t.probe.env.Do(func() {
 		if t.isWanted() {
-			t.openBooks()
-			t.books.startWindows(s, w.last, slices.ContainsFunc(t.plans, w.isGlibcInUse))
+			t.openState()
+			t.state.startWindows(s, w.last, slices.ContainsFunc(t.plans, w.isGlibcInUse))
 		}
 	})
 	return w
@@ -71,11 +71,11 @@ func (w *sampler) isGlibcInUse(pl *plan) bool {
 	return pl.isGlibc && w.slot.UsedFiles == 1<<slices.Index(w.plans, pl)
 }
 
-// withBook calls f under the event lock, unless the session has ended.
-func (w *sampler) withBook(f func(*window.Book)) {
+// withEstimator calls f under the event lock, unless the session has ended.
+func (w *sampler) withEstimator(f func(*window.Estimator)) {
 	w.probe.env.Do(func() {
-		if w.isWanted() && w.books != nil && w.books.windows != nil {
-			f(w.books.windows.Book)
+		if w.isWanted() && w.state != nil && w.state.windows != nil {
+			f(w.state.windows.Estimator)
 		}
 	})
 }
@@ -84,7 +84,8 @@ func (w *sampler) withBook(f func(*window.Book)) {
 func (w *sampler) step() (outcome budget.Window) {
 	w.checkSurvivors()
 	wanted, paced := w.preparePacer()
-	if w.steps++; paced && (w.steps%paceEvery == 0 || wanted && w.steps%4 != 1) {
+	w.steps++
+	if paced && (w.steps%paceEvery == 0 || wanted && w.steps%4 != 1) {
 		w.pace()
 	} else {
 		outcome = w.window(paced)
@@ -93,7 +94,7 @@ func (w *sampler) step() (outcome budget.Window) {
 	if elapsed := now.at.Sub(w.last.at); elapsed > budget.MaxWindow {
 		w.cores, w.last = float64(now.cpu-w.last.cpu)/float64(elapsed), now
 	}
-	w.withBook(func(b *window.Book) { outcome.Restraint = b.Restraint() })
+	w.withEstimator(func(e *window.Estimator) { outcome.Restraint = e.Restraint() })
 	return outcome
 }
 
@@ -138,7 +139,8 @@ func (w *sampler) close(open *attach.Window) bool {
 
 func (w *sampler) window(withPacer bool) budget.Window {
 	files, functions := atomic.LoadUint64(&w.slot.UsedFiles), atomic.LoadUint64(&w.slot.UsedFunctions)
-	if w.windowsRun++; w.windowsRun%refreshEvery == 0 || files == 0 {
+	w.windowsRun++
+	if w.windowsRun%refreshEvery == 0 || files == 0 {
 		files, functions = allFunctions, allFunctions
 	}
 	stagesOf := func(o *process.Object) (stages []attach.Stage) {
@@ -157,13 +159,13 @@ func (w *sampler) window(withPacer bool) budget.Window {
 	}
 
 	var survivors []window.Reading
-	w.withBook(func(b *window.Book) { survivors = b.Survivors(period) })
+	w.withEstimator(func(e *window.Estimator) { survivors = e.Survivors(period) })
 	answered := w.read(survivors)
 	// The frees up to here are in the ring, and are all that the fingerprints need.
 	whole := answered && atomic.LoadUint64(&w.slot.LostEvents) == lost
 	whole = open.Remove() && whole
-	w.withBook(func(b *window.Book) { b.Close(period, survivors, whole) })
-	if c := w.probe.config.ShortLived; c != nil && !c.ByFreeStack && w.session.Sleep(min(c.MaxLifetime, budget.MaxWindow)) {
+	w.withEstimator(func(e *window.Estimator) { e.Close(period, survivors, whole) })
+	if c := w.probe.env.Config.ShortLived; c.Enabled && !c.ByFreeStack() && w.session.Sleep(min(time.Duration(c.MaxLifetime), budget.MaxWindow)) {
 		w.check(false, true)
 	}
 	w.load = max((w.load+float64(period.Spent)/float64(period.Length))/2, float64(windowCost)/float64(budget.MaxWindow))
@@ -173,7 +175,7 @@ func (w *sampler) window(withPacer bool) budget.Window {
 func (w *sampler) pace() {
 	if open, period := w.record(w.pacerStages, budget.MaxWindow, w.cost()/2); open != nil {
 		w.close(open)
-		w.withBook(func(b *window.Book) { b.AddPace(period) })
+		w.withEstimator(func(e *window.Estimator) { e.AddPace(period) })
 	}
 }
 
@@ -184,12 +186,12 @@ func (w *sampler) pacerStages(o *process.Object) []attach.Stage {
 	return w.stages([]probeSite{w.pacer.probe}, pacerFile)
 }
 
-// preparePacer finds the instruction of the call that the book wants counted.
+// preparePacer finds the instruction of the call that the estimator wants counted.
 func (w *sampler) preparePacer() (wanted, ok bool) {
 	var call stack.Call
 	var object *process.Object
-	w.withBook(func(b *window.Book) {
-		if call, wanted, ok = b.Pacer(); !ok {
+	w.withEstimator(func(e *window.Estimator) {
+		if call, wanted, ok = e.Pacer(); !ok {
 			return
 		}
 		for o := range w.process.Objects() {
@@ -214,31 +216,32 @@ func (w *sampler) preparePacer() (wanted, ok bool) {
 			return wanted, true
 		}
 	}
-	w.withBook((*window.Book).RejectPacer)
+	w.withEstimator((*window.Estimator).RejectPacer)
 	return false, false
 }
 
 // checkSurvivors reads the blocks of the last window, and now and then all.
 func (w *sampler) checkSurvivors() {
 	all := false
-	w.withBook(func(*window.Book) { all = w.books.windows.checkIsDue() })
+	w.withEstimator(func(*window.Estimator) { all = w.state.windows.checkIsDue() })
 	w.check(all, false)
 }
 
 func (w *sampler) check(all, young bool) {
 	var readings []window.Reading
-	w.withBook(func(b *window.Book) { readings = b.ToCheck(all) })
+	w.withEstimator(func(e *window.Estimator) { readings = e.ToCheck(all) })
 	began := kernel.Now()
 	if !w.read(readings) {
 		return
 	}
-	w.withBook(func(b *window.Book) {
+	w.withEstimator(func(e *window.Estimator) {
 		// What was read of a process that is ending says nothing of its blocks.
 		if !w.process.IsCurrent() || process.CPUTime(w.session.Target().PID) == 0 {
 			return
 		}
-		if b.Check(readings, began, young); all {
-			w.books.windows.checked(began)
+		e.Check(readings, began, young)
+		if all {
+			w.state.windows.checked(began)
 		}
 	})
 }

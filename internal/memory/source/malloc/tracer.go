@@ -39,8 +39,8 @@ type tracer struct {
 	slot atomic.Pointer[slot]
 
 	// Under the event lock.
-	books *books
-	// forgotten is where the blocks were that the books have let go of, and the kernel has not.
+	state *heapState
+	// forgotten is where the blocks were that the heap has let go of, and the kernel has not.
 	forgotten []uint64
 	// explained is set once the log has said why the process may have no figures.
 	explained bool
@@ -96,25 +96,25 @@ func (t *tracer) claimSlot() error {
 // session's worker, under the event lock.
 func (t *tracer) placed(o *process.Object) {
 	slot, file := t.slot.Load(), t.fileNumber(o)
-	t.openBooks()
-	t.books.attach(slot, t.plans[file])
+	t.openState()
+	t.state.attach(slot, t.plans[file])
 	atomic.OrUint64(&slot.Enabled, 1<<file)
 }
 
-// openBooks needs the event lock.
-func (t *tracer) openBooks() {
-	if t.books == nil {
-		t.books = newBooks(t.probe, t.session)
+// openState needs the event lock.
+func (t *tracer) openState() {
+	if t.state == nil {
+		t.state = newHeapState(t.probe, t.session)
 	}
 }
 
 // Pause implements attach.Tracer.
 func (t *tracer) Pause() { atomic.StoreUint64(&t.slot.Load().Enabled, 0) }
 
-// leaveSlot has the books let go of the slot. It needs the event lock.
+// leaveSlot has the heap let go of the slot. It needs the event lock.
 func (t *tracer) leaveSlot() {
-	if t.books != nil && t.books.slot != nil {
-		t.forgotten = append(t.forgotten, t.books.detach()...)
+	if t.state != nil && t.state.slot != nil {
+		t.forgotten = append(t.forgotten, t.state.detach()...)
 	}
 }
 
@@ -172,8 +172,8 @@ func (t *tracer) fail(reason string, err error) {
 
 // collect needs the event lock.
 func (t *tracer) collect(r *probe.Report) {
-	if t.books != nil {
-		t.books.collect(r)
+	if t.state != nil {
+		t.state.collect(r)
 		return
 	}
 	p := t.probe

@@ -1,10 +1,8 @@
 package usdtheap
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"sync/atomic"
 
@@ -13,6 +11,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/attach"
 	"github.com/ebpfprof/ebpfprof/internal/attach/uprobe"
 	"github.com/ebpfprof/ebpfprof/internal/binary/usdt"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
@@ -30,7 +29,7 @@ type programs struct {
 	nextSite uint32
 }
 
-func newPrograms(k *kernel.Kernel, c Config) *programs {
+func newPrograms(k *kernel.Kernel, c *config.Config) *programs {
 	p := &programs{}
 	p.load = sync.OnceValue(func() error {
 		spec, err := bpf.LoadUSDT()
@@ -40,10 +39,11 @@ func newPrograms(k *kernel.Kernel, c Config) *programs {
 		uprobe.AddMultiCopy(spec, k.Features, bpf.USDTProgOnUsdt)
 		k.AllocateOnDemand(spec.Maps[bpf.USDTMapUsdtSites])
 		var o objects
+		least, most := c.Heap.Sizes()
 		err = k.Load(spec, map[string]any{
-			bpf.USDTVarMinSize:        c.MinSize,
-			bpf.USDTVarMaxSize:        cmp.Or(c.MaxSize, math.MaxUint64),
-			bpf.USDTVarWantFreeStacks: c.ShortLived != nil && c.ShortLived.ByFreeStack,
+			bpf.USDTVarMinSize:        least,
+			bpf.USDTVarMaxSize:        most,
+			bpf.USDTVarWantFreeStacks: c.ShortLived.ByFreeStack(),
 		}, &o)
 		if err == nil {
 			p.loaded.Store(&o)

@@ -8,38 +8,25 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/attach"
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/binary/usdt"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
-	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// Config configures the source. The rate of sampling is the target's to choose.
-type Config struct {
-	// Period only labels the profiles, since the probes do not tell their mean gap.
-	Period int64
-	// MaxSize is 0 for no limit.
-	MinSize, MaxSize uint64
-	// Leak and ShortLived are nil when they are off.
-	Leak       *leak.Config
-	ShortLived *memory.ShortLivedConfig
-	// LiveBlocks is how many blocks can be tracked in all processes together.
-	LiveBlocks int
-}
-
-// Probe implements probe.Probe.
+// Probe is the source. It is an attach.Client.
 type Probe struct {
 	*attach.Placer
-	env      probe.Env
-	config   Config
+	env      memory.Env
 	programs *programs
 
-	books map[*process.Process]*books
+	states map[*process.Process]*heapState
 	// files has nil for those without probes that can be used.
 	files    map[*process.Object]*file
 	waiter   *slowio.Waiter
@@ -49,29 +36,36 @@ type Probe struct {
 	notices  probe.Notices
 }
 
-// New returns a probe that loads its program when the first process needs it.
-func New(env probe.Env, c Config) *Probe {
+var _ probe.EventHandler = (*Probe)(nil)
+
+// Detect implements source.Candidate's function of that name.
+func Detect(f *elffile.File, _ bool) (bool, error) {
+	heap, err := usdt.FindHeap(f)
+	return heap != nil, err
+}
+
+// Start returns a source that loads its program when the first process needs it.
+func Start(env memory.Env) (probe.Probe, error) {
 	p := &Probe{
 		env:      env,
-		config:   c,
-		programs: newPrograms(env.Kernel, c),
-		books:    map[*process.Process]*books{},
+		programs: newPrograms(env.Kernel, env.Config),
+		states:   map[*process.Process]*heapState{},
 		files:    map[*process.Object]*file{},
 		waiter:   slowio.Hurried(),
-		pool:     memory.Pool{Limit: c.LiveBlocks},
+		pool:     memory.Pool{Limit: env.Config.Limits.LiveBlocks},
 		notices:  probe.Notices{Log: env.Log},
 	}
 	p.Placer = env.Uprobes.NewPlacer(p, attach.PlacerOptions{Wants: p.wants})
-	return p
+	return p, nil
 }
 
 // Update implements process.Listener.
 func (p *Probe) Update(target *process.Process) {
-	if p.env.HeapSource(target) != probe.HeapUSDT || target.Ended != 0 {
+	if p.env.SourceOf(target) != config.SourceUSDT || target.Ended != 0 {
 		return
 	}
-	if p.books[target] == nil {
-		p.books[target] = newBooks(p, target)
+	if p.states[target] == nil {
+		p.states[target] = newHeapState(p, target)
 	}
 	p.Placer.Update(target)
 }
@@ -91,7 +85,7 @@ func (p *Probe) wants(target *process.Process, o *process.Object) bool {
 		}
 		p.files[o] = f
 	}
-	return f != nil && p.books[target].accept(o, f.Provider)
+	return f != nil && p.states[target].accept(o, f.Provider)
 }
 
 // Plan implements attach.Client.
@@ -113,13 +107,13 @@ func (p *Probe) Plan(o *process.Object, _ string) (plan attach.Plan, err error) 
 
 // Placed implements attach.Client.
 func (p *Probe) Placed(target *process.Process, _ *process.Object, err error) {
-	b := p.books[target]
+	h := p.states[target]
 	if err == nil {
-		b.placed, b.blind = true, false
+		h.placed, h.missesFrees = true, false
 		return
 	}
 	// This file may free what another allocates.
-	b.broken = true
+	h.broken = true
 	p.failures++
 	p.trouble = errors.New("some USDT heap probes cannot be attached; the log has the reasons")
 	p.notices.About("attach", target).Warn("Cannot attach to USDT heap probes", zap.Error(err))
@@ -127,12 +121,12 @@ func (p *Probe) Placed(target *process.Process, _ *process.Object, err error) {
 
 // Interrupted implements attach.Client.
 func (p *Probe) Interrupted(target *process.Process, _ attach.Interruption) {
-	b := p.books[target]
-	b.blocks.ForgetUntil(kernel.Now())
-	b.blind = true
+	h := p.states[target]
+	h.blocks.ForgetUntil(kernel.Now())
+	h.missesFrees = true
 }
 
-// Forget implements probe.Probe.
+// Forget implements probe.Forgetter.
 func (p *Probe) Forget(o *process.Object) {
 	p.Placer.Forget(o)
 	if f := p.files[o]; f != nil {
@@ -141,19 +135,19 @@ func (p *Probe) Forget(o *process.Object) {
 	delete(p.files, o)
 }
 
-// Kinds implements probe.Probe.
+// Kinds implements probe.EventHandler.
 func (*Probe) Kinds() []bpf.SharedEventKind {
 	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_USDT_ALLOC, bpf.SharedEventKindEVENT_USDT_FREE}
 }
 
-// Handle implements probe.Probe.
+// Handle implements probe.EventHandler.
 func (p *Probe) Handle(from *process.Process, sample kernel.Sample) {
-	switch b := p.books[from]; {
-	case b == nil:
+	switch h := p.states[from]; {
+	case h == nil:
 	case sample.Event.Kind == bpf.SharedEventKindEVENT_USDT_ALLOC:
-		b.allocate(sample)
+		h.allocate(sample)
 	default:
-		b.free(sample)
+		h.free(sample)
 	}
 }
 
@@ -161,18 +155,15 @@ func (p *Probe) Handle(from *process.Process, sample kernel.Sample) {
 func (p *Probe) Collect(r *probe.Report) error {
 	p.Sync()
 	p.waiter.Renew()
-	for target, b := range p.books {
-		b.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(bpf.SharedFreeSourceFREES_OF_USDT, target.PID()))
-		// A process can end before it is known to have its probes.
-		if (b.placed || b.heard) && !b.broken {
-			b.collect(r)
-		}
+	for target, h := range p.states {
+		h.blocks.ForgetUntil(p.env.Kernel.FreeLostAt(bpf.SharedFreeSourceFREES_OF_USDT, target.PID()))
+		h.setStatus()
 		if target.Ended != 0 {
-			b.close()
-			delete(p.books, target)
+			h.blocks.Close()
+			delete(p.states, target)
 		}
 	}
-	p.pool.Account(r.Health)
+	r.Health.Lost["live_blocks_full"] += p.pool.Untracked()
 	if p.failures > 0 {
 		profile.AddCounts(r.Health.FailedAttachments, map[string]int64{"attach_error": p.failures})
 	}

@@ -25,18 +25,18 @@ const (
 	namedFunctions = 5
 )
 
-// accounts hands the table's entries to their processes, and deletes those that
+// totals hands the table's entries to their processes, and deletes those that
 // have ended. It is used under the event lock.
-type accounts struct {
+type totals struct {
 	probe *Probe
 	// byID has the oldest first. A process that is selected again has two for a while.
-	byID map[bpf.SharedProcessId][]*account
+	byID map[bpf.SharedProcessId][]*processTotals
 	// strangers had entries at the last collection, but were not known.
 	strangers map[bpf.SharedProcessId]bool
 	notices   probe.Notices
 }
 
-type account struct {
+type processTotals struct {
 	process *process.Process
 	// As of the last collection: the process's CPU time, and what each function's probes had cost.
 	at   kernel.Time
@@ -49,30 +49,30 @@ type account struct {
 	total   map[uint32]time.Duration
 }
 
-func newAccounts(p *Probe) accounts {
-	return accounts{probe: p, byID: map[bpf.SharedProcessId][]*account{}, notices: probe.Notices{Log: p.env.Log}}
+func newTotals(p *Probe) totals {
+	return totals{probe: p, byID: map[bpf.SharedProcessId][]*processTotals{}, notices: probe.Notices{Log: p.env.Log}}
 }
 
-func (as *accounts) open(target *process.Process) {
-	known := as.byID[target.ID]
+func (ts *totals) open(target *process.Process) {
+	known := ts.byID[target.ID]
 	if len(known) == 0 || known[len(known)-1].process != target {
 		target.Describe()
-		as.byID[target.ID] = append(known, &account{process: target, at: kernel.Now(), cpu: process.CPUTime(target.PID())})
+		ts.byID[target.ID] = append(known, &processTotals{process: target, at: kernel.Now(), cpu: process.CPUTime(target.PID())})
 	}
 }
 
-func (as *accounts) collect(r *probe.Report) error {
-	table, strangers := as.probe.table, map[bpf.SharedProcessId]bool{}
+func (ts *totals) collect(r *probe.Report) error {
+	table, strangers := ts.probe.table, map[bpf.SharedProcessId]bool{}
 	err := table.each(func(k key, s *sums) {
 		id := bpf.SharedProcessId(k.Process)
-		if len(as.byID[id]) == 0 {
+		if len(ts.byID[id]) == 0 {
 			// Its fork may be yet to be heard of. If not, it was never really selected.
-			if strangers[id] = true; as.strangers[id] {
+			if strangers[id] = true; ts.strangers[id] {
 				table.take(k, s)
 			}
 			return
 		}
-		a := as.byID[id][0]
+		a := ts.byID[id][0]
 		if a.total == nil {
 			a.total, a.threads = map[uint32]time.Duration{}, map[uint32]bool{}
 		}
@@ -80,27 +80,27 @@ func (as *accounts) collect(r *probe.Report) error {
 			table.take(k, s)
 		}
 		a.total[k.Function] += time.Duration(s.ProbeNs)
-		if f := as.probe.numbers.function(k.Function); s.Count > 0 && f.name != "" {
+		if f := ts.probe.numbers.function(k.Function); s.Count > 0 && f.name != "" {
 			a.calls = append(a.calls, callOf(f, k, s))
 		}
 	})
-	as.strangers = strangers
+	ts.strangers = strangers
 
-	for id, known := range as.byID {
+	for id, known := range ts.byID {
 		a := known[0]
 		if a.calls != nil {
 			r.For(a.process).Calls = profile.MergeCalls(a.calls)
-			as.checkCost(a, r.EndOf(a.process))
+			ts.checkCost(a, r.EndOf(a.process))
 		}
 		a.cost, a.calls, a.threads, a.total = a.total, nil, nil, nil
-		if as.byID[id] = slices.DeleteFunc(known, func(a *account) bool { return a.process.Ended != 0 }); len(as.byID[id]) == 0 {
-			delete(as.byID, id)
+		if ts.byID[id] = slices.DeleteFunc(known, func(a *processTotals) bool { return a.process.Ended != 0 }); len(ts.byID[id]) == 0 {
+			delete(ts.byID, id)
 		}
 	}
 	return err
 }
 
-func (a *account) hasThread(tid uint32) bool {
+func (a *processTotals) hasThread(tid uint32) bool {
 	alive, known := a.threads[tid]
 	if !known {
 		alive = a.process.HasThread(int(tid))
@@ -122,13 +122,13 @@ func callOf(f function, k key, s *sums) profile.Call {
 }
 
 // checkCost warns if uprobes have slowed the process much in the interval.
-func (as *accounts) checkCost(a *account, now kernel.Time) {
+func (ts *totals) checkCost(a *processTotals, now kernel.Time) {
 	var cost time.Duration
 	byName := map[string]time.Duration{}
 	for number, total := range a.total {
 		if more := total - a.cost[number]; more > 0 {
 			cost += more
-			byName[as.probe.numbers.function(number).name] += more
+			byName[ts.probe.numbers.function(number).name] += more
 		}
 	}
 	if cost == 0 {
@@ -145,7 +145,7 @@ func (as *accounts) checkCost(a *account, now kernel.Time) {
 		return
 	}
 	names := slices.SortedFunc(maps.Keys(byName), func(a, b string) int { return cmp.Compare(byName[b], byName[a]) })
-	as.notices.About("cost", a.process).Warn("Counting calls slows a process by more than 10%. Counts are exact, so it is not "+
+	ts.notices.About("cost", a.process).Warn("Counting calls slows a process by more than 10%. Counts are exact, so it is not "+
 		"throttled: leave out the functions that are called most",
 		zap.Strings("functions", names[:min(len(names), namedFunctions)]),
 		zap.Float64("estimated_percent_of_cpu_time", math.Round(100*min(1, float64(cost)/float64(used)))))

@@ -1,4 +1,4 @@
-package goruntime
+package memory
 
 import (
 	"math/rand/v2"

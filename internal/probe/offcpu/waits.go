@@ -28,8 +28,8 @@ type followed struct {
 	cut bool
 }
 
-// account is the time that one process has waited.
-type account struct {
+// waits is the time that one process has waited.
+type waits struct {
 	// began is when the process came to be selected. Nothing earlier counts.
 	began    kernel.Time
 	interval *stack.Tally
@@ -38,12 +38,12 @@ type account struct {
 	share    stack.Share
 }
 
-func newAccount(began kernel.Time, b *stack.Budget) *account {
-	return &account{began: began, interval: stack.NewTally(b), followed: map[waitID]*followed{}, share: stack.Share{Budget: b}}
+func newWaits(began kernel.Time, b *stack.Limit) *waits {
+	return &waits{began: began, interval: stack.NewTally(b), followed: map[waitID]*followed{}, share: stack.Share{Limit: b}}
 }
 
 // follow begins to charge a wait, or goes on with a better stack.
-func (a *account) follow(id waitID, w *followed, resolved []byte) {
+func (a *waits) follow(id waitID, w *followed, resolved []byte) {
 	w.charged = max(id.since, a.began)
 	if earlier := a.followed[id]; earlier != nil {
 		w.charged = earlier.charged
@@ -56,7 +56,7 @@ func (a *account) follow(id waitID, w *followed, resolved []byte) {
 }
 
 // charge counts a followed wait up to the given time.
-func (a *account) charge(w *followed, until kernel.Time) {
+func (a *waits) charge(w *followed, until kernel.Time) {
 	if until <= w.charged {
 		return
 	}
@@ -68,7 +68,7 @@ func (a *account) charge(w *followed, until kernel.Time) {
 	w.charged = until
 }
 
-func (a *account) drop(id waitID) {
+func (a *waits) drop(id waitID) {
 	if w := a.followed[id]; w.stack != nil {
 		a.share.Release(len(w.stack))
 	}
@@ -76,7 +76,7 @@ func (a *account) drop(id waitID) {
 }
 
 // end counts what is left of a wait that is over. weight is what all of it stands for.
-func (a *account) end(id waitID, at kernel.Time, weight uint64, resolved []byte, thread stack.Thread) {
+func (a *waits) end(id waitID, at kernel.Time, weight uint64, resolved []byte, thread stack.Thread) {
 	if w := a.followed[id]; w != nil {
 		a.charge(w, at)
 		a.drop(id)

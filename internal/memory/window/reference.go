@@ -46,14 +46,14 @@ func (p *pacers) reject() {
 }
 
 // survey takes in the allocations of a window, and chooses a pacer if one is needed.
-func (p *pacers) survey(window map[*memory.Cell]int) {
+func (p *pacers) survey(window map[*memory.Site]int) {
 	if p.seen == nil || p.surveyed >= surveyMemory {
 		p.seen, p.surveyed, p.allocations = map[stack.Call]*sighting{}, 0, 0
 	}
 	p.surveyed++
-	for cell, allocations := range window {
+	for site, allocations := range window {
 		p.allocations += allocations
-		for depth, call := range cell.Stack().Calls() {
+		for depth, call := range site.Stack().Calls() {
 			s := p.seen[call]
 			if s == nil {
 				s = &sighting{depth: depth}

@@ -1,4 +1,4 @@
-package goruntime
+package memory
 
 import (
 	"slices"
@@ -11,8 +11,8 @@ import (
 // maxLevels bounds a floor. Beyond it, a rise shows late.
 const maxLevels = 64
 
-// floor follows the least that a stack has had in use lately. The runtime does not
-// record ages, so that stands for its old objects. The zero value has held nothing.
+// floor follows the least that a stack has had in use lately. A runtime's table has no
+// ages, so that stands for its old objects. The zero value has held nothing.
 type floor struct {
 	// levels rise in both time and bytes. Each says that at least so much has been
 	// in use at every reading since its time.

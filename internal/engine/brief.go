@@ -7,60 +7,63 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// transientMemory is for how many intervals without a process a service's sums are kept.
-const transientMemory = 20
+// keptIntervals is for how many intervals without a process a service's sums are kept.
+const keptIntervals = 20
 
-// transients merges by service the processes that start and end within one
+// briefMerger merges by service the processes that start and end within one
 // interval, which would otherwise make a series each.
-type transients struct {
-	totals map[transientKey]*transientTotals
+type briefMerger struct {
+	totals map[serviceKey]*serviceTotals
 }
 
-// transientKey has the container too, which samples are filtered by.
-type transientKey struct{ service, container, pod string }
+// serviceKey has the container too, which samples are filtered by.
+type serviceKey struct{ service, container, pod string }
 
-type transientTotals struct {
+type serviceTotals struct {
 	since   time.Time
 	metrics []profile.Metric
 	calls   []profile.Call
 	idle    int
 }
 
-func (t *transients) merge(snapshot *profile.Snapshot, in *interval) {
+func (b *briefMerger) merge(snapshot *profile.Snapshot, in *interval) {
 	var kept, merged []profile.Process
-	index := map[transientKey]int{}
+	index := map[serviceKey]int{}
 	for i, p := range snapshot.Processes {
 		if p.Until.IsZero() || in.processes[i].Started() < in.report.Start {
 			kept = append(kept, p)
 			continue
 		}
-		key := transientKey{p.ServiceName, p.ContainerID, p.PodUID}
+		key := serviceKey{p.ServiceName, p.ContainerID, p.PodUID}
 		at, ok := index[key]
 		if !ok {
 			at, index[key] = len(merged), len(merged)
-			merged = append(merged, t.open(key, p, snapshot.Start))
+			merged = append(merged, b.open(key, p, snapshot.Start))
 		}
 		absorb(&merged[at], p)
 	}
-	for key, totals := range t.totals {
+	for key, totals := range b.totals {
 		if at, ok := index[key]; ok {
 			merged[at].Calls = profile.MergeCalls(merged[at].Calls)
 			totals.metrics, totals.calls, totals.idle = slices.Clone(merged[at].Metrics), slices.Clone(merged[at].Calls), 0
-		} else if totals.idle++; totals.idle > transientMemory {
-			delete(t.totals, key)
+			continue
+		}
+		totals.idle++
+		if totals.idle > keptIntervals {
+			delete(b.totals, key)
 		}
 	}
 	snapshot.Processes = slices.Concat(kept, merged)
 }
 
 // open returns a service's merged process, with its sums so far.
-func (t *transients) open(key transientKey, first profile.Process, start time.Time) profile.Process {
-	if t.totals[key] == nil {
-		t.totals[key] = &transientTotals{since: start}
+func (b *briefMerger) open(key serviceKey, first profile.Process, start time.Time) profile.Process {
+	if b.totals[key] == nil {
+		b.totals[key] = &serviceTotals{since: start}
 	}
-	first.PID, first.Since, first.Until, first.Profiles = 0, t.totals[key].since, time.Time{}, nil
+	first.PID, first.Since, first.Until, first.Profiles = 0, b.totals[key].since, time.Time{}, nil
 	first.Blocks, first.Events = nil, nil
-	first.Metrics, first.Calls = slices.Clone(t.totals[key].metrics), slices.Clone(t.totals[key].calls)
+	first.Metrics, first.Calls = slices.Clone(b.totals[key].metrics), slices.Clone(b.totals[key].calls)
 	for i := range first.Metrics {
 		if m := &first.Metrics[i]; m.Name.IsGauge() {
 			m.Int, m.Float = 0, 0

@@ -1,0 +1,66 @@
+package memory
+
+import (
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+)
+
+// report adds the profiles and metrics of an interval's last snapshot to f.
+func (h *Heap) report(f *probe.Figures, s Snapshot) {
+	kind, status := h.spec.Kind, s.Status
+	addProfiles := func(view profile.HeapView, of func(*SiteFigures) leak.Amount) (bytes, blocks int64) {
+		space := f.AddProfile(kind.Space(view), status.Period, status.Source)
+		objects := f.AddProfile(kind.Objects(view), status.Period, status.Source)
+		for i := range s.Sites {
+			site := &s.Sites[i]
+			bytes += space.Add(site.Place, of(site).Bytes)
+			blocks += objects.Add(site.Place, of(site).Blocks)
+		}
+		return bytes, blocks
+	}
+	if !status.NoAllocated {
+		bytes, blocks := addProfiles(profile.Allocated, func(s *SiteFigures) leak.Amount { return s.Allocated })
+		h.reported.bytes += bytes
+		h.reported.allocations += blocks
+		addToMetric(f, profile.HeapAllocated, kind, h.reported.bytes)
+		addToMetric(f, profile.HeapAllocations, kind, h.reported.allocations)
+	}
+	if !status.NoInUse {
+		bytes, _ := addProfiles(profile.InUse, func(s *SiteFigures) leak.Amount { return s.InUse })
+		addToMetric(f, profile.HeapInUse, kind, bytes)
+	}
+	if h.leak.Enabled && !status.NoLeaks {
+		bytes, _ := addProfiles(profile.Leaked, func(s *SiteFigures) leak.Amount { return s.Leaked })
+		addToMetric(f, profile.HeapLeaked, kind, bytes)
+	}
+	if h.shortLived.Enabled && !status.NoAllocated {
+		_, blocks := addProfiles(profile.ShortLived, func(s *SiteFigures) leak.Amount { return s.ShortLived })
+		h.reported.shortLived += blocks
+		addToMetric(f, profile.HeapShortLived, kind, h.reported.shortLived)
+	}
+}
+
+// addToMetric makes one data point for all of a process's heaps of one kind.
+func addToMetric(f *probe.Figures, name profile.MetricName, kind profile.HeapKind, value int64) {
+	for i := range f.Metrics {
+		if m := &f.Metrics[i]; m.Name == name && m.HeapKind == kind {
+			m.Int += value
+			return
+		}
+	}
+	f.Metrics = append(f.Metrics, profile.Metric{Name: name, HeapKind: kind, Int: value})
+}
+
+// listBlocks adds the blocks that are behind the in-use and leak profiles to f.
+func (h *Heap) listBlocks(f *probe.Figures, now kernel.Time) {
+	for id, b := range h.blocks {
+		leaked := !h.Status.NoLeaks && !b.exempt && h.isLeaking(b.site) && h.isOld(id, h.agesAt(now))
+		if b.amount.Blocks > 0 && (leaked || !h.Status.NoInUse) {
+			f.Blocks = append(f.Blocks, probe.Block{
+				Heap: h.spec.Kind, Address: id.Address, Size: sizeOf(b.amount), Time: id.Born, Leaked: leaked, Stack: b.site.Stack(),
+			})
+		}
+	}
+}

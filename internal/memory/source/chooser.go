@@ -1,0 +1,169 @@
+package source
+
+import (
+	"cmp"
+	"os"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/internal/config"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+)
+
+// Chooser remembers the choice for each selected process, and revises it as the process maps
+// files. Its methods need the event lock, unless they say otherwise.
+type Chooser struct {
+	env        probe.Env
+	candidates []Candidate
+	// announce tells the probes of a choice that was made outside Update.
+	announce func(*process.Process)
+
+	choices map[*process.Process]*choice
+	// waiter is what open files are read through, and offers says what they offer.
+	waiter   *slowio.Waiter
+	offers   map[*process.Object]offer
+	failures map[string]int64
+	notices  probe.Notices
+
+	survey survey
+}
+
+type choice struct {
+	source, logged string
+	// best is the lowest rank that the process's files have offered.
+	best int
+	// refused is set once a refusal has been counted, and incomplete while some files are yet to be read.
+	refused, incomplete bool
+}
+
+// NewChooser returns a Chooser among the given candidates, the best first. The caller must Close it.
+func NewChooser(env probe.Env, candidates []Candidate, announce func(*process.Process)) *Chooser {
+	c := &Chooser{
+		env:        env,
+		candidates: candidates,
+		announce:   announce,
+		choices:    map[*process.Process]*choice{},
+		waiter:     slowio.Hurried(),
+		offers:     map[*process.Object]offer{},
+		failures:   map[string]int64{},
+		notices:    probe.Notices{Log: env.Log},
+	}
+	c.startSurveys()
+	return c
+}
+
+// SourceOf implements memory.Env's function of that name.
+func (c *Chooser) SourceOf(p *process.Process) string {
+	if made := c.choices[p]; made != nil {
+		return made.source
+	}
+	return ""
+}
+
+// Update implements process.Listener. It comes before the Update of any source.
+func (c *Chooser) Update(p *process.Process) {
+	switch wanted := c.env.Config.Heap.Source; {
+	case p.IsKernelThread() || p.PID() == os.Getpid():
+	case wanted == config.SourceUprobe:
+		c.choices[p] = &choice{source: wanted, logged: wanted}
+	case p.Included() && c.canInherit(p.CopyOf()):
+		inherited := *c.choices[p.CopyOf()]
+		inherited.logged = inherited.source
+		c.choices[p] = &inherited
+	case p.Included() || c.choices[p] != nil:
+		c.revise(p)
+	default:
+		c.survey.add(p)
+	}
+}
+
+// canInherit reports whether the choice for a parent, which may be nil, holds for an included child.
+func (c *Chooser) canInherit(parent *process.Process) bool {
+	made := c.choices[parent]
+	return made != nil && !made.incomplete && parent.Included()
+}
+
+// Remove implements process.Listener.
+func (c *Chooser) Remove(p *process.Process) { delete(c.survey.waiting, p) }
+
+// Forget drops what is known of a file that is about to be closed.
+func (c *Chooser) Forget(o *process.Object) { delete(c.offers, o) }
+
+// revise only ever moves a process to a better source.
+func (c *Chooser) revise(p *process.Process) {
+	made := c.choices[p]
+	if made == nil {
+		made = &choice{best: len(c.candidates)}
+		c.choices[p] = made
+	}
+	made.incomplete = p.OpenFiles() != nil
+	for object := range p.Objects() {
+		o, err := c.offerOf(object)
+		if err != nil {
+			_ = p.Postpone(err)
+			made.incomplete = true
+			continue
+		}
+		made.best = min(made.best, o.best)
+		if o.refusal != nil && o.refusedBy <= made.best && !made.refused {
+			made.refused = true
+			source := c.candidates[o.refusedBy].Source
+			c.failures[source+"_refused"]++
+			c.notices.About("refused", p).Warn("Cannot use the "+strings.ToUpper(source)+" heap probes of a file",
+				zap.String("file", object.Path), zap.Error(o.refusal))
+		}
+	}
+	made.source = cmp.Or(choose(c.env.Config.Heap.Source, c.candidates, made.best, p.Included(), !made.incomplete), made.source)
+}
+
+// offerOf fails if the file could not be read in time.
+func (c *Chooser) offerOf(object *process.Object) (offer, error) {
+	o, known := c.offers[object]
+	if known {
+		return o, nil
+	}
+	c.waiter.Clear()
+	o = examine(c.candidates, object.ELF.Via(c.waiter), object.IsProgram())
+	if c.waiter.Err() == nil {
+		c.offers[object] = o
+	}
+	return o, c.waiter.Err()
+}
+
+// Explain returns the source that `heap.source: auto` picks for a process that a rule selects, and
+// the file that decided it. With uprobes, that is one for which a candidate was refused, if any.
+func Explain(p *process.Process, candidates []Candidate) (source, file string, refusal error) {
+	c := NewChooser(probe.Env{Config: config.Default(), Log: zap.NewNop()}, candidates, nil)
+	defer c.Close()
+	c.waiter = slowio.Patient(patience)
+	c.revise(p)
+	made := c.choices[p]
+	for object, o := range c.offers {
+		if o.best == made.best && (o.best < len(candidates) || o.refusal != nil) {
+			return made.source, object.Path, o.refusal
+		}
+	}
+	return made.source, "", nil
+}
+
+// EndInterval logs the choices, since by now a new process has mapped its libraries.
+func (c *Chooser) EndInterval(health *profile.Health) {
+	for p, made := range c.choices {
+		if made.source != made.logged {
+			made.logged = made.source
+			c.notices.About(made.source, p).Info("Chose a heap source", zap.String("source", made.source))
+		} else if made.source == "" && p.Included() && !made.incomplete {
+			c.notices.About("lacking", p).Info("A process does not have the heap source that heap.source asks for",
+				zap.String("source", c.env.Config.Heap.Source))
+		}
+		if p.Ended != 0 {
+			delete(c.choices, p)
+		}
+	}
+	c.waiter.Renew()
+	profile.AddCounts(health.FailedAttachments, c.failures)
+}

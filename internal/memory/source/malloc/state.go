@@ -1,0 +1,182 @@
+package malloc
+
+import (
+	"sync/atomic"
+
+	"github.com/ebpfprof/ebpfprof/internal/attach"
+	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
+	"github.com/ebpfprof/ebpfprof/internal/config"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+)
+
+const whyWithheld = "Some stacks hold more and more old blocks, but get no leak verdict, because the heap as a " +
+	"whole does not grow to match: they may be replacing blocks from before the probes"
+
+// heapState feeds the heaps of one process from its events. It is used under the event lock.
+type heapState struct {
+	probe   *Probe
+	process *process.Process
+	session *attach.Session
+	blocks  *memory.Heap
+	// ranges is nil unless mappings are profiled.
+	ranges *memory.Ranges
+	// libraries holds the allocators that are apart from the program.
+	libraries map[*process.Object]bool
+	// slot is nil while no probes are attached.
+	slot *slot
+	// lossesHandled is how many of the slot's lost events have been made up for.
+	lossesHandled uint64
+	// blockTotals and rangeTotals are the two heaps as wholes. Probes always come late, if
+	// only by a millisecond, in which a program can fill a cache.
+	blockTotals, rangeTotals leak.Totals
+	// missesFrees is set from a restart until full tracing resumes.
+	missesFrees bool
+	// windows is set while the process is sampled in windows.
+	windows *estimates
+	// tracedInInterval is set if part of the interval had full tracing.
+	tracedInInterval bool
+	// estimatedInInterval is set if part of it had windows that have ended.
+	estimatedInInterval bool
+	// usageBefore is from when the overhead was last reported.
+	usageBefore budget.Usage
+	reportedAt  kernel.Time
+}
+
+func newHeapState(p *Probe, s *attach.Session) *heapState {
+	c, heaps := &p.env.Config.Heap, p.env.Heaps
+	h := &heapState{
+		probe:       p,
+		process:     s.Process(),
+		session:     s,
+		blocks:      heaps.Open(s.Process(), memory.Spec{Name: "malloc", Kind: profile.HeapUser, HasLifetimes: true, WhyWithheld: whyWithheld}),
+		libraries:   map[*process.Object]bool{},
+		blockTotals: leak.Totals{Late: true, Counted: true, Exact: c.SampleBytes == 1 && c.MinSize == 0 && c.MaxSize == 0},
+		rangeTotals: leak.Totals{Late: true},
+		usageBefore: budget.Usage{CPU: s.Usage().CPU},
+		reportedAt:  kernel.Now(),
+	}
+	if c.Mmap {
+		h.ranges = &memory.Ranges{Heap: heaps.Open(s.Process(), memory.Spec{Name: "mmap", Kind: profile.HeapMmap, WhyWithheld: whyWithheld})}
+	}
+	return h
+}
+
+func (h *heapState) attach(s *slot, pl *plan) {
+	h.slot, h.tracedInInterval, h.missesFrees = s, true, false
+	h.libraries[pl.object] = !pl.isProgram
+}
+
+// detach lets go of the slot, and returns the addresses of the live blocks.
+func (h *heapState) detach() (addresses []uint64) {
+	h.readSlot()
+	h.slot, h.lossesHandled = nil, 0
+	for id := range h.blocks.Blocks() {
+		addresses = append(addresses, id.Address)
+	}
+	return addresses
+}
+
+// discard drops the heaps without reporting them.
+func (h *heapState) discard() {
+	h.probe.env.Heaps.Discard(h.blocks)
+	if h.ranges != nil {
+		h.probe.env.Heaps.Discard(h.ranges.Heap)
+	}
+}
+
+// restart forgets what is live, because frees have gone unseen.
+func (h *heapState) restart() {
+	if h.windows != nil {
+		h.windows.update()
+		h.windows, h.estimatedInInterval = nil, true
+	}
+	h.blocks.Restart()
+	h.missesFrees = true
+	h.restartRanges()
+}
+
+func (h *heapState) restartRanges() {
+	if h.ranges != nil {
+		h.ranges.Restart()
+	}
+}
+
+// readSlot takes in the kernel's counts, and drops the blocks whose frees were lost.
+func (h *heapState) readSlot() {
+	if h.slot == nil {
+		return
+	}
+	h.blockTotals.Blocks = float64(atomic.LoadInt64(&h.slot.NetBlocks))
+	h.blockTotals.UnknownFrees = float64(atomic.LoadUint64(&h.slot.UnknownFrees))
+	lost := atomic.LoadUint64(&h.slot.LostEvents)
+	if lost == h.lossesHandled || h.windows != nil {
+		return
+	}
+	h.lossesHandled = lost
+	// If the table cannot be read, forgetting too much is the safe mistake.
+	live, _ := h.probe.programs.table.blocksOf(h.slot)
+	for id := range h.blocks.Blocks() {
+		if !live[id] {
+			h.blocks.Untrack(id)
+		}
+	}
+	h.restartRanges()
+}
+
+// collect brings the status of the heaps up to date, and reports the overhead.
+func (h *heapState) collect(r *probe.Report) {
+	source := config.SourceUprobe
+	if h.windows != nil {
+		source = sourceWindows
+		h.windows.setStatus()
+	} else {
+		h.setTracedStatus()
+	}
+	// The CPU time of a process that has ended can no longer be read.
+	if h.process.Ended == 0 {
+		figures := r.For(h.process)
+		figures.Metrics = append(figures.Metrics, h.overhead(source)...)
+	}
+	h.tracedInInterval, h.estimatedInInterval = h.slot != nil && h.windows == nil, false
+}
+
+// overhead returns what the probes have cost the process and its children since the last call.
+func (h *heapState) overhead(source string) []profile.Metric {
+	usage, now := h.session.Usage(), kernel.Now()
+	used, elapsed := usage.Since(h.usageBefore), now.Sub(h.reportedAt)
+	h.usageBefore, h.reportedAt = usage, now
+	cost := float64(used.Cost())
+	return []profile.Metric{
+		{Name: profile.HeapOverhead, HeapSource: source, Float: cost / float64(max(used.CPU, used.Cost(), 1))},
+		{Name: profile.HeapCoreOverhead, HeapSource: source, Float: cost / float64(max(elapsed, 1))},
+	}
+}
+
+func (h *heapState) setTracedStatus() {
+	c := h.probe.env.Config
+	h.readSlot()
+	if c.Leak.NeedsVerdict() {
+		if use, ok := h.process.MemoryUse(); ok {
+			h.blockTotals.Bytes, h.rangeTotals.Bytes = float64(use.Anonymous), float64(use.Mapped)
+		}
+	}
+	status := memory.Status{
+		Source: config.SourceUprobe, Period: int64(c.Heap.SampleBytes), Totals: h.blockTotals,
+		NoAllocated: !h.tracedInInterval && !h.estimatedInInterval,
+		NoInUse:     h.missesFrees || h.estimatedInInterval,
+		NoLeaks:     h.missesFrees,
+	}
+	h.blocks.Status = status
+	if h.estimatedInInterval {
+		h.blocks.Status.Source = sourceWindows
+	}
+	if h.ranges != nil {
+		status.Period, status.Totals = 1, h.rangeTotals
+		h.ranges.Status = status
+	}
+}
