@@ -1,0 +1,306 @@
+type: ebpfprof
+display_name: ebpfprof Receiver
+description: Profiles the CPU and heap of unmodified Linux processes with BPF.
+scope_name: github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver
+
+status:
+  class: receiver
+  stability:
+    development: [profiles, metrics]
+  unsupported_platforms: [darwin, windows]
+
+resource_attributes:
+  container.id:
+    enabled: true
+    description: The container that the process runs in, if any.
+    type: string
+  ebpfprof.process.key:
+    enabled: true
+    description: An opaque value that differs for each program that a process runs, even when pids are reused.
+    type: string
+  k8s.pod.uid:
+    enabled: true
+    description: The pod that the process runs in, if any.
+    type: string
+  process.executable.name:
+    enabled: true
+    description: The base name of the executable.
+    type: string
+  process.executable.path:
+    enabled: true
+    description: The path of the executable.
+    type: string
+  service.name:
+    enabled: true
+    description: The rule's service_name, or the process's OTEL_SERVICE_NAME, or the executable's name.
+    type: string
+
+attributes:
+  cache:
+    description: Which cache.
+    type: string
+  cause:
+    description: Where or why the events were dropped.
+    type: string
+  code.function.name:
+    description: The function, the syscall's plain name, or a tracepoint that stands in for a function.
+    type: string
+  ebpfprof.call.group:
+    description: One of `syscalls`, `vfs`, `ext4`, `page_cache`, `libc`, `mpi` and `functions`.
+    type: string
+  ebpfprof.cuda.direction:
+    description: One of `host_to_device`, `device_to_host`, `device_to_device`, `host_to_host` and `unknown`.
+    type: string
+  ebpfprof.heap.kind:
+    description: Which heap, of `user`, `mmap`, `kernel`, `cuda` and `cuda_host`.
+    type: string
+  ebpfprof.heap.source:
+    description: How the heap is measured.
+    type: string
+  probe:
+    description: The probe that asked for the stack.
+    type: string
+  process.pid:
+    description: The id in the collector's PID namespace. Merged short-lived processes have none.
+    type: int
+    requirement_level: conditionally_required
+  reason:
+    description: What went wrong.
+    type: string
+  receiver:
+    description: The receiver's name in the configuration.
+    type: string
+  thread.id:
+    description: The id in the collector's PID namespace, with `calls.per_thread`.
+    type: int
+    requirement_level: conditionally_required
+
+metrics:
+  ebpfprof.call.count:
+    enabled: true
+    description: Calls of a function.
+    stability: development
+    unit: "{call}"
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]
+  ebpfprof.call.errors:
+    enabled: true
+    description: Calls that failed, of the functions whose result tells.
+    stability: development
+    unit: "{call}"
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]
+  ebpfprof.call.io:
+    enabled: true
+    description: Bytes that calls read or wrote.
+    stability: development
+    unit: By
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]
+  ebpfprof.call.time:
+    enabled: true
+    description: Time spent in calls, those within them included. The exponential histogram `ebpfprof.call.duration` has the same attributes.
+    stability: development
+    unit: s
+    sum:
+      value_type: double
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]
+  ebpfprof.cpu.time:
+    enabled: true
+    description: CPU time, estimated from samples.
+    stability: development
+    unit: s
+    sum:
+      value_type: double
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid]
+  ebpfprof.cuda.copied:
+    enabled: true
+    description: Bytes of the CUDA copies that were accepted.
+    stability: development
+    unit: By
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, ebpfprof.cuda.direction]
+  ebpfprof.heap.allocated:
+    enabled: true
+    description: Bytes allocated.
+    stability: development
+    unit: By
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.heap.allocations:
+    enabled: true
+    description: Blocks allocated.
+    stability: development
+    unit: "{allocation}"
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.heap.in_use:
+    enabled: true
+    description: Bytes allocated since profiling began and not yet freed.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.heap.leaked:
+    enabled: true
+    description: Bytes older than min_age, of the stacks that count as leaking.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.heap.overhead:
+    enabled: true
+    description: The share of the process's CPU time that heap profiling costs.
+    stability: development
+    unit: "1"
+    gauge:
+      value_type: double
+    attributes: [process.pid, ebpfprof.heap.source]
+  ebpfprof.heap.short_lived:
+    enabled: true
+    description: Blocks freed within max_lifetime.
+    stability: development
+    unit: "{allocation}"
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.off_cpu.time:
+    enabled: true
+    description: Time that threads were off the CPU, in the states and durations that are selected.
+    stability: development
+    unit: s
+    sum:
+      value_type: double
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid]
+
+telemetry:
+  metrics:
+    ebpfprof_cache_size:
+      enabled: true
+      description: The current size of each cache.
+      stability: development
+      unit: By
+      gauge:
+        value_type: int
+        async: true
+      attributes: [receiver, cache]
+    ebpfprof_copied_stacks:
+      enabled: true
+      description: User stacks whose walk needed a copy of stack memory.
+      stability: development
+      unit: "{stack}"
+      sum:
+        value_type: int
+        async: true
+        monotonic: true
+      attributes: [receiver, probe]
+    ebpfprof_failed_attachments:
+      enabled: true
+      description: Probes that could not be attached.
+      stability: development
+      unit: "{attachment}"
+      sum:
+        value_type: int
+        async: true
+        monotonic: true
+      attributes: [receiver, reason]
+    ebpfprof_incomplete_stacks:
+      enabled: true
+      description: Stacks that did not reach their thread's entry.
+      stability: development
+      unit: "{stack}"
+      sum:
+        value_type: int
+        async: true
+        monotonic: true
+      attributes: [receiver, reason]
+    ebpfprof_live_blocks:
+      enabled: true
+      description: Heap blocks being tracked.
+      stability: development
+      unit: "{block}"
+      gauge:
+        value_type: int
+        async: true
+      attributes: [receiver]
+    ebpfprof_lost_events:
+      enabled: true
+      description: Events that were dropped.
+      stability: development
+      unit: "{event}"
+      sum:
+        value_type: int
+        async: true
+        monotonic: true
+      attributes: [receiver, cause]
+    ebpfprof_open_files:
+      enabled: true
+      description: Files of profiled processes that are held open.
+      stability: development
+      unit: "{file}"
+      gauge:
+        value_type: int
+        async: true
+      attributes: [receiver]
+    ebpfprof_processes:
+      enabled: true
+      description: Processes that are selected.
+      stability: development
+      unit: "{process}"
+      gauge:
+        value_type: int
+        async: true
+      attributes: [receiver]
+    ebpfprof_refused_files:
+      enabled: true
+      description: Files of targets that could not be used in full.
+      stability: development
+      unit: "{file}"
+      sum:
+        value_type: int
+        async: true
+        monotonic: true
+      attributes: [receiver, reason]
+    ebpfprof_stacks:
+      enabled: true
+      description: User stacks that were walked.
+      stability: development
+      unit: "{stack}"
+      sum:
+        value_type: int
+        async: true
+        monotonic: true
+      attributes: [receiver, probe]
+
+tests:
+  config:
+    include:
+      - executable: ^/no/such/program$
