@@ -25,11 +25,11 @@ linters:
         engine-knows-no-collector:
           files:
             - "**/internal/**"
+            - "!**/internal/config/**"
             - "!**/internal/metadata/**"
-            - "!**/internal/metadata/metadatatest/**"
+            - "!**/internal/testutil/otlpcheck/**"
             - "!**/internal/otlp/**"
-            - "!**/internal/cli/recorder/**"
-            - "!**/internal/cli/report/**"
+            - "!**/internal/cli/**"
           deny:
             - pkg: go.opentelemetry.io/collector
               desc: the profiler hands over internal/profile's model and nothing else

@@ -31,7 +31,7 @@ type eventState struct {
 }
 
 // Do takes the event lock, handles the events sent so far, and calls f. If events are held
-// for a slow process, it first waits for them with the lock free, for at most slowio.Deadline.
+// for a slow process, it first waits for them with the lock free, until they pass their deadline.
 func (e *Engine) Do(f func()) {
 	var by kernel.Time
 	e.when(func(s *eventState) bool {

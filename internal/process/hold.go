@@ -4,13 +4,18 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
-// stepBytes is about what a step takes beside its event.
-const stepBytes = 192
+const (
+	// stepBytes is about what a step takes beside its event.
+	stepBytes = 192
+	// maxHeldFor is for how long progress puts off the deadline of an event.
+	maxHeldFor = 10 * time.Second
+)
 
 // Step handles one event. Unless it is forced, it may instead return the process
 // whose files or memory it is waiting for, and is then called again later.
@@ -102,6 +107,10 @@ func (t *Tracker) resume(h *hold, force bool) {
 				slow.markSlow()
 			}
 			step.run(true)
+		}
+		// A process that answers each read is not slow, though it may need thousands.
+		if !late && kernel.Now().Sub(step.queued) < maxHeldFor {
+			h.waited = 0
 		}
 		h.steps[0], h.steps = heldStep{}, h.steps[1:]
 		h.bytes -= step.bytes
