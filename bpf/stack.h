@@ -150,6 +150,9 @@ static __always_inline __u64 end_sections(struct scratch_slot *s)
 {
 	__u64 kernel = s->kernel_frames, user = s->user_frames;
 
+	/* Or the compiler checks copies of them, and the verifier sees no bounds. */
+	barrier_var(kernel);
+	barrier_var(user);
 	if (kernel > MAX_KERNEL_FRAMES || user > MAX_USER_FRAMES)
 		return 0;
 	s->kernel_section = (struct section){SECTION_KERNEL_FRAMES, kernel};

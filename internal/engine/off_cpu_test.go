@@ -130,7 +130,7 @@ func TestOffCPUListsMoreBlockedThreadsThanTheRingHoldsAndCountsLostEnds(t *testi
 	began := r.IntervalStart()
 	var waits figures
 	from := during(func() { waits = r.take() })
-	assert.Equal(t, threads*int(r.IntervalStart()-began), waits.under("off_cpu", "in_pipe", "stay_parked"))
+	assert.Equal(t, threads*int(r.IntervalStart()-began), waits.under("off_cpu", "in_pipe", "stay_parked"), "%+v", waits.health)
 	assert.Empty(t, waits.lost())
 
 	r.stalled(program.Finish)

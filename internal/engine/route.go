@@ -14,7 +14,7 @@ import (
 // Held events are tried again after a pause that doubles between these.
 const (
 	shortestPause = 250 * time.Microsecond
-	longestPause  = 16 * time.Millisecond
+	longestPause  = 2 * time.Millisecond
 )
 
 // eventState is what the event lock guards, together with the probes' own state and the heaps.
