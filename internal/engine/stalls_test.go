@@ -130,7 +130,7 @@ func TestAStopThatIsTakenBackAtOnceLeavesTheCollectorRunning(t *testing.T) {
 
 func TestProbesComeOffWhileNoEventIsReadAndReturnWithoutAFalseLeak(t *testing.T) {
 	targets, device := holders(t), workload.Start(t, "cuda-shared", "everything")
-	all := append(targets[:2:2], device)
+	all := []*workload.Program{targets[0], targets[1], device}
 	r := start(t, exactHeap, withCUDA, pids(all...), func(c *settings) { c.StallPatience = time.Duration(sized(2, 5)) * time.Second })
 	stepAll(targets)
 	require.Positive(t, r.take().under("leak_space"))
