@@ -12,7 +12,7 @@ import (
 // A test that is renamed would otherwise drop out of these runs unnoticed.
 func TestEachNameInTheMakefilesListsMatchesATest(t *testing.T) {
 	var sources strings.Builder
-	for _, file := range glob(t, "../internal/profiler/*_test.go") {
+	for _, file := range glob(t, "../internal/engine/*_test.go") {
 		sources.WriteString(read(t, file))
 	}
 	makefile := strings.ReplaceAll(read(t, "../Makefile"), "\\\n", "")
