@@ -24,8 +24,6 @@ func (e *Engine) HoldsEvents() (held bool) {
 	return held
 }
 
-// IntervalStart returns when the current interval began.
-func (e *Engine) IntervalStart() (start kernel.Time) {
-	e.collector.with(func(co *collector) { start = co.intervalStart })
-	return start
-}
+// IntervalStart returns when the current interval began. It takes no lock, so it must be called
+// within Do while a collection is running.
+func (e *Engine) IntervalStart() kernel.Time { return e.collector.value.intervalStart }
