@@ -64,7 +64,7 @@ func TestAMistakeGivesOneLineAndNoOutput(t *testing.T) {
 		"name a recording":                 {},
 		"no such file":                     {"missing.jsonl"},
 		"is a directory":                   {"testdata"},
-		"cli.go: line 1:":                 {recording, "cli.go"},
+		"cli.go: line 1:":                  {recording, "cli.go"},
 		"has no profiles":                  {empty},
 		"has no call metrics":              {recording, "--format", "trace"},
 		"nothing in the recording matches": {recording, "--pid", "1"},
