@@ -3,14 +3,13 @@ export CGO_ENABLED := 0
 
 TOOLS := $(CURDIR)/.cache/bin
 VM_KERNELS := 6.1 6.12
-# On arm64, the tests that between them reach every probe and all code that depends on the architecture.
-ARM64_TESTS := SignedReturn HasNoFrame 32Bit HeldCommand KnownCallChains AwkwardPlaces AreWhole GoAndC \
-	EveryAllocatorF NewAndDelete WithoutReturnProbes WithinItsBudget USDTOfALibrary USDTEventsCopy PreloadServes \
-	GoNeedsNo IFuncs Longjmp SyscallsAndLibc EveryLayer Kprobes CUDABytes KernelHeapAtTheDefault \
-	OffCPUTimeFollows OffCPUShows
+# The tests that load BPF. They also run in virtual machines.
+KERNEL_TESTS := ./integration/... ./internal/engine
+# One package at a time: tests that measure CPU shares should not compete.
+GO_TEST := go test -p 1 -count 1 -timeout 30m -exec $(CURDIR)/scripts/as-root
 C_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.cc')
 
-.PHONY: bench build demo dist fuzz generate lint soak test test-host test-race test-vm
+.PHONY: bench build demo dist fuzz generate lint soak test test-host test-quick test-race test-vm
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -52,23 +51,23 @@ lint: $(TOOLS)/golangci-lint
 
 test: test-host test-race test-vm
 
-# One package at a time: tests that measure CPU shares should not compete.
+test-quick:
+	scripts/install-packages test
+	slow=$$(scripts/marked-tests slow) && $(GO_TEST) -skip "$$slow" ./internal/... ./receiver/... ./integration/...
+
 test-host: build dist-$(shell go env GOARCH)
 	scripts/install-packages test
 	scripts/install-cuda
-	go test -p 1 -count 1 -timeout 30m -exec $(CURDIR)/scripts/as-root ./...
+	$(GO_TEST) ./...
 
-# The race detector is too slow for the tests that compare figures with a clock.
-RACE_TESTS := AnyMoment|OutlivesStop|Descriptors|BackedOff|RidOf|ComeAndGo|LostProcess|Fork|Exec|MainThread|GoLeak
 test-race:
-	CGO_ENABLED=1 go test -race -count 1 -exec $(CURDIR)/scripts/as-root ./receiver/...
-	CGO_ENABLED=1 go test -race -count 1 -timeout 30m -exec $(CURDIR)/scripts/as-root -run '$(RACE_TESTS)' ./internal/engine
+	timed=$$(scripts/marked-tests timed) && CGO_ENABLED=1 $(GO_TEST) -race -skip "$$timed" ./receiver/... ./internal/attach/... $(KERNEL_TESTS)
 
 # Two at once: on older kernels much of the time goes to waiting for probes to detach.
 test-vm: dist-arm64
 	scripts/install-packages test vm
-	printf '%s\n' $(VM_KERNELS) | xargs -P 2 -I {} scripts/vm-test {} ./internal/engine
-	scripts/vm-test 6.12-arm64 ./internal/engine -test.run "$$(echo $(ARM64_TESTS) | tr ' ' '|')"
+	printf '%s\n' $(VM_KERNELS) | xargs -P 2 -I {} scripts/vm-test {} $(KERNEL_TESTS)
+	marked=$$(scripts/marked-tests arm64) && scripts/vm-test 6.12-arm64 $(KERNEL_TESTS) -test.run "$$marked"
 	VM_FILES='dist/release/*_arm64.tar.gz' scripts/vm-test 6.12-arm64 ./packaging
 
 # BENCH selects benchmarks, as in `make bench BENCH=Slowdown/hot`. All take hours.
@@ -77,7 +76,7 @@ COUNT ?= 1
 bench: build
 	scripts/install-packages test bench
 	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -count $(COUNT) -timeout 0 -exec $(CURDIR)/scripts/as-root \
-		./bench ./internal/engine
+		./bench ./integration/...
 
 soak: build
 	scripts/install-packages test

@@ -23,7 +23,3 @@ func (e *Engine) HoldsEvents() (held bool) {
 	})
 	return held
 }
-
-// IntervalStart returns when the current interval began. It takes no lock, so it must be called
-// within Do while a collection is running.
-func (e *Engine) IntervalStart() kernel.Time { return e.collector.value.intervalStart }

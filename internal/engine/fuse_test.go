@@ -1,4 +1,4 @@
-package engine
+package engine_test
 
 import (
 	"fmt"
@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/ebpfprof/ebpfprof/internal/testutil/rig"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
@@ -80,7 +81,7 @@ func mountStoppable(t *testing.T) *stoppable {
 // add returns the path of a copy of a workload's file. All its pages are cached: a uprobe
 // on a page that hangs would block every fork on the host.
 func (s *stoppable) add(name string) string {
-	install(s.t, name, filepath.Join(s.backing, name))
+	rig.Install(s.t, name, filepath.Join(s.backing, name))
 	path := filepath.Join(s.dir, name)
 	_, err := os.ReadFile(path)
 	require.NoError(s.t, err)
@@ -106,7 +107,7 @@ func (s *stoppable) hang() {
 	require.Eventually(s.t, func() bool {
 		pid, _ := unix.Wait4(s.daemon, &status, unix.WUNTRACED|unix.WNOHANG, nil)
 		return pid == s.daemon
-	}, patience, time.Millisecond)
+	}, rig.Patience, time.Millisecond)
 }
 
 func (s *stoppable) answer() { _ = unix.Kill(s.daemon, unix.SIGCONT) }

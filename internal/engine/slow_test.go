@@ -1,4 +1,4 @@
-package engine
+package engine_test
 
 import (
 	"fmt"
@@ -13,104 +13,106 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/rig"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 const cutForTime = "[truncated: slow_target]"
 
 func TestAFilesystemThatHangsBeforeStartHoldsBackOnlyItsOwnPrograms(t *testing.T) {
-	if !isolated(t) {
+	if !rig.Isolated(t) {
 		return
 	}
 	filesystem := mountStoppable(t)
 	healthy := workload.Start(t, "heap-glibc", "hoard", 10)
 	spinning, confined := filesystem.start("spin", "split", 100), filesystem.start("heap-static", "hoard", 10)
 	filesystem.hang()
-	r := start(t, exactHeap, withCPU, blockedTime, pids(healthy, spinning, confined))
+	r := rig.Start(t, rig.ExactHeap, rig.WithCPU, rig.BlockedTime, rig.PIDs(healthy, spinning, confined))
 	t.Cleanup(filesystem.answer)
 	healthy.Finish()
 	spinning.Finish()
-	f := r.take()
-	assert.Equal(t, 240, f.of(healthy.PID).under("inuse_space", "kept", "hoard", "main"))
-	assert.Positive(t, f.of(spinning.PID).under("samples", cutForTime))
-	assert.Equal(t, "spin", f.of(spinning.PID).processes[0].ServiceName)
-	assert.Positive(t, f.health.IncompleteStacks["slow_target"])
-	assert.Zero(t, f.health.RefusedFiles["not_elf"]+f.health.RefusedFiles["unreachable"])
-	assert.Empty(t, f.lost())
+	f := r.Take()
+	assert.Equal(t, 240, f.Of(healthy.PID).Under("inuse_space", "kept", "hoard", "main"))
+	assert.Positive(t, f.Of(spinning.PID).Under("samples", cutForTime))
+	assert.Equal(t, "spin", f.Of(spinning.PID).Processes[0].ServiceName)
+	assert.Positive(t, f.Health.IncompleteStacks["slow_target"])
+	assert.Zero(t, f.Health.RefusedFiles["not_elf"]+f.Health.RefusedFiles["unreachable"])
+	assert.Empty(t, f.Lost())
 
 	filesystem.answer()
-	r.until(20*time.Millisecond, func(f figures) bool {
-		return f.of(confined.PID).hasInUse() && f.of(spinning.PID).under("off_cpu", "main") > 0
+	r.Until(20*time.Millisecond, func(f rig.Figures) bool {
+		return f.Of(confined.PID).HasInUse() && f.Of(spinning.PID).Under("off_cpu", "main") > 0
 	})
-	r.settle()
+	r.Settle()
 	confined.Finish()
-	assert.Equal(t, 240, r.take().of(confined.PID).under("inuse_space", "kept", "hoard", "main"))
+	assert.Equal(t, 240, r.Take().Of(confined.PID).Under("inuse_space", "kept", "hoard", "main"))
 }
 
 func TestAFilesystemThatHangsLaterLosesNoFreeAndDoesNotHoldUpStop(t *testing.T) {
-	if !isolated(t) {
+	if !rig.Isolated(t) {
 		return
 	}
 	filesystem := mountStoppable(t)
 	healthy, slow := workload.Start(t, "heap-glibc", "hoard", 10), filesystem.start("heap-glibc", "hold_then_free", 10)
-	r := start(t, exactHeap, pids(healthy, slow))
-	r.until(20*time.Millisecond, func(f figures) bool { return f.of(slow.PID).hasInUse() })
+	r := rig.Start(t, rig.ExactHeap, rig.PIDs(healthy, slow))
+	r.Until(20*time.Millisecond, func(f rig.Figures) bool { return f.Of(slow.PID).HasInUse() })
 	filesystem.hang()
 	healthy.Finish()
 	slow.Step()
-	f := r.take()
-	assert.Equal(t, 240, f.of(healthy.PID).under("inuse_space", "kept", "hoard", "main"))
-	assert.Equal(t, 320, f.of(slow.PID).under("inuse_space", cutForTime))
-	assert.Positive(t, f.health.RefusedFiles["slow_file"])
-	assert.Zero(t, f.of(slow.PID).under("inuse_space", "dropped"))
+	f := r.Take()
+	assert.Equal(t, 240, f.Of(healthy.PID).Under("inuse_space", "kept", "hoard", "main"))
+	assert.Equal(t, 320, f.Of(slow.PID).Under("inuse_space", cutForTime))
+	assert.Positive(t, f.Health.RefusedFiles["slow_file"])
+	assert.Zero(t, f.Of(slow.PID).Under("inuse_space", "dropped"))
 
 	filesystem.answer()
-	r.until(20*time.Millisecond, func(f figures) bool { return f.of(slow.PID).under("inuse_space", "dropped") == 320 })
+	r.Until(20*time.Millisecond, func(f rig.Figures) bool { return f.Of(slow.PID).Under("inuse_space", "dropped") == 320 })
 
 	filesystem.hang()
 	slow.Finish()
 	last, _, err := r.Stop(t.Context())
 	require.NoError(t, err)
-	final := figures{processes: last.Processes}.of(slow.PID)
-	assert.True(t, final.hasInUse())
-	assert.Zero(t, final.under("inuse_space"))
+	final := rig.Figures{Processes: last.Processes}.Of(slow.PID)
+	assert.True(t, final.HasInUse())
+	assert.Zero(t, final.Under("inuse_space"))
 	filesystem.answer()
 	assert.Zero(t, workload.Breakpoints(t, healthy.PID)+workload.Breakpoints(t, slow.PID))
 }
 
+//test:slow
 func TestProbesThatCannotGoOnWhileAFilesystemHangsGoOnOnceItAnswers(t *testing.T) {
-	if !isolated(t) {
+	if !rig.Isolated(t) {
 		return
 	}
 	filesystem := mountStoppable(t)
 	healthy, slow := workload.Start(t, "heap-glibc", "hoard", 10), filesystem.start("heap-static", "hoard", 10)
-	r := start(t, exactHeap, pids(healthy, slow), func(c *settings) { c.StallPatience = time.Duration(sized(2, 5)) * time.Second })
-	r.until(20*time.Millisecond, func(f figures) bool { return f.of(slow.PID).hasInUse() })
-	r.stalled(func() {
-		awaitBreakpoints(t, false, healthy, slow)
+	r := rig.Start(t, rig.ExactHeap, rig.PIDs(healthy, slow), func(c *rig.Settings) { c.StallPatience = time.Duration(rig.Sized(2, 5)) * time.Second })
+	r.Until(20*time.Millisecond, func(f rig.Figures) bool { return f.Of(slow.PID).HasInUse() })
+	r.Stalled(func() {
+		rig.AwaitBreakpoints(t, false, healthy, slow)
 		filesystem.hang()
 	})
-	r.until(20*time.Millisecond, func(f figures) bool { return f.of(healthy.PID).hasInUse() })
-	r.settle()
-	assert.False(t, r.take().of(slow.PID).hasInUse())
+	r.Until(20*time.Millisecond, func(f rig.Figures) bool { return f.Of(healthy.PID).HasInUse() })
+	r.Settle()
+	assert.False(t, r.Take().Of(slow.PID).HasInUse())
 
 	filesystem.answer()
-	r.until(20*time.Millisecond, func(f figures) bool { return f.of(slow.PID).hasInUse() })
+	r.Until(20*time.Millisecond, func(f rig.Figures) bool { return f.Of(slow.PID).HasInUse() })
 	slow.Finish()
-	f := r.take()
-	assert.Equal(t, 240, f.of(slow.PID).under("inuse_space", "kept", "hoard", "main"))
-	assert.Empty(t, f.health.FailedAttachments)
+	f := r.Take()
+	assert.Equal(t, 240, f.Of(slow.PID).Under("inuse_space", "kept", "hoard", "main"))
+	assert.Empty(t, f.Health.FailedAttachments)
 }
 
 func TestEventsWaitForAFilesystemThatIsMerelyLate(t *testing.T) {
-	if !isolated(t) {
+	if !rig.Isolated(t) {
 		return
 	}
 	filesystem := mountStoppable(t)
 	healthy, late := workload.Start(t, "heap-glibc", "hoard", 10), filesystem.start("heap-glibc", "hold_then_free", 10)
-	r := start(t, exactHeap, pids(healthy, late))
-	r.until(20*time.Millisecond, func(f figures) bool { return f.of(late.PID).hasInUse() })
-	r.stalled(func() {
+	r := rig.Start(t, rig.ExactHeap, rig.PIDs(healthy, late))
+	r.Until(20*time.Millisecond, func(f rig.Figures) bool { return f.Of(late.PID).HasInUse() })
+	r.Stalled(func() {
 		filesystem.hang()
 		late.Finish()
 		assert.True(t, r.DrainAndAskIfHeld(late.PID))
@@ -118,40 +120,41 @@ func TestEventsWaitForAFilesystemThatIsMerelyLate(t *testing.T) {
 		late.Exit()
 		healthy.Finish()
 	})
-	require.Eventually(t, func() bool { return !r.HoldsEvents() }, patience, time.Millisecond)
-	f := r.take()
-	assert.Equal(t, 240, f.of(healthy.PID).under("inuse_space", "kept", "hoard", "main"))
-	assert.Equal(t, 320, f.of(late.PID).under("alloc_space", "dropped", "hold_then_free", "main"))
-	assert.Zero(t, f.of(late.PID).under("inuse_space"))
-	assert.False(t, f.of(late.PID).processes[0].Until.IsZero())
+	require.Eventually(t, func() bool { return !r.HoldsEvents() }, rig.Patience, time.Millisecond)
+	f := r.Take()
+	assert.Equal(t, 240, f.Of(healthy.PID).Under("inuse_space", "kept", "hoard", "main"))
+	assert.Equal(t, 320, f.Of(late.PID).Under("alloc_space", "dropped", "hold_then_free", "main"))
+	assert.Zero(t, f.Of(late.PID).Under("inuse_space"))
+	assert.False(t, f.Of(late.PID).Processes[0].Until.IsZero())
 }
 
+//test:slow
 func TestAHungFilesystemWithALibraryAndDebugFilesDoesNotHoldUpTheWholeHost(t *testing.T) {
-	if !isolated(t) {
+	if !rig.Isolated(t) {
 		return
 	}
 	filesystem := mountStoppable(t)
 	cmd := workload.Command(t, "heap-glibc", "hoard", 10)
 	cmd.Env = []string{"LD_PRELOAD=" + filesystem.add("libebpfprof.so"), "EBPFPROF_SAMPLE_BYTES=1"}
-	slow, healthy := workload.StartCommand(t, cmd), preloaded(t, 1, "heap-glibc", "hoard", 10)
+	slow, healthy := workload.StartCommand(t, cmd), rig.Preloaded(t, 1, "heap-glibc", "hoard", 10)
 	filesystem.hang()
-	r := start(t, exactHeap, func(c *settings) { c.Symbols.DebugDirectories = []string{filesystem.dir} })
+	r := rig.Start(t, rig.ExactHeap, func(c *rig.Settings) { c.Symbols.DebugDirectories = []string{filesystem.dir} })
 	t.Cleanup(filesystem.answer)
 	healthy.Finish()
-	f := r.take()
-	assert.Equal(t, 240, f.of(healthy.PID).under("inuse_space", "kept", "main", "__libc_start_main"))
-	assert.Positive(t, f.health.RefusedFiles["slow_file"], "the C library's debug file")
-	assert.Empty(t, f.of(slow.PID).processes)
+	f := r.Take()
+	assert.Equal(t, 240, f.Of(healthy.PID).Under("inuse_space", "kept", "main", "__libc_start_main"))
+	assert.Positive(t, f.Health.RefusedFiles["slow_file"], "the C library's debug file")
+	assert.Empty(t, f.Of(slow.PID).Processes)
 
 	filesystem.answer()
-	require.Eventually(t, func() bool { return workload.Breakpoints(t, slow.PID) > 0 }, patience, 50*time.Millisecond)
-	r.settle()
+	require.Eventually(t, func() bool { return workload.Breakpoints(t, slow.PID) > 0 }, rig.Patience, 50*time.Millisecond)
+	r.Settle()
 	slow.Finish()
-	assert.Equal(t, 240, r.take().of(slow.PID).under("inuse_space", "kept", "main"))
+	assert.Equal(t, 240, r.Take().Of(slow.PID).Under("inuse_space", "kept", "main"))
 }
 
 func TestAPerfMapInAHungRootIsReadOnceThatAnswers(t *testing.T) {
-	if !isolated(t) {
+	if !rig.Isolated(t) {
 		return
 	}
 	filesystem := mountStoppable(t)
@@ -164,11 +167,11 @@ func TestAPerfMapInAHungRootIsReadOnceThatAnswers(t *testing.T) {
 	defer s.Close()
 	name := func() string {
 		defer s.EndInterval()
-		return functions(profile.Sample{Stack: s.PerfMap(symbolize.JIT{Root: root, PID: 7}, []uint64{0x1004})})[0]
+		return rig.Functions(profile.Sample{Stack: s.PerfMap(symbolize.JIT{Root: root, PID: 7}, []uint64{0x1004})})[0]
 	}
 	filesystem.hang()
 	assert.Equal(t, "[anonymous]", name())
 	assert.Equal(t, map[string]int64{"slow_file": 1}, s.Stats().Refused)
 	filesystem.answer()
-	assert.Eventually(t, func() bool { return name() == "compiled" }, patience, time.Millisecond)
+	assert.Eventually(t, func() bool { return name() == "compiled" }, rig.Patience, time.Millisecond)
 }

@@ -1,0 +1,10 @@
+// Tests of time on and off the CPU.
+package cpu_test
+
+import (
+	"testing"
+
+	"github.com/ebpfprof/ebpfprof/internal/testutil/rig"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
