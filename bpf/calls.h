@@ -12,7 +12,7 @@ enum shape : __u8 {
 	SHAPE_RETURNING_COPY, /* A jump to a function that returns its first argument, such as
 				 memset. */
 	/* Any instruction whose runs are only counted. */
-	SHAPE_PACER,
+	SHAPE_REFERENCE,
 	SHAPE_FREE,
 	SHAPE_ALLOC,
 	SHAPE_NEW, /* The same, but it may throw. */

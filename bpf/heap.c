@@ -258,8 +258,8 @@ int on_probe(struct registers *regs)
 		/* The trap has been taken all the same, and is charged. */
 	} else if (site.shape >= SHAPE_FREE) {
 		sent = enter(regs, heap, site);
-	} else if (site.shape == SHAPE_PACER) {
-		__sync_fetch_and_add(&heap->pacer_hits, 1);
+	} else if (site.shape == SHAPE_REFERENCE) {
+		__sync_fetch_and_add(&heap->reference_hits, 1);
 	} else {
 		bool returned = site.shape == SHAPE_RETURNED;
 

@@ -39,7 +39,7 @@ struct heap {
 
 	__u64 used_functions; /* A bit for each that the program has called, modulo 64. */
 	__u64 used_files;
-	__u64 pacer_hits;
+	__u64 reference_hits;
 	__u64 trap_ns; /* In slot 0 only: what one trap costs on this host. */
 	enum heap_mode mode;
 	__u32 meter; /* The slot of the meter that its traps are charged to. */

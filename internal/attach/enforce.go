@@ -67,7 +67,8 @@ func (s *Session) announceInterruption() {
 func (s *Session) recoverFromInterruption() {
 	e := s.engine
 	var why Interruption
-	if e.locked(func() { why = s.interruption }); why == notInterrupted {
+	e.locked(func() { why = s.interruption })
+	if why == notInterrupted {
 		return
 	}
 	e.options.Do(s.announceInterruption)
@@ -87,7 +88,8 @@ func (s *Session) recoverFromInterruption() {
 				f.state = planned
 			}
 		}
-		if backedOff = why == OverBudget && s.account.State() == budget.Sampling; backedOff {
+		backedOff = why == OverBudget && s.account.State() == budget.Sampling
+		if backedOff {
 			s.account.Removed(s.usage())
 		}
 	})

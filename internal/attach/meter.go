@@ -78,7 +78,8 @@ func (p *programs) claimSlot() (uint32, error) {
 func (e *Engine) leaveMeter(s *Session) {
 	m, p := s.meter, e.programs
 	s.meter = nil
-	if m.sessions = slices.DeleteFunc(m.sessions, func(other *Session) bool { return other == s }); len(m.sessions) > 0 {
+	m.sessions = slices.DeleteFunc(m.sessions, func(other *Session) bool { return other == s })
+	if len(m.sessions) > 0 {
 		return
 	}
 	atomic.StoreUint64(&m.shared.Serial, 0)

@@ -24,7 +24,8 @@ func configure(ctx context.Context, flags *pflag.FlagSet, file string) (*ebpfpro
 	for _, s := range settings() {
 		into := given
 		if !flags.Changed(s.flag) {
-			if into = defaults; slices.Contains([]string{"", "0s", "[]", "false"}, flags.Lookup(s.flag).DefValue) {
+			into = defaults
+			if slices.Contains([]string{"", "0s", "[]", "false"}, flags.Lookup(s.flag).DefValue) {
 				continue
 			}
 		}
@@ -33,7 +34,8 @@ func configure(ctx context.Context, flags *pflag.FlagSet, file string) (*ebpfpro
 			return nil, err
 		}
 		for key := range strings.FieldsSeq(s.keys) {
-			if into[key] = value; flags.Changed(s.flag) {
+			into[key] = value
+			if flags.Changed(s.flag) {
 				flagOf = append(flagOf, strings.ReplaceAll(key, "::", "."), "--"+s.flag)
 			}
 		}

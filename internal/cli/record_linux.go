@@ -126,7 +126,8 @@ func (o *recordOptions) run(cmd *cobra.Command, command []string) (err error) {
 			return fmt.Errorf("cannot write the recording: %w", err)
 		}
 		defer file.Close()
-		if o.Recording, s.begin = file, file.Begin; path == "" {
+		o.Recording, s.begin = file, file.Begin
+		if path == "" {
 			o.Reports = cmd.OutOrStdout()
 		}
 	}

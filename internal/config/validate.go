@@ -17,7 +17,8 @@ func (c *Config) Validate() error {
 
 // validate holds a value to its check tag, which may be empty, and all within it to theirs.
 func validate(p problems, value reflect.Value, tag string) {
-	if value = reflect.Indirect(value); !value.IsValid() {
+	value = reflect.Indirect(value)
+	if !value.IsValid() {
 		return // An optional setting was left out.
 	}
 	switch {

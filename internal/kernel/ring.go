@@ -125,7 +125,8 @@ func (r *Ring) Drain(handle func(Record)) bool {
 		if header&unix.BPF_RINGBUF_DISCARD_BIT == 0 {
 			handle(record[unix.BPF_RINGBUF_HDR_SZ:size:size])
 		}
-		if at += (size + 7) &^ 7; at-published >= publishEvery {
+		at += (size + 7) &^ 7
+		if at-published >= publishEvery {
 			published = at
 			atomic.StoreUint64(r.consumed, at)
 		}

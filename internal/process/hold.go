@@ -151,7 +151,8 @@ func (t *Tracker) IsReading() bool {
 }
 
 // IsBusy reports whether an event that came by the given time is held, or its Update
-// is waiting for a worker. Calling Settle now and then ends that within the deadline.
+// is waiting for a worker. Calling Settle now and then ends that: within the deadline if
+// nothing moves, and after about maxHeldFor if the reads are slow but make progress.
 func (t *Tracker) IsBusy(by kernel.Time) bool {
 	for h := range t.holds {
 		if h.steps[0].queued <= by {

@@ -57,7 +57,8 @@ func mapsLines(r io.Reader) iter.Seq2[[]byte, error] {
 		for size, atStart := 0, true; ; {
 			line, err := lines.ReadSlice('\n')
 			cut := errors.Is(err, bufio.ErrBufferFull)
-			if size += len(line); size > maxMapsBytes {
+			size += len(line)
+			if size > maxMapsBytes {
 				err, cut = errTooLarge, false
 			}
 			if err != nil && !cut && !errors.Is(err, io.EOF) {

@@ -15,7 +15,7 @@ import (
 // it suits a look at every process of a host. Later mappings cause an Update.
 //
 // Peek is called under the event lock, and its result is used outside it. That stops
-// at the first timeout, which it leaves in the patient waiter w.
+// at the first timeout, which it leaves in the blocking waiter w.
 func (p *Process) Peek(w *slowio.Waiter) iter.Seq2[elffile.ID, *slowio.File] {
 	if p.mappings == nil {
 		p.mappings, p.maps.wanted = mappings{}, true

@@ -101,7 +101,8 @@ func TestRulesSelectAlongAChainOfDescendants(t *testing.T) {
 		var inherited inheritedRules
 		for _, f := range chain {
 			choice := c.choose(f, uint64(f.pid), inherited)
-			if inherited = choice.passes; choice.selected {
+			inherited = choice.passes
+			if choice.selected {
 				got = append(got, f.name)
 			}
 		}

@@ -298,7 +298,7 @@ func (t *Tracker) Sweep(forget func(*Object)) Unused {
 	return t.files.sweep(forget)
 }
 
-// Stats is the tracker's account of itself.
+// Stats is what the tracker reports about itself.
 type Stats struct {
 	Selected, OpenFiles int
 	Lost, RefusedFiles  map[string]int64

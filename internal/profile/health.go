@@ -1,6 +1,6 @@
 package profile
 
-// Health is the profiler's account of itself. Counts are totals since it
+// Health is what the profiler reports about itself. Counts are totals since it
 // started, and map keys are short fixed words, never text from a target.
 type Health struct {
 	// Lost counts events that were dropped, by cause.

@@ -55,7 +55,7 @@ type walkedFrame struct {
 
 // NewResolver returns a Resolver that writes the kernel's rule cache.
 func NewResolver(k *kernel.Kernel, o Options) *Resolver {
-	waiter := slowio.Hurried()
+	waiter := slowio.NonBlocking()
 	return &Resolver{
 		waiter:     waiter,
 		space:      addressSpace{waiter: waiter},

@@ -86,7 +86,7 @@ func (r *instance) Start(_ context.Context, host component.Host) error {
 		return nil
 	}
 
-	telemetry, err := newTelemetry(r.settings.ID, r.settings.TelemetrySettings, r.sender.account)
+	telemetry, err := newTelemetry(r.settings.ID, r.settings.TelemetrySettings, r.sender.addHealth)
 	if err != nil {
 		return err
 	}

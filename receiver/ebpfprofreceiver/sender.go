@@ -147,8 +147,8 @@ func (s *sender) flush(ctx context.Context) error {
 	return errors.Join(first["profiles"], first["metrics"])
 }
 
-// account adds what sending has lost and holds. It may be called at any time.
-func (s *sender) account(health *profile.Health) {
+// addHealth adds what sending has lost and holds. It may be called at any time.
+func (s *sender) addHealth(health *profile.Health) {
 	health.CacheBytes["backlog"], health.Lost["unsent_interval"] = s.backlog.stats()
 	health.Lost["refused_request"] = s.givenUp.Load()
 }

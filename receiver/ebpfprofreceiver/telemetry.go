@@ -20,16 +20,16 @@ type telemetry struct {
 	// receiver keeps the series of two receivers in one collector apart.
 	receiver attribute.KeyValue
 	latest   atomic.Pointer[profile.Health]
-	// account adds the figures that change between intervals.
-	account func(*profile.Health)
+	// addHealth adds the figures that change between intervals.
+	addHealth func(*profile.Health)
 }
 
-func newTelemetry(id component.ID, settings component.TelemetrySettings, account func(*profile.Health)) (*telemetry, error) {
+func newTelemetry(id component.ID, settings component.TelemetrySettings, addHealth func(*profile.Health)) (*telemetry, error) {
 	b, err := metadata.NewTelemetryBuilder(settings)
 	if err != nil {
 		return nil, fmt.Errorf("create the profiler's own metrics: %w", err)
 	}
-	t := &telemetry{builder: b, receiver: attribute.String("receiver", id.String()), account: account}
+	t := &telemetry{builder: b, receiver: attribute.String("receiver", id.String()), addHealth: addHealth}
 	t.update(profile.Health{})
 	type health = *profile.Health
 	err = errors.Join(
@@ -56,7 +56,7 @@ func (t *telemetry) update(health profile.Health) { t.latest.Store(&health) }
 
 func (t *telemetry) health() *profile.Health {
 	latest, own := *t.latest.Load(), profile.NewHealth()
-	t.account(&own)
+	t.addHealth(&own)
 	profile.AddCounts(own.Lost, latest.Lost)
 	profile.AddCounts(own.CacheBytes, latest.CacheBytes)
 	latest.Lost, latest.CacheBytes = own.Lost, own.CacheBytes

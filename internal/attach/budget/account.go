@@ -107,7 +107,8 @@ func (a *Account) enter(state State) {
 	if a.state == Sampling {
 		a.family.sampling--
 	}
-	if a.state = state; state == Sampling {
+	a.state = state
+	if state == Sampling {
 		a.family.sampling++
 	}
 }

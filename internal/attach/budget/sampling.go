@@ -95,7 +95,8 @@ func (a *Account) allowed() float64 { return max(a.earning, Floor/float64(max(1,
 // Next returns how long a Sampling or Resting process must be left alone. If that is 0, it
 // is either Tracing again, or a window may open.
 func (a *Account) Next(u Usage) (wait time.Duration) {
-	if wait = a.due.Sub(a.host.now()); wait > 0 {
+	wait = a.due.Sub(a.host.now())
+	if wait > 0 {
 		return wait
 	}
 	if a.state == Resting || a.isCalm(u) {

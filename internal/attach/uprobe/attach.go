@@ -50,13 +50,13 @@ type Target struct{ PID, Thread int }
 type Attacher struct {
 	multi, paired bool
 	closing       chan struct{}
-	census        *census
+	perFileLimit  *perFileLimit
 }
 
 // NewAttacher returns an Attacher that uses what the kernel has. It lets so many processes
 // have probes on one file, or any number for 0.
 func NewAttacher(f kernel.Features, processes int) *Attacher {
-	return &Attacher{multi: f.UprobeMulti, paired: f.UprobeSessions, closing: make(chan struct{}, parallelCloses), census: &census{limit: processes}}
+	return &Attacher{multi: f.UprobeMulti, paired: f.UprobeSessions, closing: make(chan struct{}, parallelCloses), perFileLimit: &perFileLimit{limit: processes}}
 }
 
 // Apart returns an Attacher within the same limit whose detaching does not wait behind a's.
@@ -79,14 +79,14 @@ func (a *Attacher) Attach(t Target, o *process.Object, p Program, sites []Site) 
 		return nil, errors.New("attach uprobes: no pid, which would probe every process")
 	}
 	if err = cachePages(o.ELF, sites); err == nil {
-		err = a.census.admit(owner{o, t.PID})
+		err = a.perFileLimit.admit(owner{o, t.PID})
 	}
 	if err == nil {
 		err = o.WithPath(func(path string) (err error) {
 			links, err = a.attach(t, path, p, sites)
 			return err
 		})
-		a.census.record(owner{o, t.PID}, links)
+		a.perFileLimit.record(owner{o, t.PID}, links)
 	}
 	return links, kernel.Explain(fmt.Sprintf("attach uprobes to %q in pid %d", o.Path, t.PID), err)
 }
@@ -175,7 +175,7 @@ func (a *Attacher) Detach(links []link.Link) time.Duration {
 		a.closing <- struct{}{}
 		closed.Go(func() {
 			work.Add(int64(cputime.Of(func() { _ = l.Close() })))
-			a.census.release(l)
+			a.perFileLimit.release(l)
 			<-a.closing
 		})
 	}

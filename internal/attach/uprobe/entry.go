@@ -58,7 +58,8 @@ func (r *registers) apply(in instruction) {
 func (r *registers) locate(wanted uint8) (moved [arguments]uint8, ok bool) {
 	for i := range r {
 		if mask := wanted & (1 << i); mask != 0 && r[i] != mask {
-			if moved[i] = uint8(slices.Index(r[:], mask) + 1); moved[i] == 0 {
+			moved[i] = uint8(slices.Index(r[:], mask) + 1)
+			if moved[i] == 0 {
 				return moved, false
 			}
 		}
@@ -83,11 +84,13 @@ func (c *Code) Entry(function uint64, wanted uint8, maxStack uint64) Point {
 			if !ok || i > 0 && c.jumpsInto(function, in.address) {
 				break
 			}
-			if entry = (Point{Address: in.address, StackBytes: stack, Stepped: !in.emulated, moved: moved}); in.emulated {
+			entry = (Point{Address: in.address, StackBytes: stack, Stepped: !in.emulated, moved: moved})
+			if in.emulated {
 				break
 			}
 		}
-		if stack += in.grows; !in.plain || stack > maxStack {
+		stack += in.grows
+		if !in.plain || stack > maxStack {
 			break
 		}
 		held.apply(in)

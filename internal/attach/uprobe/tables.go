@@ -29,7 +29,8 @@ type tables struct {
 }
 
 func (t *tables) spend(entries uint64) bool {
-	if t.swept += sweepCost + entries; t.swept > maxSwept || t.kept > maxSlotBytes {
+	t.swept += sweepCost + entries
+	if t.swept > maxSwept || t.kept > maxSlotBytes {
 		t.err = errTooManySweeps
 	}
 	return t.err == nil

@@ -18,7 +18,8 @@ func decodeX86(code []byte, address uint64) (instruction, error) {
 	// Segment and address size prefixes may come first.
 	if rest := bytes.TrimLeft(code, "\x26\x2e\x36\x3e\x64\x65\x67"); len(rest) > 0 && (rest[0] == 0xc4 || rest[0] == 0xc5 || rest[0] == 0x62) {
 		length := vectorLength(rest)
-		if out.vector, out.plain = true, true; length > uint64(len(rest)) {
+		out.vector, out.plain = true, true
+		if length > uint64(len(rest)) {
 			return out, errUnknownInstruction
 		}
 		out.length = uint64(len(code)-len(rest)) + length

@@ -73,7 +73,8 @@ func (t *Table) readHead(offset uint64) (end, cieOffset uint64, isCIE bool) {
 	c.Restart(offset)
 	length, idSize := uint64(c.U32()), uint64(4)
 	if length == math.MaxUint32 {
-		if length = c.U64(); t.debug {
+		length = c.U64()
+		if t.debug {
 			idSize = 8
 		}
 	}
@@ -100,7 +101,8 @@ func (t *Table) readFDE(offset uint64, e *entry) bool {
 	}
 	if !e.cie.valid || e.cie.offset != cieOffset {
 		body := c.Pos()
-		if e.cie = t.readCIE(cieOffset); !e.cie.valid {
+		e.cie = t.readCIE(cieOffset)
+		if !e.cie.valid {
 			return false
 		}
 		c.MoveTo(body)

@@ -132,7 +132,8 @@ func (t *Table) find(address uint64, e *entry) error {
 		if *start == 0 {
 			*start, _ = t.at(i)
 		}
-		if node = 2*node + 1; *start <= address {
+		node = 2*node + 1
+		if *start <= address {
 			node++
 		}
 		return *start > address

@@ -110,7 +110,8 @@ func (r *reader) loadAbbrevs(offset uint64) bool {
 			}
 			t.fields = append(t.fields, f)
 		}
-		if a.to = uint32(len(t.fields)); max(code, uint64(a.to), uint64(count)) >= maxAbbrevFields {
+		a.to = uint32(len(t.fields))
+		if max(code, uint64(a.to), uint64(count)) >= maxAbbrevFields {
 			c.Fail(ErrTooLarge)
 			break
 		}

@@ -213,7 +213,8 @@ func (b *batch) note(err error) {
 
 // spend charges some work, and reports whether the batch may go on.
 func (b *batch) spend(steps int) bool {
-	if b.steps += steps; b.steps > maxSteps || b.kept > maxKeptBytes {
+	b.steps += steps
+	if b.steps > maxSteps || b.kept > maxKeptBytes {
 		b.note(ErrTooLarge)
 		return false
 	}

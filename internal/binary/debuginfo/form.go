@@ -74,14 +74,16 @@ type encoding struct {
 // readLength reads the start of a unit or a line table, and returns its end.
 func (e *encoding) readLength(c *cursor.Cursor) uint64 {
 	length := uint64(c.U32())
-	if e.offsetSize = 4; length == 0xffffffff {
+	e.offsetSize = 4
+	if length == 0xffffffff {
 		length, e.offsetSize = c.U64(), 8
 	}
 	if length < 2 || length > c.Size()-c.Pos() {
 		c.Fail(ErrCorrupt)
 	}
 	end := c.Pos() + length
-	if e.version = c.U16(); e.version < 2 || e.version > 5 {
+	e.version = c.U16()
+	if e.version < 2 || e.version > 5 {
 		c.Fail(ErrCorrupt)
 	}
 	return end

@@ -65,7 +65,8 @@ func (r *reader) findLines(u *unit, queries []*query) {
 
 func (r *reader) readLineHeader(c *cursor.Cursor) *lineTable {
 	t := &lineTable{used: map[uint64]*sourceFile{}}
-	if t.end = t.readLength(c); t.version == 5 {
+	t.end = t.readLength(c)
+	if t.version == 5 {
 		c.Skip(2) // The sizes of an address and of a segment.
 	}
 	size := c.Uint(t.offsetSize)
@@ -100,7 +101,8 @@ func (r *reader) readPlainFiles(c *cursor.Cursor, t *lineTable, withDetails bool
 			c.ULEB() // Its time.
 			c.ULEB() // Its size.
 		}
-		if list = append(list, e); len(list) > maxLineFiles || !r.spend(1) {
+		list = append(list, e)
+		if len(list) > maxLineFiles || !r.spend(1) {
 			c.Fail(ErrTooLarge)
 		}
 	}

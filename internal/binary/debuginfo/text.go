@@ -41,11 +41,13 @@ func (r *reader) text(u *unit, home sectionID, a attribute) *text {
 		key.section = sectionLineStr
 	case formStrx, formStrx1, formStrx2, formStrx3, formStrx4:
 		c := r.at(sectionStrOffsets, u.root.attributes[slotStrOffsetsBase].value+u.offsetSize*a.value)
-		if key.offset = c.Uint(u.offsetSize); c.Err() != nil {
+		key.offset = c.Uint(u.offsetSize)
+		if c.Err() != nil {
 			return nil
 		}
 	case formGNUStrpAlt, formStrpSup:
-		if key.data = r.data.supplement; key.data == nil {
+		key.data = r.data.supplement
+		if key.data == nil {
 			return nil
 		}
 	default:

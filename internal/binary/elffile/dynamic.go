@@ -95,7 +95,8 @@ func (f *File) dynamicSymbolCount() uint64 {
 	}
 	var last uint64
 	for range buckets {
-		if last = max(last, uint64(c.U32())); c.Err() != nil {
+		last = max(last, uint64(c.U32()))
+		if c.Err() != nil {
 			return 0
 		}
 	}

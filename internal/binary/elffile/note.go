@@ -47,7 +47,8 @@ func (f *File) noteAreas() (areas []elf.ProgHeader, fit bool) {
 	}
 	var size int64
 	for _, area := range areas {
-		if size += f.Range(area.Off, area.Filesz).Size(); size > maxNoteBytes {
+		size += f.Range(area.Off, area.Filesz).Size()
+		if size > maxNoteBytes {
 			return nil, false
 		}
 	}

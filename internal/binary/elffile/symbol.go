@@ -168,7 +168,8 @@ func (f *File) Functions(keep func(name []byte) bool) ([]Symbol, error) {
 		}
 		err := t.Each(func(e Entry) {
 			if e.IsFunction() && !tooMany() {
-				if batch = append(batch, e); len(batch) == nameBatch {
+				batch = append(batch, e)
+				if len(batch) == nameBatch {
 					flush()
 				}
 			}

@@ -125,7 +125,8 @@ func (r *Reader) discover(m Memory, address uint64) error {
 	words := r.stackWords
 	raw := make([]byte, headerBytes)
 	for ; address != newest; address = word(raw, wordAllNext) {
-		if r.tooLarge = r.tooLarge || len(r.known)+len(fresh) == maxBuckets; r.tooLarge {
+		r.tooLarge = r.tooLarge || len(r.known)+len(fresh) == maxBuckets
+		if r.tooLarge {
 			return ErrTooLarge
 		}
 		if address == 0 {
@@ -138,7 +139,8 @@ func (r *Reader) discover(m Memory, address uint64) error {
 		if word(raw, wordType) != typeMemory || h.depth > maxDepth || h.size > maxAmount {
 			return fmt.Errorf("%w: its list holds something else", ErrUnknownLayout)
 		}
-		if words += h.depth; words > maxStackWords {
+		words += h.depth
+		if words > maxStackWords {
 			r.tooLarge = true
 			return ErrTooLarge
 		}

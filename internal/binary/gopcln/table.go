@@ -91,7 +91,8 @@ func (t *Table) readHeader(address uint64) (names uint64, ok bool) {
 	previous := base
 	for _, part := range [...]*uint64{&t.names, &t.units, &t.files, &t.values, &t.funcs} {
 		offset := t.c.U64()
-		if *part = base + offset; offset >= size || *part < previous {
+		*part = base + offset
+		if offset >= size || *part < previous {
 			return 0, false
 		}
 		previous = *part
@@ -183,7 +184,8 @@ func (t *Table) value(fn Func, table uint32, address uint64) (int32, bool) {
 			return 0, false
 		}
 		value += int32(change>>1) ^ -int32(change&1)
-		if pc += t.c.ULEB() * t.quantum; address < pc {
+		pc += t.c.ULEB() * t.quantum
+		if address < pc {
 			return value, t.c.Err() == nil
 		}
 	}

@@ -215,7 +215,8 @@ func (r *reader) page(start uint64) ([]byte, error) {
 		if r.position < start {
 			n = min(start-r.position, pageSize)
 		}
-		if r.work += n; r.work > maxWork+workFactor*r.section.size {
+		r.work += n
+		if r.work > maxWork+workFactor*r.section.size {
 			return nil, ErrTooLarge
 		}
 		p.data, r.lead = p.data[:n], r.lead+2*int64(n)

@@ -122,12 +122,14 @@ func (a *Argument) parseX86(operand string) bool {
 		return false
 	}
 	if parts[0] != "" {
-		if a.Base, width, _ = x86Register(parts[0]); width != 8 {
+		a.Base, width, _ = x86Register(parts[0])
+		if width != 8 {
 			return false
 		}
 	}
 	if len(parts) > 1 {
-		if a.Index, width, _ = x86Register(parts[1]); width != 8 {
+		a.Index, width, _ = x86Register(parts[1])
+		if width != 8 {
 			return false
 		}
 	}
@@ -165,7 +167,8 @@ func (a *Argument) parseARM64(operand string) bool {
 	address, inMemory := strings.CutPrefix(operand, "[")
 	var width uint8
 	if !inMemory {
-		if a.Base, width = arm64Register(operand); width == 0 {
+		a.Base, width = arm64Register(operand)
+		if width == 0 {
 			return a.parseConstant(operand)
 		}
 		a.narrow(width)
@@ -174,13 +177,15 @@ func (a *Argument) parseARM64(operand string) bool {
 	a.InMemory = true
 	address, closed := strings.CutSuffix(address, "]")
 	parts := strings.Split(address, ",")
-	if a.Base, width = arm64Register(parts[0]); !closed || width != 8 || len(parts) > 3 {
+	a.Base, width = arm64Register(parts[0])
+	if !closed || width != 8 || len(parts) > 3 {
 		return false
 	}
 	if len(parts) == 1 {
 		return true
 	}
-	if a.Index, width = arm64Register(parts[1]); width != 8 {
+	a.Index, width = arm64Register(parts[1])
+	if width != 8 {
 		return width == 0 && len(parts) == 2 && a.parseConstant(parts[1])
 	}
 	if len(parts) == 3 {

@@ -119,7 +119,8 @@ func (n note) site(f *elffile.File) (s Site, err error) {
 		}
 	}
 	count := 3
-	if s.IsFree = n.name == "free"; s.IsFree {
+	s.IsFree = n.name == "free"
+	if s.IsFree {
 		count = 1
 	}
 	s.Arguments, err = ParseArguments(f.Machine(), n.arguments, count)

@@ -49,7 +49,8 @@ func Host(ctx context.Context) []Finding {
 	var features kernel.Features
 	if base := &findings[2]; findings[0].Gap == nil && noTypes == nil {
 		var k *kernel.Kernel
-		if k, base.Gap = openKernel(); base.Gap == nil {
+		k, base.Gap = openKernel()
+		if base.Gap == nil {
 			features, base.Note = k.Features, "Linux "+k.Features.Version.String()
 			k.Close()
 		}

@@ -35,7 +35,7 @@ type HeapHeap struct {
 	LostEvents    uint64
 	UsedFunctions uint64
 	UsedFiles     uint64
-	PacerHits     uint64
+	ReferenceHits uint64
 	TrapNs        uint64
 	Mode          HeapHeapMode
 	Meter         uint32
@@ -66,7 +66,7 @@ const (
 	HeapShapeSHAPE_RETURNED        HeapShape = 0
 	HeapShapeSHAPE_RETURNING       HeapShape = 1
 	HeapShapeSHAPE_RETURNING_COPY  HeapShape = 2
-	HeapShapeSHAPE_PACER           HeapShape = 3
+	HeapShapeSHAPE_REFERENCE       HeapShape = 3
 	HeapShapeSHAPE_FREE            HeapShape = 4
 	HeapShapeSHAPE_ALLOC           HeapShape = 5
 	HeapShapeSHAPE_NEW             HeapShape = 6

@@ -106,7 +106,8 @@ func (s Source) next(l *line, finished *call) *call {
 		return c
 	}
 	pool.workers--
-	if l.running = slices.Delete(l.running, i, i+1); len(l.running) == 0 {
+	l.running = slices.Delete(l.running, i, i+1)
+	if len(l.running) == 0 {
 		delete(pool.lines, s)
 	}
 	return nil

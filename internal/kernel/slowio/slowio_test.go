@@ -69,9 +69,9 @@ func TestWorkersAreBoundedOverAllSources(t *testing.T) {
 	})
 }
 
-func TestAPatientWaiterGivesUpOnlyOnTheSourceThatHasHadItsTime(t *testing.T) {
+func TestABlockingWaiterGivesUpOnlyOnTheSourceThatHasHadItsTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, slow, reads := Patient(time.Second), Source{Device: 1}, 0
+		w, slow, reads := Blocking(time.Second), Source{Device: 1}, 0
 		read := func() error {
 			reads++
 			time.Sleep(100 * time.Millisecond)

@@ -11,7 +11,7 @@ import (
 
 const (
 	// chunkSize is the least that a worker is asked to read. maxChunks of those are kept,
-	// for the small reads nearby and for a hurried reader that tries again.
+	// for the small reads nearby and for a non-blocking reader that tries again.
 	chunkSize = 16 << 10
 	maxChunks = 64
 )
@@ -23,10 +23,10 @@ type Waiter struct {
 	err    error
 	chunks *simplelru.LRU[chunkKey, *Job[[]byte]]
 
-	// A patient Waiter has these.
+	// A blocking Waiter has these.
 	limit  time.Duration
 	waited map[Source]time.Duration
-	// A hurried one has this.
+	// A non-blocking one has this.
 	allowances map[Source]*Allowance
 }
 
@@ -40,14 +40,14 @@ func newChunks() *simplelru.LRU[chunkKey, *Job[[]byte]] {
 	return chunks
 }
 
-// Patient returns a Waiter that gives up on a Source that has taken limit in all.
-func Patient(limit time.Duration) *Waiter {
+// Blocking returns a Waiter that gives up on a Source that has taken limit in all.
+func Blocking(limit time.Duration) *Waiter {
 	return &Waiter{chunks: newChunks(), limit: limit, waited: map[Source]time.Duration{}}
 }
 
-// Hurried returns a Waiter for the holder of the event lock. Its readers wait for
+// NonBlocking returns a Waiter for the holder of the event lock. Its readers wait for
 // no more than an Allowance, and then fail with ErrPending while the read goes on.
-func Hurried() *Waiter {
+func NonBlocking() *Waiter {
 	return &Waiter{chunks: newChunks(), allowances: map[Source]*Allowance{}}
 }
 
@@ -80,7 +80,7 @@ func (w *Waiter) Renew() {
 }
 
 // Do charges the time that work takes to s, or fails without calling it if s has
-// had its time. It is for a patient Waiter, and work must have a deadline of its own.
+// had its time. It is for a blocking Waiter, and work must have a deadline of its own.
 func (w *Waiter) Do(s Source, work func() error) error {
 	if w.err != nil || w.waited[s] >= w.limit {
 		return w.Note(ErrTimeout)
@@ -162,7 +162,7 @@ func (r Reader) chunk(start int64) ([]byte, error) {
 	return chunk, nil
 }
 
-// startChunk returns once the chunk has been read, or a hurried Waiter can wait no longer.
+// startChunk returns once the chunk has been read, or a non-blocking Waiter can wait no longer.
 func (r Reader) startChunk(start int64) *Job[[]byte] {
 	w, chunk := r.waiter, make([]byte, chunkSize)
 	if w.allowances == nil {

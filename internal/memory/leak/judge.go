@@ -47,7 +47,8 @@ func Judge(trends []*Trend, heap Totals) (withheld int) {
 			p = newPeriod(t.run, heap, growing)
 			periods[t.run.intervals] = p
 		}
-		if t.leaking = p.needs(t.growth()); !t.leaking {
+		t.leaking = p.needs(t.growth())
+		if !t.leaking {
 			withheld++
 		}
 	}

@@ -47,7 +47,7 @@ func NewChooser(env probe.Env, candidates []Candidate, announce func(*process.Pr
 		candidates: candidates,
 		announce:   announce,
 		choices:    map[*process.Process]*choice{},
-		waiter:     slowio.Hurried(),
+		waiter:     slowio.NonBlocking(),
 		offers:     map[*process.Object]offer{},
 		failures:   map[string]int64{},
 		notices:    probe.Notices{Log: env.Log},
@@ -139,7 +139,7 @@ func (c *Chooser) offerOf(object *process.Object) (offer, error) {
 func Explain(p *process.Process, candidates []Candidate) (source, file string, refusal error) {
 	c := NewChooser(probe.Env{Config: config.Default(), Log: zap.NewNop()}, candidates, nil)
 	defer c.Close()
-	c.waiter = slowio.Patient(patience)
+	c.waiter = slowio.Blocking(patience)
 	c.revise(p)
 	made := c.choices[p]
 	for object, o := range c.offers {

@@ -92,7 +92,7 @@ func (c *Chooser) surveyOlderThan(age time.Duration) {
 			}
 		}
 	})
-	w := slowio.Patient(patience)
+	w := slowio.Blocking(patience)
 	for _, p := range due {
 		select {
 		case <-s.closing:

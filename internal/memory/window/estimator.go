@@ -43,8 +43,8 @@ type Estimator struct {
 	// slowdown is about how many times slower the process runs in a window.
 	slowdown float64
 
-	rate   rate
-	pacers pacers
+	rate       rate
+	references references
 	// perSecond is the latest estimate, made so many windows ago. 0 is none.
 	perSecond   float64
 	estimateAge int
@@ -157,9 +157,9 @@ func (e *Estimator) Close(p Period, survivors []Reading, whole bool) {
 			e.drop(made, made.id.Born)
 		}
 	}
-	e.rate.addWindow(e.total, p, e.pacers.chosen())
+	e.rate.addWindow(e.total, p, e.references.chosen())
 	if e.total > 0 {
-		e.followPacer(p)
+		e.followReference(p)
 	}
 	e.renewEstimate()
 	e.unscaledWindows++
@@ -167,21 +167,21 @@ func (e *Estimator) Close(p Period, survivors []Reading, whole bool) {
 	clear(e.allocations)
 }
 
-func (e *Estimator) followPacer(p Period) {
+func (e *Estimator) followReference(p Period) {
 	_, direct := e.rate.inWindows.perSecond()
 	if direct {
-		e.pacers.current = stack.Call{}
-		e.rate.forgetPacer()
+		e.references.current = stack.Call{}
+		e.rate.forgetReference()
 		return
 	}
-	e.pacers.missed++
-	if p.PacerHits > 0 || !e.pacers.chosen() {
-		e.pacers.missed = 0
+	e.references.missed++
+	if p.ReferenceHits > 0 || !e.references.chosen() {
+		e.references.missed = 0
 	}
-	if e.pacers.missed >= maxMisses || e.pacers.chosen() && e.rate.pacerFails() {
-		e.RejectPacer()
+	if e.references.missed >= maxMisses || e.references.chosen() && e.rate.referenceFails() {
+		e.RejectReference()
 	}
-	e.pacers.survey(e.allocations)
+	e.references.survey(e.allocations)
 }
 
 func (e *Estimator) renewEstimate() {
@@ -206,25 +206,25 @@ func (e *Estimator) Restraint() float64 {
 	return min(max((steepSlowdown-1)/(e.slowdown-1), 1), maxRestraint)
 }
 
-// Pacer returns the call that is to be counted, in windows and on its own. wanted
-// says that windows have seen it run, but its pace is not known yet.
-func (e *Estimator) Pacer() (call stack.Call, wanted, ok bool) {
-	_, known := e.rate.paced.perSecond()
-	return e.pacers.current, !known && e.rate.hits > 0, e.pacers.chosen()
+// Reference returns the call that is to be counted, in windows and on its own. wanted
+// says that windows have seen it run, but its rate is not known yet.
+func (e *Estimator) Reference() (call stack.Call, wanted, ok bool) {
+	_, known := e.rate.alone.perSecond()
+	return e.references.current, !known && e.rate.hits > 0, e.references.chosen()
 }
 
-// RejectPacer gives up the current pacer.
-func (e *Estimator) RejectPacer() {
-	e.pacers.reject()
-	e.rate.forgetPacer()
+// RejectReference gives up the current reference call.
+func (e *Estimator) RejectReference() {
+	e.references.reject()
+	e.rate.forgetReference()
 }
 
-// AddPace takes in a period in which only the pacer was probed.
-func (e *Estimator) AddPace(p Period) {
-	e.rate.paced.add(float64(p.PacerHits), p)
+// AddReferenceOnly takes in a period in which only the reference call was probed.
+func (e *Estimator) AddReferenceOnly(p Period) {
+	e.rate.alone.add(float64(p.ReferenceHits), p)
 	// The wall clock shows at once what the CPU clock would after many ticks.
-	if e.rate.pacerFails() || float64(p.Spent) > maxProbeShare*float64(max(p.Length, p.CPU)) {
-		e.RejectPacer()
+	if e.rate.referenceFails() || float64(p.Spent) > maxProbeShare*float64(max(p.Length, p.CPU)) {
+		e.RejectReference()
 	}
 	e.renewEstimate()
 }

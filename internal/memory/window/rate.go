@@ -12,7 +12,7 @@ const (
 	maxProbeShare = 0.65
 	// minCleanCPU is several ticks of the CPU clock, which only moves with them.
 	minCleanCPU = 0.02
-	// minHits in windows bounds the error of a pacer's ratio.
+	// minHits in windows bounds the error of a reference call's ratio.
 	minHits = 10
 	// decay weighs the last thirty or so measurements most.
 	decay = 31.0 / 32
@@ -23,8 +23,8 @@ type Period struct {
 	Began  kernel.Time
 	Length time.Duration
 	// CPU is the process's CPU time, and Spent the part of it that the probes took.
-	CPU, Spent time.Duration
-	PacerHits  uint64
+	CPU, Spent    time.Duration
+	ReferenceHits uint64
 }
 
 // tempo counts events against CPU time.
@@ -46,35 +46,35 @@ func (t *tempo) perSecond() (float64, bool) {
 // when nothing slows it.
 //
 // If the probes take a modest part of a window, they are subtracted. Otherwise a
-// pacer is used: one call instruction that runs rarely. Windows show how many
-// allocations go with each of its hits, and probed alone it shows the true pace.
+// reference call is used: one call instruction that runs rarely. Windows show how many
+// allocations go with each of its hits, and probed alone it shows the true rate.
 type rate struct {
-	inWindows, paced tempo
-	// Of the windows in which the pacer was probed too.
+	inWindows, alone tempo
+	// Of the windows in which the reference call was probed too.
 	allocations, hits float64
 }
 
-func (r *rate) addWindow(allocations int, p Period, withPacer bool) {
+func (r *rate) addWindow(allocations int, p Period, withReference bool) {
 	r.inWindows.add(float64(allocations), p)
-	if withPacer {
-		r.allocations, r.hits = r.allocations*decay+float64(allocations), r.hits*decay+float64(p.PacerHits)
+	if withReference {
+		r.allocations, r.hits = r.allocations*decay+float64(allocations), r.hits*decay+float64(p.ReferenceHits)
 	}
 }
 
-func (r *rate) forgetPacer() { *r = rate{inWindows: r.inWindows} }
+func (r *rate) forgetReference() { *r = rate{inWindows: r.inWindows} }
 
 func (r *rate) estimate() (float64, bool) {
 	if direct, ok := r.inWindows.perSecond(); ok {
 		return direct, true
 	}
-	pace, ok := r.paced.perSecond()
-	return pace * r.allocations / r.hits, ok && r.hits >= minHits
+	hitRate, ok := r.alone.perSecond()
+	return hitRate * r.allocations / r.hits, ok && r.hits >= minHits
 }
 
-// pacerFails reports a pacer that is too dear to probe, or that runs by the clock
+// referenceFails reports a reference call that is too dear to probe, or that runs by the clock
 // and so does not slow down with the program.
-func (r *rate) pacerFails() bool {
+func (r *rate) referenceFails() bool {
 	estimate, ok := r.estimate()
-	return r.paced.swamped() || r.hits > r.allocations+minHits ||
+	return r.alone.swamped() || r.hits > r.allocations+minHits ||
 		ok && r.inWindows.swamped() && estimate < 1.5*r.inWindows.events/r.inWindows.cpu
 }

@@ -8,20 +8,20 @@ import (
 )
 
 const (
-	// surveyWindows with allocations show which calls are steady, and maxMisses in a
-	// row without a hit that a pacer no longer is.
+	// surveyWindows is how many windows with allocations it takes to see which calls are steady.
+	// A reference call is given up after maxMisses windows in a row without a hit.
 	surveyWindows = 3
 	maxMisses     = 5
 	// A survey starts afresh after surveyMemory windows, as programs change what they do.
 	surveyMemory = 8
 	// A call is rare if at most one allocation in rareShare is made within it.
 	rareShare = 12
-	// maxRejected bounds the pacers that are remembered to have failed.
+	// maxRejected bounds the reference calls that are remembered to have failed.
 	maxRejected = 64
 )
 
-// pacers picks a pacer among the calls on the stacks of allocations.
-type pacers struct {
+// references picks a reference call among the calls on the stacks of allocations.
+type references struct {
 	current stack.Call
 	// missed counts the windows in a row in which it did not run.
 	missed   int
@@ -35,9 +35,9 @@ type sighting struct {
 	allocations, windows, lastWindow, depth int
 }
 
-func (p *pacers) chosen() bool { return p.current != stack.Call{} }
+func (p *references) chosen() bool { return p.current != stack.Call{} }
 
-func (p *pacers) reject() {
+func (p *references) reject() {
 	if len(p.rejected) >= maxRejected || p.rejected == nil {
 		p.rejected = map[stack.Call]bool{}
 	}
@@ -45,8 +45,8 @@ func (p *pacers) reject() {
 	p.current, p.missed = stack.Call{}, 0
 }
 
-// survey takes in the allocations of a window, and chooses a pacer if one is needed.
-func (p *pacers) survey(window map[*memory.Site]int) {
+// survey takes in the allocations of a window, and chooses a reference call if one is needed.
+func (p *references) survey(window map[*memory.Site]int) {
 	if p.seen == nil || p.surveyed >= surveyMemory {
 		p.seen, p.surveyed, p.allocations = map[stack.Call]*sighting{}, 0, 0
 	}
@@ -72,7 +72,7 @@ func (p *pacers) survey(window map[*memory.Site]int) {
 
 // choose takes a call that is in most windows. An outer call may be on every stack
 // and yet have been made only once, so among rare ones the innermost is best.
-func (p *pacers) choose() {
+func (p *references) choose() {
 	rank := func(s *sighting) int { return max(s.allocations, p.allocations/rareShare) }
 	var best *sighting
 	for call, s := range p.seen {
@@ -83,7 +83,7 @@ func (p *pacers) choose() {
 			best, p.current = s, call
 		}
 	}
-	// A good pacer can fail by chance, so all get another when none is left.
+	// A good reference call can fail by chance, so all get another when none is left.
 	if best == nil {
 		clear(p.rejected)
 	}

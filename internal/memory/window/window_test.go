@@ -125,10 +125,10 @@ func TestWindowsAreRarerWhereTheyWouldDelayManyRequests(t *testing.T) {
 		p := newProcess()
 		require.EqualValues(t, 1, p.Restraint())
 		const own = 100 * time.Millisecond
-		period := Period{CPU: time.Duration(slowdown * float64(own)), PacerHits: minHits}
+		period := Period{CPU: time.Duration(slowdown * float64(own)), ReferenceHits: minHits}
 		period.Spent = period.CPU - own
 		p.rate.addWindow(1000, period, true)
-		p.AddPace(Period{CPU: own, PacerHits: minHits})
+		p.AddReferenceOnly(Period{CPU: own, ReferenceHits: minHits})
 		assert.InDelta(t, want, p.Restraint(), 0.01, "slowed %v times", slowdown)
 	}
 }
@@ -166,17 +166,17 @@ func TestThinningKeepsAStacksBytes(t *testing.T) {
 	assert.Zero(t, p.Dropped)
 }
 
-func TestAPacerGivesTheRateThatSubtractionCannot(t *testing.T) {
+func TestAReferenceGivesTheRateThatSubtractionCannot(t *testing.T) {
 	// 8 million allocations a second, and a trap that takes 1.6 µs but is charged as 1.5.
 	const perSecond, trap, charged = 8e6, 1600 * time.Nanosecond, 1500 * time.Nanosecond
 	period := func(allocations, traps, hits int) Period {
 		own := time.Duration(float64(allocations) / perSecond * float64(time.Second))
-		return Period{CPU: own + time.Duration(traps)*trap, Spent: time.Duration(traps) * charged, PacerHits: uint64(hits)}
+		return Period{CPU: own + time.Duration(traps)*trap, Spent: time.Duration(traps) * charged, ReferenceHits: uint64(hits)}
 	}
 	run := func(inWindow, alone Period) (r rate) {
 		for range 30 {
 			r.addWindow(600, inWindow, true)
-			r.paced.add(float64(alone.PacerHits), alone)
+			r.alone.add(float64(alone.ReferenceHits), alone)
 		}
 		return r
 	}
@@ -192,12 +192,12 @@ func TestAPacerGivesTheRateThatSubtractionCannot(t *testing.T) {
 	estimate, ok := rare.estimate()
 	require.True(t, ok)
 	assert.InEpsilon(t, perSecond, estimate, 0.02)
-	assert.False(t, rare.pacerFails())
+	assert.False(t, rare.referenceFails())
 
 	hot := run(period(600, 2100, 300), period(2000, 1000, 1000))
-	assert.True(t, hot.pacerFails())
+	assert.True(t, hot.referenceFails())
 	timer := run(period(600, 1803, 3), period(100000, 12, 12))
-	assert.True(t, timer.pacerFails(), "it runs each millisecond, however slow the program is")
+	assert.True(t, timer.referenceFails(), "it runs each millisecond, however slow the program is")
 }
 
 func TestTheRarestSteadyCallIsTriedFirstAndAgainWhenAllHaveFailed(t *testing.T) {
@@ -205,7 +205,7 @@ func TestTheRarestSteadyCallIsTriedFirstAndAgainWhenAllHaveFailed(t *testing.T) 
 	at := func(address uint64) *memory.Site {
 		return heap.Site([]byte(stack.Of(stack.Call{Object: 1, Address: address})), stack.Thread{})
 	}
-	var p pacers
+	var p references
 	var tried []uint64
 	for window := 0; len(tried) < 4; window++ {
 		require.Less(t, window, 20)

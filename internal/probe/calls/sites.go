@@ -165,7 +165,8 @@ func answer(s *sites, file *elffile.File, request string) *sites {
 		_, ok := wanted[string(name)]
 		return ok
 	})
-	if symbols = slices.DeleteFunc(symbols, func(s elffile.Symbol) bool { return !s.Dynamic || s.IFunc }); len(symbols) > 0 && s == nil {
+	symbols = slices.DeleteFunc(symbols, func(s elffile.Symbol) bool { return !s.Dynamic || s.IFunc })
+	if len(symbols) > 0 && s == nil {
 		s = newSites(file)
 	}
 	for _, symbol := range symbols {

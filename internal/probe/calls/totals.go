@@ -67,7 +67,8 @@ func (ts *totals) collect(r *probe.Report) error {
 		id := bpf.SharedProcessId(k.Process)
 		if len(ts.byID[id]) == 0 {
 			// Its fork may be yet to be heard of. If not, it was never really selected.
-			if strangers[id] = true; ts.strangers[id] {
+			strangers[id] = true
+			if ts.strangers[id] {
 				table.take(k, s)
 			}
 			return
@@ -93,7 +94,8 @@ func (ts *totals) collect(r *probe.Report) error {
 			ts.checkCost(a, r.EndOf(a.process))
 		}
 		a.cost, a.calls, a.threads, a.total = a.total, nil, nil, nil
-		if ts.byID[id] = slices.DeleteFunc(known, func(a *processTotals) bool { return a.process.Ended != 0 }); len(ts.byID[id]) == 0 {
+		ts.byID[id] = slices.DeleteFunc(known, func(a *processTotals) bool { return a.process.Ended != 0 })
+		if len(ts.byID[id]) == 0 {
 			delete(ts.byID, id)
 		}
 	}

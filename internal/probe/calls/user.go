@@ -126,7 +126,8 @@ func (u *userFunctions) search(o *process.Object) (s *sites) {
 			log.Warn("Some functions that a pattern matches are not probed", zap.Int("functions", len(left)), zap.Error(cause))
 		}
 		env.Do(func() {
-			if u.explained[i] = true; refusal != nil {
+			u.explained[i] = true
+			if refusal != nil {
 				u.refused[i] = refusal
 			}
 		})

@@ -64,7 +64,8 @@ func (s debugSearch) separate() (*elffile.File, string, error) {
 	id, _, _ := s.object.File.IDs()
 	candidates := s.byBuildID(id)
 	name, crc, linked := s.object.File.Via(s.waiter).DebugLink()
-	if linked = linked && !strings.Contains(name, "/"); linked {
+	linked = linked && !strings.Contains(name, "/")
+	if linked {
 		directory := path.Dir(s.object.Path)
 		if name != path.Base(s.object.Path) {
 			candidates = append(candidates, candidate{path: path.Join(directory, name)})

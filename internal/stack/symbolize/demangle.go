@@ -15,7 +15,8 @@ func readable(symbol string) profile.Line {
 			name = name[:i]
 		}
 	}
-	if name = demangled(name); isStub {
+	name = demangled(name)
+	if isStub {
 		name += stubSuffix
 	}
 	if name == symbol || name == "" {

@@ -80,7 +80,7 @@ func FuzzDWARF(f *testing.F) {
 func FuzzDebugLink(f *testing.F) {
 	f.Add("../../etc/shadow", "../..00")
 	f.Fuzz(func(t *testing.T, name, id string) {
-		search := debugSearch{directories: []string{"/debug"}, waiter: slowio.Patient(patience)}
+		search := debugSearch{directories: []string{"/debug"}, waiter: slowio.Blocking(patience)}
 		for _, c := range append(search.under(name), search.byBuildID(id)...) {
 			require.True(t, strings.HasPrefix(c.path+"/", "/debug/") && !strings.Contains(c.path+"/", "/../"), c.path)
 		}

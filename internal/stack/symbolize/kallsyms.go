@@ -56,7 +56,8 @@ func (t *kernelTable) add(s kernelSymbol) {
 		t.last = s.address
 	}
 	t.open = append(append(binary.AppendUvarint(t.open, s.address-t.last), s.name...), 0)
-	if t.last = s.address; len(t.open) >= kernelBlockBytes {
+	t.last = s.address
+	if len(t.open) >= kernelBlockBytes {
 		t.seal()
 	}
 }
@@ -83,7 +84,8 @@ func (t *kernelTable) lookup(address uint64, scratch []byte) string {
 	var name []byte
 	c := cursor.Over(block)
 	for at := t.blocks[n-1].address; c.Before(c.Size()); name = c.CString() {
-		if at += c.ULEB(); at > address {
+		at += c.ULEB()
+		if at > address {
 			break
 		}
 	}

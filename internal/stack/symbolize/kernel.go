@@ -66,7 +66,8 @@ func (k *kernel) frames(addresses []uint64) []*profile.Frame {
 	frames := make([]*profile.Frame, len(addresses))
 	var scratch []byte
 	for i, address := range addresses {
-		if frames[i] = k.named[address]; frames[i] != nil {
+		frames[i] = k.named[address]
+		if frames[i] != nil {
 			continue
 		}
 		if scratch == nil {

@@ -235,7 +235,8 @@ func (o *object) findNative(addresses []uint64, findings []*finding) {
 		o.dwarfTooLarge = errors.Is(err, elffile.ErrTooLarge) && o.waiter.Err() == nil
 	}
 	for i, f := range findings {
-		if f.places = results[i].Places; len(f.places) == 0 {
+		f.places = results[i].Places
+		if len(f.places) == 0 {
 			f.places = make([]debuginfo.Place, 1)
 		}
 		// The symbol wins, so that a function has one name with and without DWARF.

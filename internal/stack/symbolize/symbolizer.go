@@ -45,7 +45,7 @@ type Object struct {
 	Root *rootfs.Root
 }
 
-// Stats is a Symbolizer's account of itself.
+// Stats is what a Symbolizer reports about itself.
 type Stats struct {
 	CacheBytes int64
 	// Refused counts the files that could not be used in full, by reason.
@@ -71,7 +71,7 @@ func New(o Options) *Symbolizer {
 		budget:      cmp.Or(o.CacheBytes, DefaultCacheBytes),
 		objects:     map[*elffile.File]*object{},
 		refused:     map[string]int64{},
-		waiter:      slowio.Patient(patience),
+		waiter:      slowio.Blocking(patience),
 	}
 	if len(s.directories) == 0 {
 		s.directories = []string{systemDebugDirectory}

@@ -112,7 +112,8 @@ func improveFromTable(table elffile.SymbolTable, addresses []uint64, best []symb
 			chosen = symbol{}
 			for _, e := range entries {
 				s := symbol{e, string(table.Name(e))}
-				if nameBytes += len(s.name); s.betterThan(chosen) {
+				nameBytes += len(s.name)
+				if s.betterThan(chosen) {
 					chosen = s
 				}
 			}

@@ -52,7 +52,8 @@ func straightAMD64Run(code []byte) int {
 		if !ok {
 			return n
 		}
-		if n += inst.Len; inst.Op == x86asm.JMP || inst.Op == x86asm.RET || isTrap(inst.Op) {
+		n += inst.Len
+		if inst.Op == x86asm.JMP || inst.Op == x86asm.RET || isTrap(inst.Op) {
 			return n
 		}
 	}
@@ -141,7 +142,8 @@ func searchPaths(start path, step func(*path) (outcome, uint64), describe func(*
 		} else if branch != 0 {
 			// Forward branches go first, because they tend to lead to the exit.
 			other := *s
-			if other.pc = branch; branch < s.pc {
+			other.pc = branch
+			if branch < s.pc {
 				other.pc, s.pc = s.pc, branch
 			}
 			pending = append(pending, other)
@@ -171,7 +173,8 @@ func lazyPLTPlan(o *object, address uint64) (plan, bool) {
 		if !ok {
 			return plan{}, false
 		}
-		if code = code[inst.Len:]; inst.Op == x86asm.PUSH {
+		code = code[inst.Len:]
+		if inst.Op == x86asm.PUSH {
 			p.cfa.Offset += 8
 		}
 	}
@@ -237,14 +240,16 @@ func (s *path) move(inst *x86asm.Inst) {
 	target := s.register(inst.Args[0])
 	switch inst.Op {
 	case x86asm.PUSH, x86asm.PUSHFQ:
-		if s.sp = s.sp.plus(-8); target == &s.fp {
+		s.sp = s.sp.plus(-8)
+		if target == &s.fp {
 			s.pushedFP, s.pushedAt = s.fp, s.sp
 		}
 	case x86asm.LEAVE:
 		s.sp, s.fp = s.fp.plus(8), s.load(s.fp)
 	case x86asm.POP, x86asm.POPFQ:
 		popped := s.load(s.sp)
-		if s.sp = s.sp.plus(8); target != nil {
+		s.sp = s.sp.plus(8)
+		if target != nil {
 			*target = popped
 		}
 	case x86asm.CMP, x86asm.TEST, x86asm.BT:
@@ -286,7 +291,8 @@ func (s *path) result(inst *x86asm.Inst, old value) value {
 }
 
 func (s *path) load(address value) value {
-	if address = address.plus(0); address.known && address == s.pushedAt {
+	address = address.plus(0)
+	if address.known && address == s.pushedAt {
 		return s.pushedFP
 	}
 	address.loaded = address.known

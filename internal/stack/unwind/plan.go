@@ -72,7 +72,8 @@ func (p *plan) location(number uint8) cfi.Location {
 func (p *plan) appendKey(key []byte) []byte {
 	key = append(key, byte(p.kind), byte(p.rule.Kind))
 	for _, flag := range [...]bool{p.afterCall, p.uncalled, p.interrupted, p.unsure} {
-		if key = append(key, 0); flag {
+		key = append(key, 0)
+		if flag {
 			key[len(key)-1] = 1
 		}
 	}

@@ -57,7 +57,8 @@ func TestEveryInstructionGivesTheTrueStack(t *testing.T) {
 				if !status.Stopped() {
 					break
 				}
-				if signal = 0; status.StopSignal() == unix.SIGUSR1 {
+				signal = 0
+				if status.StopSignal() == unix.SIGUSR1 {
 					signal = int(unix.SIGUSR1)
 				}
 				in = p.input(p.pid)
@@ -117,7 +118,8 @@ func requireRulesLeadTheSameWay(t *testing.T, u *Unwinder, in *Input, frames []F
 		if rule.Kind == RuleFP {
 			sp = fp
 		}
-		if sp += uint64(rule.CFAOffset); rule.FPOffset != 0 {
+		sp += uint64(rule.CFAOffset)
+		if rule.FPOffset != 0 {
 			fp, _ = in.Memory.Word(sp + uint64(rule.FPOffset))
 		}
 		pc, _ := in.Memory.Word(sp + uint64(rule.ReturnOffset))

@@ -37,7 +37,8 @@ func (s *stepper) step(arch *architecture, memory Memory, p *plan, current, call
 		return 0, end
 	}
 	to := &caller.registers
-	if to.PC, end = s.value(p.ret, cfa); end != Complete {
+	to.PC, end = s.value(p.ret, cfa)
+	if end != Complete {
 		return 0, end
 	}
 	sp, spKnown := s.from.get(arch.sp)

@@ -31,7 +31,7 @@ type Options struct {
 	Waiter *slowio.Waiter
 }
 
-// Stats is an Unwinder's account of itself.
+// Stats is what an Unwinder reports about itself.
 type Stats struct {
 	CacheBytes int64
 	// Refused counts the files whose tables could not be used, by reason.
@@ -90,7 +90,7 @@ func (u *Unwinder) ExactRule(code Code) Rule {
 // Bounds returns the range of the FDE or Go function that holds an ELF address.
 func (u *Unwinder) Bounds(f *elffile.File, address uint64) (start, end uint64, ok bool) {
 	o := u.object(f)
-	defer u.account(o)
+	defer u.noteSize(o)
 	if !o.tablesOpen {
 		o.openTables()
 	}
@@ -152,14 +152,14 @@ func (u *Unwinder) planFor(code Code, exact bool) *plan {
 		*cache = map[uint64]*plan{}
 	}
 	(*cache)[code.Address] = p
-	u.account(o)
+	u.noteSize(o)
 	return p
 }
 
-// account takes note of current's new size, and then makes room. It gives up
+// noteSize takes note of current's new size, and then makes room. It gives up
 // first the plans for exact addresses, which seldom recur, then the files that
 // were used longest ago, and last current's own plans.
-func (u *Unwinder) account(current *object) {
+func (u *Unwinder) noteSize(current *object) {
 	u.measure(current)
 	limit := u.budget - u.blocks.capacity
 	if u.used <= limit {

@@ -105,7 +105,8 @@ func (w *walker) step() (end End, followed bool) {
 			return end, false
 		}
 	}
-	if end = w.followFramePointer(); end != Complete && w.findThreadEntry() {
+	end = w.followFramePointer()
+	if end != Complete && w.findThreadEntry() {
 		end = Complete
 	}
 	return end, false

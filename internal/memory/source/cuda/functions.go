@@ -65,7 +65,8 @@ func findSites(file *elffile.File, functions map[string]function, mayHijack bool
 	}
 	add := func(to *[]uprobe.Site, at uprobe.Point, cookie uint64) {
 		site, failure := uprobe.SiteAt(file, at, cookie)
-		if err = errors.Join(err, failure); !slices.ContainsFunc(*to, func(other uprobe.Site) bool { return other.Offset == site.Offset }) {
+		err = errors.Join(err, failure)
+		if !slices.ContainsFunc(*to, func(other uprobe.Site) bool { return other.Offset == site.Offset }) {
 			*to = append(*to, site)
 		}
 	}

@@ -76,7 +76,7 @@ func newProbe(env memory.Env) *Probe {
 		env:      env,
 		programs: map[*process.Process]*program{},
 		runtimes: map[*process.Object]*executable{},
-		waiter:   slowio.Patient(patience),
+		waiter:   slowio.Blocking(patience),
 		failures: map[string]int64{},
 		notices:  probe.Notices{Log: env.Log},
 	}

@@ -23,10 +23,10 @@ const (
 	windowCost = 3 * time.Millisecond
 	// Every refreshEvery-th window probes the functions that have not been seen in use too.
 	refreshEvery = 16
-	// Every paceEvery-th step measures only the pacer. Until its rate is known, three steps in four do.
-	paceEvery = 8
-	// pacerFile is the pacer's bit in the slot's Enabled.
-	pacerFile = maxFiles
+	// Every eighth step measures only the reference call. Until its rate is known, three steps in four do.
+	referenceOnlyEvery = 8
+	// referenceFile is the reference call's bit in the slot's Enabled.
+	referenceFile = maxFiles
 )
 
 // sampler chooses what each window of a process probes, and passes on what it has seen. The
@@ -40,7 +40,7 @@ type sampler struct {
 	load, cores float64
 	last        reading
 
-	pacer struct {
+	reference struct {
 		call   stack.Call
 		object *process.Object
 		probe  probeSite
@@ -80,15 +80,15 @@ func (w *sampler) withEstimator(f func(*window.Estimator)) {
 	})
 }
 
-// step runs one window, or one measurement of the pacer.
+// step runs one window, or one measurement of the reference call.
 func (w *sampler) step() (outcome budget.Window) {
 	w.checkSurvivors()
-	wanted, paced := w.preparePacer()
+	wanted, hasReference := w.prepareReference()
 	w.steps++
-	if paced && (w.steps%paceEvery == 0 || wanted && w.steps%4 != 1) {
-		w.pace()
+	if hasReference && (w.steps%referenceOnlyEvery == 0 || wanted && w.steps%4 != 1) {
+		w.measureReference()
 	} else {
-		outcome = w.window(paced)
+		outcome = w.window(hasReference)
 	}
 	now := readingOf(w.session.Usage())
 	if elapsed := now.at.Sub(w.last.at); elapsed > budget.MaxWindow {
@@ -110,7 +110,7 @@ func (w *sampler) record(stagesOf func(*process.Object) []attach.Stage, length, 
 		}
 		return nil, window.Period{}
 	}
-	from, hits := readingOf(open.Begin()), atomic.LoadUint64(&w.slot.PacerHits)
+	from, hits := readingOf(open.Begin()), atomic.LoadUint64(&w.slot.ReferenceHits)
 	w.probe.programs.table.renew(w.slot)
 	w.slot.setMode(bpf.HeapHeapModeMODE_WINDOW)
 	atomic.StoreUint64(&w.slot.Enabled, math.MaxUint64)
@@ -123,11 +123,11 @@ func (w *sampler) record(stagesOf func(*process.Object) []attach.Stage, length, 
 	w.slot.setMode(bpf.HeapHeapModeMODE_WINDOW_FREES)
 	to := readingOf(w.session.Usage())
 	return open, window.Period{
-		Began:     from.at,
-		Length:    to.at.Sub(from.at),
-		CPU:       to.cpu - from.cpu,
-		Spent:     to.traps - from.traps,
-		PacerHits: atomic.LoadUint64(&w.slot.PacerHits) - hits,
+		Began:         from.at,
+		Length:        to.at.Sub(from.at),
+		CPU:           to.cpu - from.cpu,
+		Spent:         to.traps - from.traps,
+		ReferenceHits: atomic.LoadUint64(&w.slot.ReferenceHits) - hits,
 	}
 }
 
@@ -137,15 +137,15 @@ func (w *sampler) close(open *attach.Window) bool {
 	return open.Close()
 }
 
-func (w *sampler) window(withPacer bool) budget.Window {
+func (w *sampler) window(withReference bool) budget.Window {
 	files, functions := atomic.LoadUint64(&w.slot.UsedFiles), atomic.LoadUint64(&w.slot.UsedFunctions)
 	w.windowsRun++
 	if w.windowsRun%refreshEvery == 0 || files == 0 {
 		files, functions = allFunctions, allFunctions
 	}
 	stagesOf := func(o *process.Object) (stages []attach.Stage) {
-		if withPacer {
-			stages = w.pacerStages(o)
+		if withReference {
+			stages = w.referenceStages(o)
 		}
 		if file := w.fileNumber(o); file >= 0 && files>>file&1 != 0 {
 			stages = append(stages, w.stages(w.plans[file].blockProbes(functions), file)...)
@@ -172,26 +172,26 @@ func (w *sampler) window(withPacer bool) budget.Window {
 	return budget.Window{Watched: period.Length, CutShort: w.close(open)}
 }
 
-func (w *sampler) pace() {
-	if open, period := w.record(w.pacerStages, budget.MaxWindow, w.cost()/2); open != nil {
+func (w *sampler) measureReference() {
+	if open, period := w.record(w.referenceStages, budget.MaxWindow, w.cost()/2); open != nil {
 		w.close(open)
-		w.withEstimator(func(e *window.Estimator) { e.AddPace(period) })
+		w.withEstimator(func(e *window.Estimator) { e.AddReferenceOnly(period) })
 	}
 }
 
-func (w *sampler) pacerStages(o *process.Object) []attach.Stage {
-	if o != w.pacer.object {
+func (w *sampler) referenceStages(o *process.Object) []attach.Stage {
+	if o != w.reference.object {
 		return nil
 	}
-	return w.stages([]probeSite{w.pacer.probe}, pacerFile)
+	return w.stages([]probeSite{w.reference.probe}, referenceFile)
 }
 
-// preparePacer finds the instruction of the call that the estimator wants counted.
-func (w *sampler) preparePacer() (wanted, ok bool) {
+// prepareReference finds the instruction of the call that the estimator wants counted.
+func (w *sampler) prepareReference() (wanted, ok bool) {
 	var call stack.Call
 	var object *process.Object
 	w.withEstimator(func(e *window.Estimator) {
-		if call, wanted, ok = e.Pacer(); !ok {
+		if call, wanted, ok = e.Reference(); !ok {
 			return
 		}
 		for o := range w.process.Objects() {
@@ -200,7 +200,7 @@ func (w *sampler) preparePacer() (wanted, ok bool) {
 			}
 		}
 	})
-	if !ok || object != nil && call == w.pacer.call {
+	if !ok || object != nil && call == w.reference.call {
 		return wanted, ok
 	}
 	var shadowed bool
@@ -209,14 +209,14 @@ func (w *sampler) preparePacer() (wanted, ok bool) {
 		// Only an instruction that decoding has shown to be a call is ever probed.
 		point, err := uprobe.NewCode(object.ELF).CallBefore(call.Address + 1)
 		if err == nil {
-			w.pacer.probe, err = newProbeSite(object.ELF, point, bpf.HeapSite{Shape: bpf.HeapShapeSHAPE_PACER})
+			w.reference.probe, err = newProbeSite(object.ELF, point, bpf.HeapSite{Shape: bpf.HeapShapeSHAPE_REFERENCE})
 		}
 		if err == nil {
-			w.pacer.call, w.pacer.object = call, object
+			w.reference.call, w.reference.object = call, object
 			return wanted, true
 		}
 	}
-	w.withEstimator((*window.Estimator).RejectPacer)
+	w.withEstimator((*window.Estimator).RejectReference)
 	return false, false
 }
 

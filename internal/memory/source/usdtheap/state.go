@@ -64,7 +64,8 @@ func (h *heapState) accept(o *process.Object, provider string) bool {
 			return false
 		}
 	}
-	if h.files[o] = provider; isPreload {
+	h.files[o] = provider
+	if isPreload {
 		h.sampler = o
 	}
 	return true

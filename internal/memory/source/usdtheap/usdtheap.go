@@ -51,7 +51,7 @@ func Start(env memory.Env) (probe.Probe, error) {
 		programs: newPrograms(env.Kernel, env.Config),
 		states:   map[*process.Process]*heapState{},
 		files:    map[*process.Object]*file{},
-		waiter:   slowio.Hurried(),
+		waiter:   slowio.NonBlocking(),
 		pool:     memory.Pool{Limit: env.Config.Limits.LiveBlocks},
 		notices:  probe.Notices{Log: env.Log},
 	}
@@ -91,7 +91,8 @@ func (p *Probe) wants(target *process.Process, o *process.Object) bool {
 // Plan implements attach.Client.
 func (p *Probe) Plan(o *process.Object, _ string) (plan attach.Plan, err error) {
 	var f *file
-	if p.env.Do(func() { f = p.files[o] }); f == nil {
+	p.env.Do(func() { f = p.files[o] })
+	if f == nil {
 		return plan, nil
 	}
 	plan, err = p.programs.plan(f)

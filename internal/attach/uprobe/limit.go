@@ -9,10 +9,10 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
-// census bounds how many processes have probes on one file. The kernel looks through
+// perFileLimit bounds how many processes have probes on one file. The kernel looks through
 // all of them at each hit, and does so for every process at each detaching: removing
 // them all takes the cube of their number, and holds up forks on the whole host.
-type census struct {
+type perFileLimit struct {
 	// limit is 0 for none.
 	limit int
 
@@ -28,7 +28,7 @@ type owner struct {
 }
 
 // admit must be followed by record, unless it fails.
-func (c *census) admit(o owner) error {
+func (c *perFileLimit) admit(o owner) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.holds == nil {
@@ -43,7 +43,7 @@ func (c *census) admit(o owner) error {
 	return nil
 }
 
-func (c *census) record(o owner, links []link.Link) {
+func (c *perFileLimit) record(o owner, links []link.Link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, l := range links {
@@ -53,7 +53,7 @@ func (c *census) record(o owner, links []link.Link) {
 }
 
 // release accepts a link that was not recorded.
-func (c *census) release(l link.Link) {
+func (c *perFileLimit) release(l link.Link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if o, ok := c.owners[l]; ok {
@@ -62,9 +62,10 @@ func (c *census) release(l link.Link) {
 	}
 }
 
-func (c *census) change(o owner, by int) {
+func (c *perFileLimit) change(o owner, by int) {
 	pids := c.holds[o.file]
-	if pids[o.pid] += by; pids[o.pid] == 0 {
+	pids[o.pid] += by
+	if pids[o.pid] == 0 {
 		delete(pids, o.pid)
 	}
 	if len(pids) == 0 {
