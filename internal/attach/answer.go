@@ -8,7 +8,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
-// question is what a plan answers.
+// question is the key of a plan: a file, and the request that was put to it. See Plan.Request.
 type question struct {
 	object  *process.Object
 	request string

@@ -36,12 +36,12 @@ type attachment struct {
 	gone chan struct{}
 }
 
-// mayAttach needs Engine.mu.
+// mayAttach reports whether the session may have probes now. It needs Engine.mu.
 func (s *Session) mayAttach() bool {
 	return !s.ended && s.interruption == notInterrupted && s.engine.suspensions == 0 && s.meter != nil && !s.meter.ended
 }
 
-// attach puts all of the stages on a file, or none. It is the worker's.
+// attach puts all of the stages on a file, or none. Only the session's worker calls it.
 func (s *Session) attach(f *file, stages []Stage) error {
 	e := s.engine
 	release := e.attaching.acquire(s.ending)
@@ -148,7 +148,8 @@ func (a *attachment) remove() {
 	})
 }
 
-// endCall needs Engine.mu.
+// endCall notes that a call to attach or detach has returned. After the last one, a removed
+// attachment is gone. It needs Engine.mu.
 func (a *attachment) endCall() {
 	if a.pending--; a.pending == 0 && a.removed {
 		delete(a.session.attachments, a)

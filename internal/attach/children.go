@@ -33,7 +33,7 @@ const (
 // children is the children that may have inherited breakpoints. It is under Engine.mu.
 type children struct {
 	byPID map[uint32]*child
-	// unheardOf has the parents of those whose notices may have been lost.
+	// unheardOf has the processes that may have forked a child whose notice was lost.
 	unheardOf map[*meter]bool
 	timer     *time.Timer
 	// cleaningSince is 0 unless breakpoints are being removed.
@@ -42,7 +42,7 @@ type children struct {
 
 type child struct {
 	parent *meter
-	// cleaned is 0 until cleanedAt has found it to be.
+	// cleaned is when it lost its breakpoints. It is 0 until cleanedAt has found that out.
 	born, cleaned kernel.Time
 	// counted is its CPU time that has been dealt with.
 	counted time.Duration

@@ -26,13 +26,13 @@ type Interruption int
 // The last two happen only to a placer with a Tracer.
 const (
 	notInterrupted Interruption = iota
-	// ThreadExited is the end of the thread that the probes hung on.
+	// ThreadExited means that the thread through which the probes were attached has exited.
 	ThreadExited
-	// Suspended is a collector that is stopped or stalled.
+	// Suspended means that the collector is stopped, or is not reading events.
 	Suspended
-	// OverBudget is the start of windows or of a rest.
+	// OverBudget means that full tracing costs too much. Windows follow, or a time without probes.
 	OverBudget
-	// Calm is the end of windows.
+	// Calm means that windows end, because full tracing has become cheap enough again.
 	Calm
 )
 

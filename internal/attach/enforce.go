@@ -40,7 +40,7 @@ func (s *Session) interrupt(why Interruption) {
 	s.wake()
 }
 
-// follow starts afresh if the thread that the probes hang on has exited, since the kernel
+// follow starts afresh if the thread through which the probes were attached has exited, since the kernel
 // may have removed them. It needs Engine.mu.
 func (s *Session) follow(target uprobe.Target) {
 	if target != s.target && s.meter != nil {
@@ -61,7 +61,7 @@ func (s *Session) announceInterruption() {
 	}
 }
 
-// The methods from here on are the worker's.
+// Only the session's worker calls the methods from here on.
 
 // recoverFromInterruption sees an interruption through, so that probes may go on again.
 func (s *Session) recoverFromInterruption() {

@@ -17,13 +17,13 @@ const (
 	retryEvery = time.Second
 )
 
-// file is one answer's probes in one process.
+// file is the state of one plan in one process. An object has one for each request.
 type file struct {
 	question
 	// base is as in attachment.
 	base   uint64
 	answer *answer
-	// plan is the worker's, from when state is no longer found.
+	// plan is set when state leaves found. Only the session's worker uses it.
 	plan Plan
 	// state is under Engine.mu.
 	state fileState
@@ -42,7 +42,7 @@ const (
 	dropped
 )
 
-// The methods in this file are the worker's, but for dropFile.
+// Only the session's worker calls the methods in this file, except for dropFile.
 
 // findFiles adds the files that the process has gained, and follows its main thread.
 func (s *Session) findFiles() {
@@ -199,7 +199,8 @@ func (s *Session) conclude(f *file, err error) {
 	})
 }
 
-// recordOutcome needs Engine.mu. It returns false if the outcome has been overtaken.
+// recordOutcome notes that a file's probes are in place, or have failed. It returns false if that no
+// longer matters, as when the file was closed or the probes are coming off. It needs Engine.mu.
 func (s *Session) recordOutcome(f *file, err error) bool {
 	switch {
 	case f.state == dropped || s.ended || err == nil && s.interruption != notInterrupted:

@@ -28,9 +28,9 @@ type meter struct {
 	cpu time.Duration
 	// inherited is what has been charged for children.
 	inherited time.Duration
-	// The children from before cleanIfBornBefore had no breakpoints at cleanedAt.
+	// Children that were born before cleanIfBornBefore had lost their breakpoints by cleanedAt.
 	cleanIfBornBefore, cleanedAt kernel.Time
-	// checking is set while that is being looked up in memory.
+	// checking is set while checkCleaning reads a process's memory to see whether they are gone.
 	checking bool
 	// ended is set once the pid may mean another process or program.
 	ended bool
@@ -48,7 +48,8 @@ func (e *Engine) joinMeter(s *Session) error {
 		p.lastSerial++
 		m = &meter{shared: &p.meters.Items[slot], slot: slot, id: id, attachments: map[*attachment]bool{}}
 		*m.shared = bpf.AttachMeter{Serial: p.lastSerial}
-		// Without the tie, its children would run with breakpoints that nobody knows of.
+		// This entry makes BPF report the process's forks. Without it, children would run with
+		// breakpoints that nobody knows of.
 		if err := p.objects.Ties.Put(&id, &bpf.AttachTie{Serial: p.lastSerial, Meter: slot}); err != nil {
 			p.free = append(p.free, slot)
 			return fmt.Errorf("add to the table of %d processes with uprobes and their children: %w", p.objects.Ties.MaxEntries(), err)
@@ -152,7 +153,7 @@ func (m *meter) markCleaned(bornBefore, at kernel.Time) {
 
 // publish tells the kernel which children to report.
 func (m *meter) publish() {
-	// Otherwise the slot may be another's by now.
+	// A meter without sessions has given up its slot, which may be another's by now.
 	if len(m.sessions) == 0 {
 		return
 	}

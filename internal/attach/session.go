@@ -76,7 +76,8 @@ func (p *Placer) newSession(target *process.Process) *Session {
 	return s
 }
 
-// isRationed reports a process that is new, of which there may be thousands a second.
+// isRationed reports whether the process must wait its turn for probes. New processes must,
+// because there may be thousands a second.
 func (s *Session) isRationed() bool {
 	return !s.engine.options.Unlimited && s.process.Origin != process.Found
 }
@@ -84,7 +85,7 @@ func (s *Session) isRationed() bool {
 // Process returns the session's process.
 func (s *Session) Process() *process.Process { return s.process }
 
-// Target returns the thread that the probes hang on. It is for a Tracer's methods.
+// Target returns the thread through which the probes are attached. It is for a Tracer's methods.
 func (s *Session) Target() uprobe.Target { return s.target }
 
 // Meter returns the slot in bpf/meters.h that traps are to be charged to. It is for a
@@ -128,7 +129,7 @@ func (s *Session) sleep(d time.Duration, cutShort <-chan struct{}) bool {
 	return true
 }
 
-// The methods from here on need Engine.mu, unless they are the worker's.
+// The methods from here on need Engine.mu, except for run and finish.
 
 // wake has the worker take a turn, once the process has been admitted.
 func (s *Session) wake() {

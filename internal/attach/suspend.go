@@ -29,7 +29,7 @@ func (e *Engine) suspend() (gone []chan struct{}) {
 		for a := range s.attachments {
 			gone = append(gone, a.gone)
 		}
-		// Windows do without seeing every free, so a gap between them voids nothing.
+		// Windows never see every free anyway, so their estimates outlast a suspension.
 		if s.account != nil && s.account.State() != budget.Tracing {
 			s.removeAll()
 		} else if len(s.attachments) > 0 && !s.ended && !s.meter.ended {

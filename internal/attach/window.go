@@ -84,7 +84,8 @@ func (w *Window) Close() (tooCostly bool) {
 	return tooCostly
 }
 
-// enforce needs Engine.mu.
+// enforce ends the window if it has reached its cost, and otherwise asks for a notice when
+// it does. It needs Engine.mu.
 func (w *Window) enforce() {
 	s := w.session
 	now := s.usage()

@@ -35,8 +35,8 @@ func (r *Resolver) install(f unwind.Frame, sampled kernel.Time) {
 	r.installed[key] = kernel.Now()
 }
 
-// ruleHeld checks a rule that the kernel used after the code at pc had been
-// replaced, but before it was told.
+// ruleHeld reports whether a rule is still right that the kernel used after the code at pc
+// had been replaced, but before it was told.
 func (r *Resolver) ruleHeld(pc uint64, space uint32) bool {
 	code, _ := r.space.Code(pc - 1)
 	var used bpf.SharedRule

@@ -1,4 +1,8 @@
 // Package stack turns the kernel's samples into stacks, and stacks into names.
+//
+// A Resolver finishes the walk that BPF began, under the event lock, and returns a compact Stack.
+// Probes add up their figures by Stack, within a Limit. At the end of an interval, a Batch names
+// the frames without that lock.
 package stack
 
 import (

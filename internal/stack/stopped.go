@@ -41,7 +41,8 @@ func (r *Resolver) PrepareBlocked(p *process.Process, s kernel.Sample) error {
 	return r.prepare(p, atOwnPC(s), start{teach: true, live: true})
 }
 
-// atOwnPC leaves the original alone, which is in the ring buffer.
+// atOwnPC returns a copy of the sample whose pc is the thread's own, not one past it. The
+// original is in the ring buffer, and must not change.
 func atOwnPC(s kernel.Sample) kernel.Sample {
 	header := *s.SharedSample
 	header.Pc--

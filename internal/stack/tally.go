@@ -18,7 +18,7 @@ type Place struct {
 	Thread Thread
 }
 
-// NewTally returns an empty tally within b.
+// NewTally returns an empty tally whose stacks count against the limit b.
 func NewTally(b *Limit) *Tally { return &Tally{share: Share{Limit: b}} }
 
 // Add charges value to a stack that Resolve returned.

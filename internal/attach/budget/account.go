@@ -26,14 +26,14 @@ const (
 	// busy spends this twice: what it had left, and what it has saved up since.
 	maxCredit, idleCredit = 12 * time.Millisecond, 2 * time.Millisecond
 	savingTime            = 600 * time.Millisecond
-	// Below minCredit, asking again would cost more than it allows.
+	// A credit below minCredit counts as spent: handling the next notice would cost more than that.
 	minCredit = 500 * time.Microsecond
 	// maxDebt lets a process fork now and then without losing its probes, though each
 	// child may cost more than the parent's credit before it is cleaned.
 	maxDebt = 30 * time.Millisecond
 	// minEntryCost is what a new process must have earned to get probes without an advance.
 	minEntryCost = 16 * time.Millisecond
-	// minWait spaces the questions of a process that is waiting.
+	// minWait is the least time between two calls of Admit for one process.
 	minWait = 100 * time.Millisecond
 )
 
@@ -192,12 +192,13 @@ func (a *Account) Settle(u Usage) bool {
 	return false
 }
 
-// creditLimit returns what may be saved up by a process that earns so many seconds a second.
+// creditLimit returns what a process may save up. rate is its earnings, as a share of one core.
 func creditLimit(rate float64) time.Duration {
 	return min(max(times(savingTime, rate), idleCredit), maxCredit)
 }
 
-// repayAdvance gives the host back what the process has not needed, or has it pay the rest.
+// repayAdvance returns the advance to the host, less what the probes cost beyond the process's
+// earnings. If that is more than the advance, the host pays the difference.
 func (a *Account) repayAdvance(u Usage) {
 	if a.advanced {
 		a.advanced = false

@@ -5,7 +5,8 @@ import "time"
 const (
 	// familySavings lets the members of a family spend at the same moment.
 	familySavings = 100 * time.Millisecond
-	// A member's earnings are heard of late, and so replace the floor for up to maxLead to come.
+	// Earnings are counted only after the floor has been paid for the same time. They are
+	// therefore set against the floor's future income, for at most maxLead ahead.
 	maxLead = time.Second
 )
 
@@ -39,5 +40,5 @@ func (f *family) isQuiet(now time.Time) bool {
 	return f.sampling == 0 && now.Sub(f.overBudgetAt) > relapseWithin
 }
 
-// hasRoom reports whether one more member may begin to, without crowding the others out.
+// hasRoom reports whether one more member may live off the floor without crowding the others out.
 func (f *family) hasRoom(now time.Time) bool { return f.floor.at(now) > familySavings/2 }

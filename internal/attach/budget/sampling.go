@@ -14,7 +14,7 @@ const (
 	// with each relapse, because every change of state forgets the live blocks.
 	minCalm, maxCalm = 2 * time.Second, 10 * time.Minute
 	relapseWithin    = time.Minute
-	// Resting cannot see calm, and so lasts this many times as long.
+	// A Resting process has no windows to show that it is calm, so it waits restFactor times as long.
 	restFactor = 15
 )
 
@@ -24,7 +24,8 @@ type sampling struct {
 	due time.Time
 	// calm is for how long windows must show little cost.
 	calm time.Duration
-	// earning is what the process earns by CPU time in seconds a second, as of ratedAt.
+	// earning is what the process earns by CPU time, as a share of one core. It was measured
+	// at ratedAt, up to the reading rated.
 	earning float64
 	rated   Usage
 	ratedAt time.Time
@@ -89,7 +90,7 @@ func (a *Account) Rest() {
 	a.enter(Resting)
 }
 
-// allowed returns the budget in seconds a second.
+// allowed returns the budget as a share of one core.
 func (a *Account) allowed() float64 { return max(a.earning, Floor/float64(max(1, a.family.sampling))) }
 
 // Next returns how long a Sampling or Resting process must be left alone. If that is 0, it

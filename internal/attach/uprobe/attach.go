@@ -42,7 +42,7 @@ func SiteAt(file *elffile.File, at Point, cookie uint64) (Site, error) {
 	return Site{Offset: offset, Cookie: cookie}, nil
 }
 
-// Target is a process, and the thread that its probes hang on. When that thread
+// Target is a process, and the thread through which its probes are attached. When that thread
 // exits, the kernel may remove them.
 type Target struct{ PID, Thread int }
 

@@ -16,7 +16,7 @@ import (
 )
 
 // Costs is what the kernel takes for one hit of a probe, without its program.
-// Stepping is four times dearer than emulating on some hosts, and twenty on others.
+// Stepping costs four times as much as emulating on some hosts, and twenty on others.
 type Costs struct{ Emulated, Stepped time.Duration }
 
 // Of returns the cost of a probe at a point.

@@ -17,8 +17,8 @@ type Candidate struct {
 	Detect func(f *elffile.File, isProgram bool) (bool, error)
 }
 
-// offer is what a file makes possible. Its ranks are places among the candidates, the best
-// first, and equal their number for none.
+// offer says which source a file makes possible. best and refusedBy are ranks: indexes into the
+// candidates, of which the first is preferred. A rank of len(candidates) means none.
 type offer struct {
 	best int
 	// refusal is the error of the candidate at refusedBy.

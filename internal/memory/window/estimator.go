@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// staleAfter windows, an estimate that could not be renewed is given up.
+	// An estimate that could not be renewed for staleAfter windows is given up.
 	staleAfter = 64
 	// A request is not noticeably late below the first slowdown. Above the second, windows
 	// that cost 1% hold up under 0.13% of the work.
@@ -36,7 +36,7 @@ type Estimator struct {
 	// ends the block before, so one that always gets the same bytes counts once.
 	blocks map[uint64]*block
 
-	// Of the open window.
+	// These are of the open window: its allocations by site and in all, and their blocks.
 	allocations map[*memory.Site]int
 	total       int
 	fresh       []*block
@@ -45,10 +45,12 @@ type Estimator struct {
 
 	rate       rate
 	references references
-	// perSecond is the latest estimate, made so many windows ago. 0 is none.
+	// perSecond is the latest estimate of allocations per second of CPU time, or 0 for none.
+	// It was made estimateAge windows ago.
 	perSecond   float64
 	estimateAge int
-	// unscaled allocations, from so many windows, stand for the CPU time since scaledAt.
+	// Since the last Scale, unscaledWindows windows have seen unscaled allocations. Those stand
+	// for all that the process has made since its CPU time was scaledAt.
 	unscaled, unscaledWindows int
 	scaledAt                  time.Duration
 	// unread is those of them whose windows were not whole, and so left no survivors.
@@ -63,7 +65,7 @@ type block struct {
 	site *memory.Site
 	// weight is how many blocks it stands for, and 0 until that is known.
 	weight float64
-	// print is nil until the window ends.
+	// print is nil until the window ends. checked is set once the block has been read again since.
 	print   *fingerprint
 	checked bool
 }
@@ -230,8 +232,8 @@ func (e *Estimator) AddReferenceOnly(p Period) {
 }
 
 // Scale makes what has been seen since the last call stand for all that happened,
-// given the process's CPU time without that of probes. It returns false if there is
-// no estimate, and then reports whether the search for one has taken long.
+// given the process's CPU time without that of probes. ok is false if there is no estimate
+// of the allocation rate, and hopeless is set if none could be made for staleAfter windows.
 func (e *Estimator) Scale(cpu time.Duration) (ok, hopeless bool) {
 	hopeless = e.estimateAge > staleAfter
 	if e.unscaledWindows == 0 || e.perSecond == 0 && !hopeless {

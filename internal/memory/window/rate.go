@@ -12,7 +12,7 @@ const (
 	maxProbeShare = 0.65
 	// minCleanCPU is several ticks of the CPU clock, which only moves with them.
 	minCleanCPU = 0.02
-	// minHits in windows bounds the error of a reference call's ratio.
+	// A reference call must have run minHits times in windows before its allocations per hit are trusted.
 	minHits = 10
 	// decay weighs the last thirty or so measurements most.
 	decay = 31.0 / 32
@@ -27,7 +27,7 @@ type Period struct {
 	ReferenceHits uint64
 }
 
-// tempo counts events against CPU time.
+// tempo is decaying sums of events, of CPU seconds, and of the part of those that probes took.
 type tempo struct{ events, cpu, spent float64 }
 
 func (t *tempo) add(events float64, p Period) {
@@ -71,7 +71,7 @@ func (r *rate) estimate() (float64, bool) {
 	return hitRate * r.allocations / r.hits, ok && r.hits >= minHits
 }
 
-// referenceFails reports a reference call that is too dear to probe, or that runs by the clock
+// referenceFails reports a reference call that costs too much to probe, or that runs by the clock
 // and so does not slow down with the program.
 func (r *rate) referenceFails() bool {
 	estimate, ok := r.estimate()

@@ -23,8 +23,8 @@ func (e *Estimator) ToCheck(all bool) (readings []Reading) {
 	return readings
 }
 
-// Check drops the blocks that have been freed or reused. young says that they
-// are short-lived if so.
+// Check drops the blocks that have been freed or reused. If young is set, those also
+// count as short-lived.
 func (e *Estimator) Check(readings []Reading, now kernel.Time, young bool) {
 	for i := range readings {
 		r := &readings[i]

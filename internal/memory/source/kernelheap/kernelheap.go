@@ -125,7 +125,8 @@ func (p *Probe) kernelPart(from *process.Process, s kernel.Sample) uint16 {
 	return uint16(len(p.env.Stacks.Resolve(from, kernel.Sample{SharedSample: &header, Kernel: s.Kernel}, "", false)))
 }
 
-// weigh returns what a block stands for. One without points was certain to be taken.
+// weigh returns what a block stands for. points is how many of BPF's randomly chosen bytes
+// fell within it, and 0 for a block that was certain to be taken.
 func weigh(size uint64, points uint8, sampleBytes uint64) leak.Amount {
 	return memory.Weigh(size, sampleBytes).Times(float64(max(points, 1)))
 }

@@ -84,7 +84,7 @@ func mimallocFunctions() signatures {
 		add(operatorNew(1, 2), "new_n").
 		add(frees(1), "free_size", "free_aligned", "free_size_aligned").
 		// A heap of the program's own can be destroyed whole, so its blocks are
-		// not tracked. One that moves there has left.
+		// not tracked. A block that is reallocated into such a heap counts as freed.
 		add(frees(2), "heap_realloc", "heap_reallocn", "heap_reallocf", "heap_rezalloc", "heap_recalloc")
 	for _, form := range []string{"_aligned", "_aligned_at"} {
 		s.add(allocates(1, 0), "malloc"+form, "zalloc"+form).
@@ -122,7 +122,7 @@ type family struct {
 	known bool
 }
 
-// Symbols that give away whose the unprefixed functions are.
+// These symbols show which C library a file's plain malloc and free belong to.
 const (
 	sharedGlibc = "gnu_get_libc_version"
 	staticGlibc = "_int_malloc"
@@ -168,7 +168,7 @@ type function struct {
 	name    string
 	address uint64
 	signature
-	// hijackable means that its return address may be replaced.
+	// hijackable means that a return probe, which replaces the return address, is safe on it.
 	hijackable bool
 	inGlibc    bool
 	// busiest marks malloc, which most allocations go through.

@@ -61,8 +61,8 @@ func (e *estimates) checkIsDue() bool {
 	return kernel.Now().Sub(e.checkedAt) >= min(max(e.minAge()/2, time.Second/2), 5*time.Second)
 }
 
-// checked notes that all survivors have been read. Evidence is scarce here, so
-// trends are also reviewed between collections that are further apart than half of min_age.
+// checked notes that all survivors have been read. Windows give little evidence, so if half of
+// min_age passes without a collection, the trends are reviewed here too.
 func (e *estimates) checked(at kernel.Time) {
 	e.checkedAt = at
 	if at.Sub(e.reviewedAt) >= max(e.minAge()/2, time.Second) && e.update() {

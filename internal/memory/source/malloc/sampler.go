@@ -30,7 +30,7 @@ const (
 )
 
 // sampler chooses what each window of a process probes, and passes on what it has seen. The
-// budget decides when there is one. It belongs to the session's worker.
+// budget decides when there is one. Only the session's worker uses it.
 type sampler struct {
 	*tracer
 	slot              *slot
@@ -137,6 +137,8 @@ func (w *sampler) close(open *attach.Window) bool {
 	return open.Close()
 }
 
+// window runs one window: it probes the allocator, reads the fingerprints of the blocks that
+// are still live at the end, and takes the probes off again.
 func (w *sampler) window(withReference bool) budget.Window {
 	files, functions := atomic.LoadUint64(&w.slot.UsedFiles), atomic.LoadUint64(&w.slot.UsedFunctions)
 	w.windowsRun++

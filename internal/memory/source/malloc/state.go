@@ -31,8 +31,8 @@ type heapState struct {
 	slot *slot
 	// lossesHandled is how many of the slot's lost events have been made up for.
 	lossesHandled uint64
-	// blockTotals and rangeTotals are the two heaps as wholes. Probes always come late, if
-	// only by a millisecond, in which a program can fill a cache.
+	// blockTotals and rangeTotals are the two heaps as wholes. Both are Late, because probes come
+	// after a process's start, if only by a millisecond, in which a program can fill a cache.
 	blockTotals, rangeTotals leak.Totals
 	// missesFrees is set from a restart until full tracing resumes.
 	missesFrees bool

@@ -40,14 +40,14 @@ type tracer struct {
 
 	// Under the event lock.
 	state *heapState
-	// forgotten is where the blocks were that the heap has let go of, and the kernel has not.
+	// forgotten has the addresses of blocks that the heap has dropped, but the kernel's table still holds.
 	forgotten []uint64
 	// explained is set once the log has said why the process may have no figures.
 	explained bool
 	// dismissed is set when another source has taken the process over.
 	dismissed bool
 
-	// The session's worker's own. A file's place in plans is its bit in the slot.
+	// Only the session's worker uses the rest. A file's index in plans is its bit in the slot.
 	plans []*plan
 	// usedFiles and usedFunctions are those of the last slot.
 	usedFiles, usedFunctions uint64
@@ -152,13 +152,14 @@ func (t *tracer) Sample() budget.Window { return t.sampler.step() }
 
 // Close implements attach.Tracer.
 func (t *tracer) Close() {
-	// The whole table is about to go otherwise.
+	// If the probe is closing, the whole table is about to go, and need not be emptied.
 	if !t.probe.closing.Load() {
 		t.Reset()
 	}
 }
 
-// isWanted reports whether the tracer's figures are. It needs the event lock.
+// isWanted reports whether the process is still selected, and measured by this source. It needs
+// the event lock.
 func (t *tracer) isWanted() bool { return t.process.Ended == 0 && !t.dismissed }
 
 // fail reports an error, unless its cause is that the process has gone.
