@@ -150,18 +150,24 @@ func hasNoBudget(c *config.Config) bool {
 
 // Settle returns once the selected processes that have started by now are being profiled.
 func (e *Engine) Settle() {
-	// A round may have files opened in the background, which only a later round can probe.
-	deadline := time.Now().Add(settlePatience)
-	for wasReading := false; time.Now().Before(deadline); time.Sleep(longestPause) {
-		e.Do(func() {})
-		e.probes.settle()
-		var reading bool
-		e.events.with(func(s *eventState) { reading = s.tracker.IsReading() })
+	// The first round looks at every process, which takes a while on a large host. A round may
+	// have files opened in the background, which only a later round can probe.
+	wasReading := e.settleOnce()
+	for deadline := time.Now().Add(settlePatience); time.Now().Before(deadline); time.Sleep(longestPause) {
+		reading := e.settleOnce()
 		if !reading && !wasReading {
 			return
 		}
 		wasReading = reading
 	}
+}
+
+// settleOnce reports whether some files are still being read.
+func (e *Engine) settleOnce() (reading bool) {
+	e.Do(func() {})
+	e.probes.settle()
+	e.events.with(func(s *eventState) { reading = s.tracker.IsReading() })
+	return reading
 }
 
 // Unavailable says what was asked for but cannot run on this host, and why.
