@@ -79,13 +79,19 @@ func TestAWholeHostOfTwoThousandProcessesUnderChurn(t *testing.T) {
 	during := r.Take()
 	assert.Positive(t, during.Of(known.PID).Under("samples", "heavy", "main"))
 	assert.Equal(t, 240, during.Of(sampled.PID).Under("inuse_space", "kept", "hoard", "main"))
-	waiting := during.Where(func(p profile.Process) bool {
-		return rig.Figures{Processes: []profile.Process{p}}.Under("off_cpu", "stand_by", "main") > 0
-	})
-	assert.Len(t, waiting.Processes, count)
+	waitingIn := func(f rig.Figures, functions ...string) int {
+		return len(f.Where(func(p profile.Process) bool {
+			return p.ExecutableName == "crowd" && rig.Figures{Processes: []profile.Process{p}}.Under("off_cpu", functions...) > 0
+		}).Processes)
+	}
+	// An emulator can stand still for longer than a read's deadline. That stack is whole in the next interval.
+	whole := waitingIn(during, "stand_by", "main")
+	assert.GreaterOrEqual(t, whole, count-min(rig.Sized(0, 5), waitingIn(during, "[truncated: slow_target]")), during.Health)
 
 	require.Equal(t, "done", churn.Await())
-	assert.EqualValues(t, count+5, r.Take().Health.Processes)
+	next := r.Take()
+	assert.Equal(t, count, waitingIn(next, "stand_by", "main"))
+	assert.EqualValues(t, count+5, next.Health.Processes)
 	assert.Less(t, rig.OpenDescriptors(t), 200)
 	crowd.Finish()
 	after := r.Take()

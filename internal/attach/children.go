@@ -74,7 +74,8 @@ func (c *child) cleanedAt() (kernel.Time, bool) {
 	return c.cleaned, c.cleaned != 0
 }
 
-// charge takes in the child's CPU time so far.
+// charge takes in the child's CPU time so far. Of a child that has been cleaned, one core's worth
+// counts up to then, which is too little only if it had started busy threads by that time.
 func (c *child) charge(cpu time.Duration, charged map[*meter]bool) {
 	if at, clean := c.cleanedAt(); clean {
 		cpu = min(cpu, at.Sub(c.born))

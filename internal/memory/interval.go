@@ -22,7 +22,7 @@ func (h *Heap) EndInterval(now kernel.Time) (last Snapshot, withheld int) {
 func (h *Heap) Review(now kernel.Time) { h.review(now, h.addUp(now)) }
 
 // review takes each stack's trend one step on, and then has them judged together.
-// This is the only place where a stack gains or loses a leak verdict.
+// This is the only place where a stack gains a leak verdict. It loses one here, or in Restart.
 func (h *Heap) review(now kernel.Time, sums []held) (withheld int) {
 	h.reviewed = now
 	if !h.leak.NeedsVerdict() {

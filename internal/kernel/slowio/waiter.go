@@ -79,6 +79,13 @@ func (w *Waiter) Renew() {
 	w.chunks.Purge()
 }
 
+// Forgive takes some time off what each Source has taken, for a task that has made progress.
+func (w *Waiter) Forgive(d time.Duration) {
+	for s, waited := range w.waited {
+		w.waited[s] = max(0, waited-d)
+	}
+}
+
 // Do charges the time that work takes to s, or fails without calling it if s has
 // had its time. It is for a blocking Waiter, and work must have a deadline of its own.
 func (w *Waiter) Do(s Source, work func() error) error {

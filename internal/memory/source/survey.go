@@ -17,8 +17,10 @@ const (
 	grace = time.Second
 	// maxPeeked bounds the record of files that have been looked at.
 	maxPeeked = 1 << 14
-	// patience is how long one filesystem may hold up a survey.
-	patience = time.Second
+	// patience is how long one filesystem may hold up a survey, and patiencePerProcess how much
+	// longer for each process that has been looked at. Many quick reads make no slow filesystem.
+	patience           = time.Second
+	patiencePerProcess = 25 * time.Millisecond
 )
 
 // survey looks in the background at the files of the processes that no rule names. Few of
@@ -99,6 +101,9 @@ func (c *Chooser) surveyOlderThan(age time.Duration) {
 			return
 		default:
 			c.peekAt(p, w)
+			if w.Err() == nil {
+				w.Forgive(patiencePerProcess)
+			}
 		}
 	}
 }
