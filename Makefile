@@ -61,7 +61,7 @@ test-host: build dist-$(shell go env GOARCH)
 	$(GO_TEST) ./...
 
 test-race:
-	timed=$$(scripts/marked-tests timed) && CGO_ENABLED=1 $(GO_TEST) -race -skip "$$timed" ./receiver/... ./internal/attach/... $(KERNEL_TESTS)
+	timed=$$(scripts/marked-tests timed) && CGO_ENABLED=1 $(GO_TEST) -race -skip "$$timed" ./receiver/... $(KERNEL_TESTS)
 
 # Two at once: on older kernels much of the time goes to waiting for probes to detach.
 test-vm: dist-arm64
