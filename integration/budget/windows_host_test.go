@@ -42,6 +42,7 @@ func TestWindowsNameTheLeakOfABusyProgram(t *testing.T) {
 }
 
 //test:slow
+//test:timed
 func TestWindowsFindAMapThatOnlyGrowsAndEstimateItsSize(t *testing.T) {
 	program := workload.Start(t, "service-glibc", 0, 200)
 	r := rig.Start(t, rig.Budgeted, rig.PIDs(program))
