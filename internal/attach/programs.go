@@ -13,7 +13,7 @@ import (
 )
 
 // noticeRest is how long news of children may wait while there is a great deal of it.
-const noticeRest = 20 * time.Millisecond
+const noticeRest = 40 * time.Millisecond
 
 // programs is the loaded object of bpf/attach.c.
 type programs struct {

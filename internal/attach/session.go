@@ -162,10 +162,14 @@ func (s *Session) admit() bool {
 		return true
 	}
 	var wait time.Duration
-	if s.account != nil {
-		wait = s.account.Admit(process.CPUTime(s.process.PID()))
-	} else {
+	switch {
+	case s.account == nil:
 		wait = s.engine.host.WaitToAttach(kernel.Now().Sub(s.process.Began))
+	case s.timer == nil && s.process.Origin == process.Forked:
+		// It has only just been born, so its clock is not worth a system call.
+		wait = s.account.Admit(0)
+	default:
+		wait = s.account.Admit(process.CPUTime(s.process.PID()))
 	}
 	if wait > 0 {
 		s.wakeAfter(wait)

@@ -164,8 +164,9 @@ func (r *Ring) Serve(limit, rest time.Duration, drain func()) {
 		}
 		r.asleep.Store(true)
 		atomic.StoreUint32(r.state, uint32(state))
-		// Records sent while the reader was awake rang no bell, however urgent.
-		if atomic.LoadUint64(r.produced) != atomic.LoadUint64(r.consumed) {
+		// Records sent while the reader was awake rang no bell, however urgent. In a flood there
+		// always are some, and they wait for the end of the rest.
+		if !resting && atomic.LoadUint64(r.produced) != atomic.LoadUint64(r.consumed) {
 			sleep = time.Millisecond
 		}
 		_ = r.poller.SetReadDeadline(time.Now().Add(sleep))
