@@ -48,14 +48,26 @@ attributes:
   ebpfprof.call.group:
     description: One of `syscalls`, `vfs`, `ext4`, `page_cache`, `libc`, `mpi` and `functions`.
     type: string
+  ebpfprof.cgroup.use:
+    description: One of `tmpfs` and `kernel`.
+    type: string
   ebpfprof.cuda.direction:
     description: One of `host_to_device`, `device_to_host`, `device_to_device`, `host_to_host` and `unknown`.
+    type: string
+  ebpfprof.descriptor.kind:
+    description: One of `file`, `socket`, `pipe`, `memfd`, `eventfd`, `epoll`, `timerfd`, `inotify` and `other`.
     type: string
   ebpfprof.heap.kind:
     description: Which heap, of `user`, `mmap`, `kernel`, `cuda` and `cuda_host`.
     type: string
   ebpfprof.heap.source:
     description: How the heap is measured.
+    type: string
+  ebpfprof.memory.region:
+    description: One of `malloc`, `managed`, `stacks`, `mapped`, `shared`, `data` and `other`.
+    type: string
+  ebpfprof.process.end:
+    description: One of `exit`, `signal` and `oom_kill`.
     type: string
   probe:
     description: The probe that asked for the stack.
@@ -116,6 +128,22 @@ metrics:
       monotonic: true
       aggregation_temporality: cumulative
     attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]
+  ebpfprof.cgroup.growth:
+    enabled: true
+    description: The sustained rate at which that memory grows. It is sent only while it does.
+    stability: development
+    unit: By/s
+    gauge:
+      value_type: double
+    attributes: [process.pid, ebpfprof.cgroup.use]
+  ebpfprof.cgroup.memory:
+    enabled: true
+    description: Memory of the process's cgroup, or of the host if it has none, outside the address spaces. It is sent only while it grows.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.cgroup.use]
   ebpfprof.cpu.time:
     enabled: true
     description: CPU time, estimated from samples.
@@ -198,6 +226,62 @@ metrics:
       monotonic: true
       aggregation_temporality: cumulative
     attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.memory.change:
+    enabled: true
+    description: By how much a region has grown or shrunk since the regions were first read.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.memory.region]
+  ebpfprof.memory.explained:
+    enabled: true
+    description: The part of a region's growth that known stacks hold.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.memory.region]
+  ebpfprof.memory.growth:
+    enabled: true
+    description: The sustained rate at which resident memory grows. It is sent from the third interval on.
+    stability: development
+    unit: By/s
+    gauge:
+      value_type: double
+    attributes: [process.pid]
+  ebpfprof.memory.resident:
+    enabled: true
+    description: Resident anonymous and shared memory, and what is swapped out.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.memory.region]
+  ebpfprof.memory.room:
+    enabled: true
+    description: How much more a region of fixed size can take. It is sent only while the region is filling.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.memory.region]
+  ebpfprof.memory.time_to_limit:
+    enabled: true
+    description: An estimate of the time until the cgroup's or the host's memory runs out. It is sent only while the process grows.
+    stability: development
+    unit: s
+    gauge:
+      value_type: double
+    attributes: [process.pid]
+  ebpfprof.memory.unexplained:
+    enabled: true
+    description: Growth since the regions were first read that no stack accounts for.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid]
   ebpfprof.off_cpu.time:
     enabled: true
     description: Time that threads were off the CPU, in the states and durations that are selected.
@@ -207,6 +291,48 @@ metrics:
       value_type: double
       monotonic: true
       aggregation_temporality: cumulative
+    attributes: [process.pid]
+  ebpfprof.process.descriptor_growth:
+    enabled: true
+    description: The sustained rate at which descriptors grow, with the kind that has gained most. It is sent only while they do.
+    stability: development
+    unit: "{descriptor}/s"
+    gauge:
+      value_type: double
+    attributes: [process.pid, ebpfprof.descriptor.kind]
+  ebpfprof.process.descriptors:
+    enabled: true
+    description: Open descriptors. Above 512, their kinds are estimated from a sample.
+    stability: development
+    unit: "{descriptor}"
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.descriptor.kind]
+  ebpfprof.process.ends:
+    enabled: true
+    description: Processes that have ended, of those with memory metrics, and all that the OOM killer ended.
+    stability: development
+    unit: "{process}"
+    sum:
+      value_type: int
+      monotonic: true
+      aggregation_temporality: cumulative
+    attributes: [process.pid, ebpfprof.process.end]
+  ebpfprof.process.thread_growth:
+    enabled: true
+    description: The sustained rate at which threads grow in number. It is sent only while they do.
+    stability: development
+    unit: "{thread}/s"
+    gauge:
+      value_type: double
+    attributes: [process.pid]
+  ebpfprof.process.threads:
+    enabled: true
+    description: Living threads.
+    stability: development
+    unit: "{thread}"
+    gauge:
+      value_type: int
     attributes: [process.pid]
 
 telemetry:

@@ -50,6 +50,9 @@ enum event_kind : __u32 {
 	EVENT_CUDA_FREE, /* cuda_free */
 	EVENT_CUDA_RESET, /* cuda_free, of every block that there was when it began. */
 	EVENT_CUDA_COPY, /* cuda_copy */
+	EVENT_SYSCALL_MAP, /* new_mapping */
+	EVENT_SYSCALL_MOVE, /* mapping */
+	EVENT_SYSCALL_UNMAP, /* unmapping */
 };
 
 struct event {
@@ -64,6 +67,9 @@ enum task_flag : __u32 {
 	TASK_KERNEL_THREAD = 1 << 0,
 	TASK_LEADER_GONE = 1 << 1,
 	TASK_INHERITED_SELECTION = 1 << 2,
+	/* These two are for EVENT_EXIT. */
+	TASK_KILLED = 1 << 3,
+	TASK_OUT_OF_MEMORY = 1 << 4,
 };
 
 struct lifecycle {

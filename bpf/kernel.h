@@ -60,6 +60,8 @@ typedef struct {
 struct signal_struct {
 	atomic_t live;
 	unsigned int flags;
+	int group_exit_code;
+	struct mm_struct *oom_mm;
 	struct task_struct *group_exec_task;
 	struct task_struct *group_exit_task; /* Its name before Linux 5.17. */
 };

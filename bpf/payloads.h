@@ -16,12 +16,27 @@ struct free {
 
 struct mapping {
 	__u64 address, size;
-	__u64 moved_from; /* Only for EVENT_REMAP. */
+	__u64 moved_from; /* Only for a mapping that has moved. */
 };
 
 struct unmapping {
 	__u64 address, size;
 	__u64 began; /* What was mapped there since is another thread's, and stays. */
+};
+
+enum mapping_use : __u32 {
+	MAPPING_PRIVATE,
+	MAPPING_STACK,
+	MAPPING_SHARED,
+	MAPPING_SEGMENT, /* Of shmat, which does not say how large it is. */
+	MAPPING_RESIZED, /* By mremap, from a mapping that was not sent. */
+	MAPPING_FILE, /* Never sent. */
+};
+
+struct new_mapping {
+	__u64 address, size;
+	__u32 weight; /* How many it stands for, with those that were not sampled. */
+	enum mapping_use use;
 };
 
 struct usdt_allocation {
@@ -80,6 +95,7 @@ union payload {
 	struct free free;
 	struct mapping mapping;
 	struct unmapping unmapping;
+	struct new_mapping new_mapping;
 	struct usdt_allocation usdt_allocation;
 	struct usdt_free usdt_free;
 	struct listed_wait listed_wait;

@@ -4,6 +4,8 @@
 /* Reports processes as they start, change and end, and passes selection on to children. */
 #include "selection.h"
 
+#define SIGKILL 9
+
 /* Whether the collector has anything to decide or attach when a process changes. */
 const volatile bool changes_are_urgent;
 
@@ -72,6 +74,16 @@ static __always_inline bool is_execing(struct signal_struct *signal)
 	return BPF_CORE_READ(signal, group_exit_task);
 }
 
+/* The OOM killer also marks a process that is ending anyway, so the signal must match. */
+static __always_inline enum task_flag cause_of_exit(struct signal_struct *signal)
+{
+	int killed_by = signal->flags & SIGNAL_GROUP_EXIT ? signal->group_exit_code & 0x7f : 0;
+
+	if (killed_by == SIGKILL && BPF_CORE_READ(signal, oom_mm))
+		return TASK_OUT_OF_MEMORY;
+	return killed_by ? TASK_KILLED : 0;
+}
+
 SEC("tp_btf/sched_process_exit")
 int on_exit(__u64 *args)
 {
@@ -92,6 +104,7 @@ int on_exit(__u64 *args)
 		struct task_key key = key_of(&change.event.process, 0);
 
 		bpf_map_delete_elem(&selected, &key);
+		change.flags |= cause_of_exit(signal);
 	}
 	return report(&change, false);
 }

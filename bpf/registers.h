@@ -24,6 +24,11 @@ struct registers {
 /* Where Go keeps g, from the thread pointer. */
 #define GO_G_OFFSET (-8)
 #define IN_SYSCALL(r) ((__s64)(r)->orig_rax >= 0)
+/* These still hold when the call has ended. The second and third are those of ARGUMENT. */
+#define SYSCALL_NUMBER(r) ((r)->orig_rax)
+#define SYSCALL_ARGUMENT_1(r) ((r)->rdi)
+#define SYSCALL_ARGUMENT_4(r) ((r)->r10)
+#define SYSCALL_ARGUMENT_5(r) ((r)->r8)
 #define STRIP_SIGNATURE(pc) (pc)
 /* In a signal's ucontext, from the alternate stack's address to the interrupted stack pointer. */
 #define UCONTEXT_STACK_TO_SP 144
@@ -46,6 +51,10 @@ struct registers {
 #define THREAD_POINTER(task) ((task)->thread.uw.tp_value)
 #define GO_G_OFFSET 16
 #define IN_SYSCALL(r) ((r)->syscall_number >= 0)
+#define SYSCALL_NUMBER(r) ((r)->syscall_number)
+#define SYSCALL_ARGUMENT_1(r) ((r)->orig_x0)
+#define SYSCALL_ARGUMENT_4(r) ((r)->x[3])
+#define SYSCALL_ARGUMENT_5(r) ((r)->x[4])
 /* Pointer authentication signs a return address in its upper bits. */
 #define STRIP_SIGNATURE(pc) ((pc) & ((1ULL << 48) - 1))
 #define UCONTEXT_STACK_TO_SP 416

@@ -50,7 +50,7 @@ service:
 `, "\n", "\r\n"))))
 	target.work(t)
 	serving.shutDown(t)
-	assert.Contains(t, serving.log.String(), "Profiling CPU at 19 Hz, heap, leaks in the processes that include selects;")
+	assert.Contains(t, serving.log.String(), "Profiling CPU at 19 Hz, memory growth, heap, leaks in the processes that include selects;")
 	assert.Equal(t, liveBytes(), readRecording(t, os.Getenv("RECORDING")).byLeaf(t, "inuse_space"))
 }
 

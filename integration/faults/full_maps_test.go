@@ -140,6 +140,25 @@ func fullMaps() map[string]func(*testing.T) {
 			program.Step()
 			assert.Positive(t, r.Take().Lost()["off_cpu_table_full"])
 		},
+		"mappers": func(t *testing.T) {
+			r := rig.Start(t, rig.WatchMemory(config.StacksIfIncluded), rig.OwnChildren)
+			fill(t, "mappers")
+			program := workload.Start(t, "regions-glibc", "mappings", 1024)
+			r.Settle()
+			program.Step()
+			f := r.Take()
+			assert.Positive(t, f.Lost()["mapping_table_full"])
+			assert.Positive(t, f.Of(program.PID).Under("resident_space", "[mapped]"))
+		},
+		"sent_mappings": func(t *testing.T) {
+			program := workload.Start(t, "regions-glibc", "mappings", 1024)
+			r := rig.Start(t, rig.WatchMemory(config.StacksIfIncluded), rig.PIDs(program))
+			fill(t, "sent_mappings")
+			program.Step()
+			f := r.Take()
+			assert.Positive(t, f.Lost()["mmap_event"])
+			assert.Zero(t, f.Under("resident_space", "keep_mapping"), "its unmapping might not be sent")
+		},
 		"call_totals": func(t *testing.T) {
 			program := workload.Start(t, "calls", "phases")
 			r := rig.Start(t, rig.Groups(profile.GroupSyscalls), rig.PIDs(program))
@@ -180,6 +199,7 @@ func TestEveryHashMapIsFilledByATest(t *testing.T) {
 	for _, load := range []func() (*ebpf.CollectionSpec, error){
 		bpf.LoadShared, bpf.LoadProcess, bpf.LoadCPU, bpf.LoadHeap, bpf.LoadUSDT, bpf.LoadCUDA, bpf.LoadOffCPU,
 		bpf.LoadAttach, bpf.LoadKernelHeap, bpf.LoadSyscalls, bpf.LoadKernelCalls, bpf.LoadUserCalls,
+		bpf.LoadUsage, bpf.LoadReserves, bpf.LoadMappings,
 	} {
 		spec, err := load()
 		require.NoError(t, err)

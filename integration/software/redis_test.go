@@ -77,7 +77,9 @@ func (s *redis) set(r *rig.Recorder, from, to, valueBytes int) {
 	}
 }
 
-func (s *redis) usedMemory() float64 {
+func (s *redis) usedMemory() float64 { return s.memoryInfo("used_memory") }
+
+func (s *redis) memoryInfo(key string) float64 {
 	_, err := io.WriteString(s.conn, "INFO memory\r\n")
 	require.NoError(s.t, err)
 	length, err := strconv.Atoi(strings.TrimPrefix(s.line(), "$"))
@@ -85,7 +87,7 @@ func (s *redis) usedMemory() float64 {
 	info := make([]byte, length+len("\r\n"))
 	_, err = io.ReadFull(s.replies, info)
 	require.NoError(s.t, err)
-	used, err := strconv.ParseFloat(string(regexp.MustCompile(`used_memory:(\d+)`).FindSubmatch(info)[1]), 64)
+	used, err := strconv.ParseFloat(string(regexp.MustCompile(key + `:(\d+)`).FindSubmatch(info)[1]), 64)
 	require.NoError(s.t, err)
 	return used
 }

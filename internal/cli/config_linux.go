@@ -68,7 +68,8 @@ func configure(ctx context.Context, flags *pflag.FlagSet, file string) (*ebpfpro
 func checkSettingsApply(flags *pflag.FlagSet, c *ebpfprofreceiver.Config) (problems error) {
 	anyHeap := c.Heap.Enabled || c.KernelHeap.Enabled || c.CUDA.Enabled
 	off := map[string]bool{
-		"cpu": !c.CPU.Enabled, "off_cpu": !c.OffCPU.Enabled, "heap": !c.Heap.Enabled, "leak": !c.Leak.Enabled || !anyHeap,
+		"cpu": !c.CPU.Enabled, "off_cpu": !c.OffCPU.Enabled, "heap": !c.Heap.Enabled, "leak": !c.Leak.Enabled || !anyHeap && !c.Memory.Enabled,
+		"memory":      !c.Memory.Enabled,
 		"short_lived": !c.ShortLived.Enabled, "kernel_heap": !c.KernelHeap.Enabled, "calls": len(c.Calls.Groups)+len(c.Calls.Functions) == 0,
 	}
 	for _, s := range settings() {

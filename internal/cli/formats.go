@@ -16,6 +16,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 	"github.com/ebpfprof/ebpfprof/internal/cli/webui"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 var errNothingMatches = errors.New("nothing in the recording matches --pid, --service, --from and --to")
@@ -23,7 +24,7 @@ var errNothingMatches = errors.New("nothing in the recording matches --pid, --se
 // comparison is a recording, less a base unless that is nil.
 type comparison struct{ recording, base *report.Recording }
 
-func isEmpty(r *report.Recording) bool { return len(r.Types()) == 0 && !r.HasCalls() }
+func isEmpty(r *report.Recording) bool { return len(r.Types()) == 0 && !r.HasCalls() && !r.HasMemory() }
 
 func (o *reportOptions) read(cmd *cobra.Command, files []string) (c comparison, _ error) {
 	c.recording = report.NewRecording()
@@ -73,16 +74,12 @@ func (c comparison) profile(types ...string) (*pprof.Profile, error) {
 // chooseTypes defaults to every type but the counts of blocks, which go with the bytes.
 func (o *reportOptions) chooseTypes(cmd *cobra.Command, c comparison) ([]string, error) {
 	if o.sampleType != "" {
-		// A heap that was measured may well have no leak, or nothing in use.
-		mayBeEmpty := strings.Contains(o.sampleType, "leak_") || strings.Contains(o.sampleType, "inuse_")
-		if !slices.Contains(c.types(), o.sampleType) && slices.Contains(report.KnownTypes(), o.sampleType) && (!mayBeEmpty || !c.recording.Heap().Measured) {
-			diagnose(cmd, "warning: the recording has no %s; it may not have been recorded", o.sampleType)
-		}
+		o.warnOfGaps(cmd, c)
 		return []string{o.sampleType}, nil
 	}
 	types := slices.DeleteFunc(c.types(), func(name string) bool { return strings.HasSuffix(name, "_objects") })
 	switch {
-	case len(types) > 0 || c.recording.HasCalls() && o.format == formatTop && o.http == "":
+	case len(types) > 0 || (c.recording.HasCalls() || c.recording.HasMemory()) && o.format == formatTop && o.http == "":
 		return types, nil
 	case c.recording.HasCalls():
 		return nil, errors.New("the recording has calls but no stacks: use --format top or trace")
@@ -90,11 +87,52 @@ func (o *reportOptions) chooseTypes(cmd *cobra.Command, c comparison) ([]string,
 	return nil, errors.New("the recording has no profiles: did a selected process run, and is the file exporter in a profiles pipeline?")
 }
 
+// warnOfGaps says what is missing of the chosen type, where the output has no place for that.
+func (o *reportOptions) warnOfGaps(cmd *cobra.Command, c comparison) {
+	name := o.sampleType
+	known, reasons := c.gaps(name, o.top)
+	// A heap that was measured may well have no leak, or nothing in use.
+	isMissing := !known && len(reasons) == 0 || !report.IsState(name) && !slices.Contains(c.types(), name)
+	if isMissing && slices.Contains(report.KnownTypes(), name) {
+		diagnose(cmd, "warning: the recording has no %s; it may not have been recorded", name)
+	}
+	if o.format != formatTop || o.http != "" {
+		for _, reason := range reasons {
+			diagnose(cmd, "warning: %s is not known %s", name, reason)
+		}
+	}
+}
+
+// gaps is Recording.Gaps for both sides, with at most limit reasons of each unless that is 0.
+func (c comparison) gaps(typeName string, limit int) (known bool, reasons []string) {
+	known = true
+	add := func(r *report.Recording, where string) {
+		isKnown, lines := r.Gaps(typeName)
+		known = known && isKnown
+		for i, line := range lines {
+			if i == limit && limit > 0 {
+				reasons = append(reasons, fmt.Sprintf("%sfor %d more", where, len(lines)-i))
+				break
+			}
+			reasons = append(reasons, where+"for "+line)
+		}
+	}
+	add(c.recording, "")
+	if c.base != nil {
+		add(c.base, "in the base ")
+	}
+	return known, reasons
+}
+
 // render and trace do all that can go wrong, but for writing.
 func (o *reportOptions) render(cmd *cobra.Command, files []string) (write func(io.Writer) error, _ error) {
 	c, err := o.read(cmd, files)
 	if err != nil {
 		return nil, err
+	}
+	if o.format == formatJSON {
+		text, err := report.JSON(c.recording)
+		return writing(text), err
 	}
 	types, err := o.chooseTypes(cmd, c)
 	if err != nil {
@@ -125,7 +163,14 @@ func writing(text []byte) func(io.Writer) error {
 
 func (o *reportOptions) renderTop(c comparison, types []string) (write func(io.Writer) error, _ error) {
 	var parts [][]byte
+	showsMemory := o.sampleType == "" && c.base == nil && c.recording.HasMemory()
+	if showsMemory {
+		parts = append(parts, report.Memory(c.recording, report.Regions, o.top))
+	}
 	for _, name := range types {
+		if showsMemory && name == profile.Resident().Name {
+			continue
+		}
 		columns := report.WithBlocks(name)
 		// Bytes without their blocks are from a pipeline that has dropped those.
 		if len(columns) > 1 && slices.Contains(c.types(), name) && !slices.Contains(c.types(), columns[1]) {
@@ -135,7 +180,22 @@ func (o *reportOptions) renderTop(c comparison, types []string) (write func(io.W
 		if err != nil {
 			return nil, err
 		}
-		parts = append(parts, report.Top(p, report.Grouping(o.by), o.top))
+		text := report.Top(p, report.Grouping(o.by), o.top)
+		known, reasons := c.gaps(name, o.top)
+		if !known {
+			text = []byte(name + ": not known\n")
+		}
+		// Few processes have mappings that are followed, or a GPU.
+		if !known || o.sampleType != "" || name == profile.HeapUser.Space(profile.InUse).Name {
+			for _, reason := range reasons {
+				text = fmt.Appendf(text, "  Not known %s.\n", reason)
+			}
+		}
+		parts = append(parts, text)
+	}
+	// Whoever asks for leaks is to hear of growth that they do not explain.
+	if concerns := report.Memory(c.recording, report.Concerns, o.top); report.IsState(o.sampleType) && c.base == nil && len(concerns) > 0 {
+		parts = append(parts, concerns)
 	}
 	if o.sampleType == "" && c.recording.HasCalls() {
 		parts = append(parts, report.TopCalls(c.recording, c.base, o.top))

@@ -35,7 +35,7 @@ func newRecordCommand() *cobra.Command {
 		Short:                 "Profile processes or a command, and show the top stacks",
 		Long: `Record profiles until the target ends, --duration is over or you press Ctrl-C. It shows
 the top stacks of each interval and of the whole, and saves a recording for report.
-Unless a flag names what to record, that is CPU, heap and leaks. It needs root.
+Unless a flag names what to record, that is CPU, memory, heap and leaks. It needs root.
 
 A command keeps its streams, signals and exit status, so the stacks then go to standard
 error. Under sudo it runs as you.`,

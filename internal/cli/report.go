@@ -19,9 +19,12 @@ const (
 	formatPprof  = "pprof"
 	formatFolded = "folded"
 	formatTrace  = "trace"
+	formatJSON   = "json"
 )
 
-func formats() []string { return []string{formatTop, formatPprof, formatFolded, formatTrace} }
+func formats() []string {
+	return []string{formatTop, formatPprof, formatFolded, formatTrace, formatJSON}
+}
 
 type reportOptions struct {
 	sampleType, format, output, by, http, base string
@@ -37,11 +40,12 @@ func newReportCommand() *cobra.Command {
 		Long: `Report reads what record or the collector's file exporter writes: OTLP as JSON lines,
 gzipped or not. A FILE of - is standard input.
 
-CPU samples, waits, allocations and calls are added up. In-use and leak types show the
-last snapshot of each process.`,
+CPU samples, waits, allocations and calls are added up. Memory, in-use and leak types show
+the last snapshot of each process.`,
 		Example: `  ebpfprof report recording.jsonl
   ebpfprof report recording.jsonl --http :8080
   ebpfprof report recording.jsonl --type leak_space --service shop
+  ebpfprof report recording.jsonl --format json
   ebpfprof report recording.jsonl --type inuse_space --format pprof -o heap.pb.gz
   ebpfprof report recording.jsonl --type samples --from 30s --to 1m --format folded
   ebpfprof report after.jsonl --base before.jsonl --type alloc_space`,
@@ -49,7 +53,7 @@ last snapshot of each process.`,
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&o.sampleType, "type", "", "sample `type`, such as samples (CPU), off_cpu, alloc_space, inuse_space or leak_space")
+	flags.StringVar(&o.sampleType, "type", "", "sample `type`, such as samples (CPU), off_cpu, alloc_space, inuse_space, leak_space or resident_space")
 	flags.StringVar(&o.format, "format", formatTop, "one of "+strings.Join(formats(), ", "))
 	flags.StringVarP(&o.output, "output", "o", "", "write to this `file` instead of standard output")
 	flags.StringVar(&o.http, "http", "", "serve pprof's web interface at this `address`; a port alone is on loopback")
@@ -105,6 +109,8 @@ func (o *reportOptions) check(stdout io.Writer, files []string) error {
 		return fmt.Errorf("--top must not be negative, and is %d", o.top)
 	case o.format == formatTrace && o.base+o.sampleType != "":
 		return errors.New("a trace is made of call metrics, and takes neither --type nor --base")
+	case o.format == formatJSON && o.base+o.sampleType != "":
+		return errors.New("the json format has the growth and all leaks of one recording, and takes neither --type nor --base")
 	case o.format == formatPprof && o.output == "" && isTerminal(stdout):
 		return errors.New("the pprof format is binary: give -o FILE")
 	case sameFile(o.base, o.output) || slices.ContainsFunc(files, func(file string) bool { return sameFile(file, o.output) }):

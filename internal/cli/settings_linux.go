@@ -41,6 +41,7 @@ func settings() []setting {
 		{"library", "heap::libraries", []string(nil), "further library that holds an allocator, by name or path"},
 		{"symbol-prefix", "heap::symbol_prefixes", []string(nil), "further prefix of the allocator's functions, as my_ for my_malloc"},
 		{"mmap", "heap::mmap", false, "also track anonymous mappings"},
+		{"mapping-stacks", "memory::stacks", "included", "`when` new mappings get stacks, which costs every system call on the host a little: included, growing or never"},
 		{"min-age", "leak::min_age", 2 * time.Second, "how old a block must be to count as leaked"},
 		{"every-old-block", "leak::require_growth", false, "count every block of that age as leaked, not only those of growing stacks"},
 		{"max-lifetime", "short_lived::max_lifetime", time.Duration(0), "longest life of a short-lived block (default 1ms)"},
@@ -52,7 +53,7 @@ func settings() []setting {
 // sections has the part of the configuration that each flag of a probe turns on.
 func sections() map[string]string {
 	return map[string]string{
-		"cpu": "cpu", "off-cpu": "off_cpu", "heap": "heap", "leaks": "leak", "short-lived": "short_lived",
+		"cpu": "cpu", "off-cpu": "off_cpu", "memory": "memory", "heap": "heap", "leaks": "leak", "short-lived": "short_lived",
 		"kernel-heap": "kernel_heap", "cuda": "cuda", "calls": "calls",
 	}
 }
@@ -61,6 +62,7 @@ func addProbeFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.Bool("cpu", false, "record where CPU time goes")
 	flags.Bool("off-cpu", false, "record where threads wait")
+	flags.Bool("memory", false, "record how memory grows, and in which region; --heap and --leaks do so too")
 	flags.Bool("heap", false, "record what is allocated and in use")
 	flags.Bool("leaks", false, "record what is never freed")
 	flags.Bool("short-lived", false, "record blocks that are freed soon after they are allocated")
@@ -90,6 +92,7 @@ func addSettingFlags(cmd *cobra.Command) {
 	completes(cmd, "stacks", "all", "user", "kernel")
 	completes(cmd, "states", "interruptible", "uninterruptible", "runnable")
 	completes(cmd, "heap-source", "auto", "usdt", "go", "uprobe")
+	completes(cmd, "mapping-stacks", "included", "growing", "never")
 	completes(cmd, "short-lived-stack", "allocation", "free")
 }
 
@@ -136,7 +139,8 @@ func chooseProbes(flags *pflag.FlagSet) map[string]any {
 	}
 	otherHeap := isOn(flags, "kernel-heap") || isOn(flags, "cuda")
 	keys["heap::enabled"] = isOn(flags, "heap") || isOn(flags, "short-lived") || isOn(flags, "leaks") && !otherHeap
-	keys["leak::enabled"] = isOn(flags, "heap") || isOn(flags, "leaks") || otherHeap
+	keys["leak::enabled"] = isOn(flags, "heap") || isOn(flags, "leaks") || isOn(flags, "memory") || otherHeap
+	keys["memory::enabled"] = isOn(flags, "memory") || !flags.Changed("memory") && (isOn(flags, "heap") || isOn(flags, "leaks"))
 	return keys
 }
 

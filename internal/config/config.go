@@ -27,6 +27,7 @@ type Config struct {
 
 	CPU        CPU        `mapstructure:"cpu"`
 	OffCPU     OffCPU     `mapstructure:"off_cpu"`
+	Memory     Memory     `mapstructure:"memory"`
 	Heap       Heap       `mapstructure:"heap"`
 	Leak       Leak       `mapstructure:"leak"`
 	ShortLived ShortLived `mapstructure:"short_lived"`
@@ -47,8 +48,8 @@ func (c *Config) checkTogether(p problems) {
 		p.at("exclude").entry(i).at("service_name").require(rule.ServiceName == "",
 			"names processes rather than matching them, so it belongs in an include rule")
 	}
-	p.at("cpu.enabled").require(c.CPU.Enabled || c.Heap.Enabled || c.OffCPU.Enabled || c.KernelHeap.Enabled || c.CUDA.Enabled || c.Calls.Enabled(),
-		"is false, and so is heap.enabled, and no other probe is on: there is nothing to profile")
+	p.at("cpu.enabled").require(c.CPU.Enabled || c.Memory.Enabled || c.Heap.Enabled || c.OffCPU.Enabled || c.KernelHeap.Enabled || c.CUDA.Enabled || c.Calls.Enabled(),
+		"is false, and so are heap.enabled and memory.enabled, and no other probe is on: there is nothing to profile")
 	p.at("short_lived.enabled").require(c.Heap.Enabled || !c.ShortLived.Enabled, "needs heap.enabled")
 }
 

@@ -13,6 +13,9 @@ func (c *Config) Describe() string {
 	if c.CPU.Enabled {
 		what = append(what, fmt.Sprintf("CPU at %d Hz", c.CPU.Frequency))
 	}
+	if c.Memory.Enabled {
+		what = append(what, "memory growth")
+	}
 	if c.Heap.Enabled {
 		what = append(what, "heap")
 		if c.Leak.Enabled {

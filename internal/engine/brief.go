@@ -94,8 +94,8 @@ func absorb(into *profile.Process, p profile.Process) {
 		into.Calls = append(into.Calls, call)
 	}
 	for _, from := range p.Metrics {
-		// Shares of different processes' CPU time do not add up.
-		if from.Name.IsOverhead() {
+		// Shares of different processes' CPU time do not add up, nor do sizes at different times.
+		if from.Name.IsOverhead() || from.Name.IsMemoryGauge() {
 			continue
 		}
 		series := from

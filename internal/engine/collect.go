@@ -25,6 +25,15 @@ const busyPatience = 200 * time.Millisecond
 
 var errStopped = errors.New("the profiler has stopped")
 
+// occasion is why an interval ends.
+type occasion int
+
+const (
+	onTime occasion = iota
+	early
+	last
+)
+
 // collector is what lasts from one collection to the next.
 type collector struct {
 	symbolizer *symbolize.Symbolizer
@@ -49,7 +58,22 @@ func newCollector(c *config.Config, cacheBytes int64, began kernel.Time) collect
 // Collect ends the interval and returns its figures. It always runs to its end,
 // so that they are not lost.
 func (e *Engine) Collect(context.Context) (*profile.Snapshot, profile.Health, error) {
-	return e.collect(false)
+	return e.collect(onTime)
+}
+
+// Early gets a value when a process is about to run out of memory. CollectEarly should follow.
+func (e *Engine) Early() <-chan struct{} { return e.early }
+
+func (e *Engine) askForEarly() {
+	select {
+	case e.early <- struct{}{}:
+	default:
+	}
+}
+
+// CollectEarly is Collect between two intervals. It gives and ends no verdict, since those count intervals.
+func (e *Engine) CollectEarly(context.Context) (*profile.Snapshot, profile.Health, error) {
+	return e.collect(early)
 }
 
 // Stop returns the last, partial interval, and releases everything. If ctx ends
@@ -63,7 +87,7 @@ func (e *Engine) Stop(ctx context.Context) (*profile.Snapshot, profile.Health, e
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		result.snapshot, result.health, result.err = e.collect(true)
+		result.snapshot, result.health, result.err = e.collect(last)
 	}()
 	select {
 	case <-done:
@@ -73,7 +97,7 @@ func (e *Engine) Stop(ctx context.Context) (*profile.Snapshot, profile.Health, e
 	}
 }
 
-func (e *Engine) collect(last bool) (snapshot *profile.Snapshot, health profile.Health, err error) {
+func (e *Engine) collect(why occasion) (snapshot *profile.Snapshot, health profile.Health, err error) {
 	e.collector.with(func(co *collector) {
 		if co.stopped {
 			err = errStopped
@@ -81,8 +105,8 @@ func (e *Engine) collect(last bool) (snapshot *profile.Snapshot, health profile.
 		}
 		health = profile.NewHealth()
 		e.probes.prepare()
-		in := e.gather(co, &health)
-		if last {
+		in := e.gather(co, &health, why)
+		if why == last {
 			// Targets need not bear their probes while names are looked up.
 			co.stopped = true
 			e.loop.stop(e)
@@ -92,6 +116,7 @@ func (e *Engine) collect(last bool) (snapshot *profile.Snapshot, health profile.
 		in.batch.Name(co.symbolizer)
 		co.symbolizer.EndInterval()
 		snapshot = in.snapshot()
+		logKills(e.env.Log, snapshot)
 		if co.merger != nil {
 			co.merger.merge(snapshot, in)
 		}
@@ -101,7 +126,7 @@ func (e *Engine) collect(last bool) (snapshot *profile.Snapshot, health profile.
 }
 
 // gather ends the interval under the event lock. Its stacks are not named yet.
-func (e *Engine) gather(co *collector, health *profile.Health) (in *interval) {
+func (e *Engine) gather(co *collector, health *profile.Health, why occasion) (in *interval) {
 	e.Do(func() {})
 	deadline := time.Now().Add(busyPatience)
 	e.when(func(s *eventState) bool {
@@ -110,7 +135,7 @@ func (e *Engine) gather(co *collector, health *profile.Health) (in *interval) {
 		// A free that was left for the next interval would make its block look older than it got.
 		s.tracker.ForceHeld()
 		in = &interval{
-			report: probe.Report{Start: co.intervalStart, End: s.drained, Processes: map[*process.Process]*probe.Figures{}, Health: health},
+			report: probe.Report{Start: co.intervalStart, End: s.drained, Early: why == early, Processes: map[*process.Process]*probe.Figures{}, Health: health},
 			batch:  stack.NewBatch(s.tracker),
 		}
 		co.intervalStart = in.report.End

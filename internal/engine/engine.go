@@ -44,6 +44,7 @@ type Engine struct {
 	env    memory.Env
 	probes probes
 	loop   loop
+	early  chan struct{}
 
 	// events is the event lock. collector is taken before it, and held throughout a collection.
 	events    guarded[eventState]
@@ -66,7 +67,7 @@ func (g *guarded[T]) with(f func(*T)) {
 // If it fails, nothing stays attached. c is valid.
 func Start(c config.Config, o Options) (*Engine, error) {
 	c.Limits = c.ChooseLimits(runtime.NumCPU())
-	e := &Engine{}
+	e := &Engine{early: make(chan struct{}, 1)}
 	if err := e.open(&c, &o); err != nil {
 		e.closeProbes()
 		e.collector.with(e.release)
@@ -99,7 +100,7 @@ func (e *Engine) open(c *config.Config, o *Options) error {
 	// Half of the cache is for stacks, a third for names and a sixth for unwind rules.
 	cache := int64(c.Limits.CacheBytes)
 	env := probe.Env{
-		Config: c, Kernel: k, Log: o.Log, Do: e.Do,
+		Config: c, Kernel: k, Log: o.Log, Do: e.Do, CollectEarly: e.askForEarly,
 		Uprobes:    attach.New(attachOptions(c, k, o.Log, e.Do)),
 		Stacks:     stack.NewResolver(k, stack.Options{Depth: c.Limits.StackDepth, CacheBytes: cache / 6, PerThread: c.KeepsThreadsApart()}),
 		StackLimit: stack.NewLimit(cache / 2),

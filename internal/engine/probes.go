@@ -115,6 +115,9 @@ func (ps *probes) collect(r *probe.Report, heaps *memory.Heaps) error {
 		troubles = append(troubles, p.Collect(r))
 	}
 	heaps.Collect(r)
+	for p := range each[probe.Summarizer](ps) {
+		p.Summarize(r)
+	}
 	for p := range each[probe.Sweeper](ps) {
 		p.Sweep(r.Health)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/kernelheap"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/malloc"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/usdtheap"
+	"github.com/ebpfprof/ebpfprof/internal/memory/watch"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
@@ -43,6 +44,8 @@ func wiring(c *config.Config, o *Options) []wire {
 		{name: "off_cpu", wanted: c.OffCPU.Enabled, start: withoutHeaps(offcpu.Start), optional: true},
 		{name: "kernel_heap", wanted: c.KernelHeap.Enabled, start: kernelheap.Start, optional: true},
 		{name: "cuda", wanted: c.CUDA.Enabled, start: cuda.Start, optional: true},
+		// After the heaps, whose status it looks at.
+		{name: "memory", wanted: c.Memory.Enabled, start: watch.Start, optional: true},
 	}
 }
 
@@ -70,7 +73,7 @@ func kernelOptions(c *config.Config) kernel.Options {
 	return kernel.Options{
 		RingBytes: int(c.Limits.RingBytes), StackDepth: c.Limits.StackDepth, StackBytes: int(c.Limits.StackBytes),
 		Uprobes:     attachesPromptly(c),
-		USDT:        c.Heap.Enabled && c.Heap.Source != config.SourceGo,
+		FewCallers:  c.Heap.Enabled && c.Heap.Source != config.SourceGo || c.Memory.TakesStacks(),
 		Tracepoints: c.OffCPU.Enabled || c.KernelHeap.Enabled,
 	}
 }

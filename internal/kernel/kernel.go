@@ -33,8 +33,8 @@ type Options struct {
 	StackDepth, StackBytes int
 	// Uprobes makes room for what only probes on calls need.
 	Uprobes bool
-	// USDT makes less room, for the few processes of a host that have such probes.
-	USDT bool
+	// FewCallers makes less room, for the few processes of a host whose USDT probes or mappings are followed.
+	FewCallers bool
 	// Tracepoints makes room for the rules of probes that take user stacks from within the kernel.
 	Tracepoints bool
 }
@@ -103,7 +103,7 @@ func (k *Kernel) createShared(o Options) error {
 		spec.Maps[bpf.SharedMapCalls].MaxEntries = tracedThreads
 	} else if o.Tracepoints {
 		spec.Maps[bpf.SharedMapRules].MaxEntries = cachedRules
-	} else if o.USDT {
+	} else if o.FewCallers {
 		spec.Maps[bpf.SharedMapRules].MaxEntries = cachedRules / 4
 	}
 	k.AllocateOnDemand(spec.Maps[bpf.SharedMapCalls])

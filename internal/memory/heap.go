@@ -29,6 +29,10 @@ type Spec struct {
 	Kind profile.HeapKind
 	// HasLifetimes is set if the source can tell which blocks are short-lived.
 	HasLifetimes bool
+	// Managed is set for the heap of a language's runtime.
+	Managed bool
+	// NeedsGrowth makes it ignore `leak.require_growth: false`.
+	NeedsGrowth bool
 	// WhyWithheld is logged when stacks grow but get no verdict.
 	WhyWithheld string
 }
@@ -87,6 +91,9 @@ type block struct {
 
 // Kind returns which kind of heap it is.
 func (h *Heap) Kind() profile.HeapKind { return h.spec.Kind }
+
+// IsManaged reports whether it is the heap of a language's runtime.
+func (h *Heap) IsManaged() bool { return h.spec.Managed }
 
 // Weigh returns what a block stands for if it was taken with probability
 // size/sampleBytes, and always from that size on.

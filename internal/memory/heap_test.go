@@ -84,7 +84,7 @@ func TestAProcessHasAHeapForEachNameAndOneGaugeForEachKind(t *testing.T) {
 	health := profile.NewHealth()
 	r := probe.Report{Processes: map[*process.Process]*probe.Figures{}, Health: &health}
 	heaps.Collect(&r)
-	assert.Equal(t, []profile.Metric{
+	assert.Equal(t, profile.Metrics{
 		{Name: profile.HeapInUse, HeapKind: profile.HeapUser, Int: 21}, {Name: profile.HeapInUse, HeapKind: profile.HeapCUDA, Int: 300},
 	}, r.Processes[p].Metrics)
 	assert.Equal(t, map[string]int64{"malloc": 1, "go": 20}, values(r.Processes[p], "inuse_space"))

@@ -63,6 +63,10 @@ func (hs *Heaps) Open(p *process.Process, spec Spec) *Heap {
 		byStack: map[stack.Stack]*history{},
 		blocks:  map[BlockID]block{},
 	}
+	if spec.NeedsGrowth {
+		// Its blocks are no allocations of the program's, so they are not listed either.
+		h.leak.RequireGrowth, h.events = true, nil
+	}
 	if spec.HasLifetimes {
 		h.shortLived = hs.options.ShortLived
 	}
@@ -102,12 +106,16 @@ func (hs *Heaps) Collect(r *probe.Report) {
 
 func (hs *Heaps) collect(h *Heap, r *probe.Report) {
 	figures, now := r.For(h.process), r.EndOf(h.process)
-	last, withheld := h.EndInterval(now)
+	end := h.EndInterval
+	if r.Early {
+		end = h.endEarly
+	}
+	last, withheld := end(now)
 	h.report(figures, last)
 	if hs.options.ListBlocks {
 		h.listBlocks(figures, now)
 	}
-	if why := h.spec.WhyWithheld; withheld > 0 {
+	if why := h.spec.WhyWithheld; withheld > 0 && why != "" {
 		hs.notices.About(why, h.process).Info(why)
 	}
 }

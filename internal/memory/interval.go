@@ -17,6 +17,14 @@ func (h *Heap) EndInterval(now kernel.Time) (last Snapshot, withheld int) {
 	return last, withheld
 }
 
+// endEarly is EndInterval without the review.
+func (h *Heap) endEarly(now kernel.Time) (last Snapshot, withheld int) {
+	sums := h.addUp(h.agesAt(now))
+	last = h.snapshot(sums)
+	h.beginInterval(sums)
+	return last, 0
+}
+
 // Review is EndInterval's review on its own, for a source whose evidence is too scarce to
 // wait for the ends of intervals.
 func (h *Heap) Review(now kernel.Time) { h.review(now, h.addUp(now)) }

@@ -86,11 +86,14 @@ type Count struct {
 	Turnover         float64
 	// MayBeGarbage is set while InUse has objects that nobody has tried to collect.
 	MayBeGarbage bool
+	// Excused keeps the site from counting as leaked, whatever its trend.
+	Excused bool
 }
 
 type counted struct {
 	inUse, old, settled leak.Amount
 	floor               floor
+	excused             bool
 }
 
 // SetCount takes in a site's figures as of the given time. It is called once in an interval.
@@ -99,9 +102,12 @@ func (h *Heap) SetCount(s *Site, c Count, now kernel.Time) {
 		s.counted = &counted{}
 	}
 	s.allocated.Add(c.Allocated)
-	s.counted.inUse = c.InUse
+	s.counted.inUse, s.counted.excused = c.InUse, c.Excused
 	if h.leak.Enabled && !c.MayBeGarbage {
 		s.history.turnover += c.Turnover
 		s.counted.old, s.counted.settled = s.counted.floor.observe(now, c.InUse, time.Duration(h.leak.MinAge))
 	}
 }
+
+// DropCount says that a site holds nothing any more. The source must not use the Site again.
+func (h *Heap) DropCount(s *Site) { s.counted = nil }

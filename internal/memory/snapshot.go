@@ -82,5 +82,8 @@ func (h *Heap) snapshot(sums []held) Snapshot {
 // isLeaking reports whether the old blocks of a site count as leaked. Those of the stacks that
 // found no room never do, since they are many stacks in one.
 func (h *Heap) isLeaking(s *Site) bool {
+	if s.counted != nil && s.counted.excused {
+		return false
+	}
 	return h.leak.Enabled && s.Stack() != stack.Overflow && (!h.leak.RequireGrowth || s.history.trend.Leaking())
 }

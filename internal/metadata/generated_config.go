@@ -213,6 +213,104 @@ func (ms *EbpfprofCallTimeMetricConfig) Validate() error {
 	return nil
 }
 
+// EbpfprofCgroupGrowthMetricAttributeKey specifies the key of an attribute for the ebpfprof.cgroup.growth metric.
+type EbpfprofCgroupGrowthMetricAttributeKey string
+
+const (
+	EbpfprofCgroupGrowthMetricAttributeKeyProcessPid        EbpfprofCgroupGrowthMetricAttributeKey = "process.pid"
+	EbpfprofCgroupGrowthMetricAttributeKeyEbpfprofCgroupUse EbpfprofCgroupGrowthMetricAttributeKey = "ebpfprof.cgroup.use"
+)
+
+// EbpfprofCgroupGrowthMetricConfig provides config for the ebpfprof.cgroup.growth metric.
+type EbpfprofCgroupGrowthMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                   `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofCgroupGrowthMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofCgroupGrowthMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofCgroupGrowthMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofCgroupGrowthMetricAttributeKeyProcessPid, EbpfprofCgroupGrowthMetricAttributeKeyEbpfprofCgroupUse:
+		default:
+			return fmt.Errorf("metric ebpfprof.cgroup.growth doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.cgroup.use]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofCgroupMemoryMetricAttributeKey specifies the key of an attribute for the ebpfprof.cgroup.memory metric.
+type EbpfprofCgroupMemoryMetricAttributeKey string
+
+const (
+	EbpfprofCgroupMemoryMetricAttributeKeyProcessPid        EbpfprofCgroupMemoryMetricAttributeKey = "process.pid"
+	EbpfprofCgroupMemoryMetricAttributeKeyEbpfprofCgroupUse EbpfprofCgroupMemoryMetricAttributeKey = "ebpfprof.cgroup.use"
+)
+
+// EbpfprofCgroupMemoryMetricConfig provides config for the ebpfprof.cgroup.memory metric.
+type EbpfprofCgroupMemoryMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                   `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofCgroupMemoryMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofCgroupMemoryMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofCgroupMemoryMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofCgroupMemoryMetricAttributeKeyProcessPid, EbpfprofCgroupMemoryMetricAttributeKeyEbpfprofCgroupUse:
+		default:
+			return fmt.Errorf("metric ebpfprof.cgroup.memory doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.cgroup.use]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
 // EbpfprofCPUTimeMetricConfig provides config for the ebpfprof.cpu.time metric.
 type EbpfprofCPUTimeMetricConfig struct {
 	Enabled          bool `mapstructure:"enabled"`
@@ -625,6 +723,262 @@ func (ms *EbpfprofHeapShortLivedMetricConfig) Validate() error {
 	return nil
 }
 
+// EbpfprofMemoryChangeMetricAttributeKey specifies the key of an attribute for the ebpfprof.memory.change metric.
+type EbpfprofMemoryChangeMetricAttributeKey string
+
+const (
+	EbpfprofMemoryChangeMetricAttributeKeyProcessPid           EbpfprofMemoryChangeMetricAttributeKey = "process.pid"
+	EbpfprofMemoryChangeMetricAttributeKeyEbpfprofMemoryRegion EbpfprofMemoryChangeMetricAttributeKey = "ebpfprof.memory.region"
+)
+
+// EbpfprofMemoryChangeMetricConfig provides config for the ebpfprof.memory.change metric.
+type EbpfprofMemoryChangeMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                   `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofMemoryChangeMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofMemoryChangeMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofMemoryChangeMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofMemoryChangeMetricAttributeKeyProcessPid, EbpfprofMemoryChangeMetricAttributeKeyEbpfprofMemoryRegion:
+		default:
+			return fmt.Errorf("metric ebpfprof.memory.change doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.memory.region]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofMemoryExplainedMetricAttributeKey specifies the key of an attribute for the ebpfprof.memory.explained metric.
+type EbpfprofMemoryExplainedMetricAttributeKey string
+
+const (
+	EbpfprofMemoryExplainedMetricAttributeKeyProcessPid           EbpfprofMemoryExplainedMetricAttributeKey = "process.pid"
+	EbpfprofMemoryExplainedMetricAttributeKeyEbpfprofMemoryRegion EbpfprofMemoryExplainedMetricAttributeKey = "ebpfprof.memory.region"
+)
+
+// EbpfprofMemoryExplainedMetricConfig provides config for the ebpfprof.memory.explained metric.
+type EbpfprofMemoryExplainedMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                      `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofMemoryExplainedMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofMemoryExplainedMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofMemoryExplainedMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofMemoryExplainedMetricAttributeKeyProcessPid, EbpfprofMemoryExplainedMetricAttributeKeyEbpfprofMemoryRegion:
+		default:
+			return fmt.Errorf("metric ebpfprof.memory.explained doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.memory.region]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofMemoryGrowthMetricConfig provides config for the ebpfprof.memory.growth metric.
+type EbpfprofMemoryGrowthMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+}
+
+func (ms *EbpfprofMemoryGrowthMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+// EbpfprofMemoryResidentMetricAttributeKey specifies the key of an attribute for the ebpfprof.memory.resident metric.
+type EbpfprofMemoryResidentMetricAttributeKey string
+
+const (
+	EbpfprofMemoryResidentMetricAttributeKeyProcessPid           EbpfprofMemoryResidentMetricAttributeKey = "process.pid"
+	EbpfprofMemoryResidentMetricAttributeKeyEbpfprofMemoryRegion EbpfprofMemoryResidentMetricAttributeKey = "ebpfprof.memory.region"
+)
+
+// EbpfprofMemoryResidentMetricConfig provides config for the ebpfprof.memory.resident metric.
+type EbpfprofMemoryResidentMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                     `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofMemoryResidentMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofMemoryResidentMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofMemoryResidentMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofMemoryResidentMetricAttributeKeyProcessPid, EbpfprofMemoryResidentMetricAttributeKeyEbpfprofMemoryRegion:
+		default:
+			return fmt.Errorf("metric ebpfprof.memory.resident doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.memory.region]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofMemoryRoomMetricAttributeKey specifies the key of an attribute for the ebpfprof.memory.room metric.
+type EbpfprofMemoryRoomMetricAttributeKey string
+
+const (
+	EbpfprofMemoryRoomMetricAttributeKeyProcessPid           EbpfprofMemoryRoomMetricAttributeKey = "process.pid"
+	EbpfprofMemoryRoomMetricAttributeKeyEbpfprofMemoryRegion EbpfprofMemoryRoomMetricAttributeKey = "ebpfprof.memory.region"
+)
+
+// EbpfprofMemoryRoomMetricConfig provides config for the ebpfprof.memory.room metric.
+type EbpfprofMemoryRoomMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                 `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofMemoryRoomMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofMemoryRoomMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofMemoryRoomMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofMemoryRoomMetricAttributeKeyProcessPid, EbpfprofMemoryRoomMetricAttributeKeyEbpfprofMemoryRegion:
+		default:
+			return fmt.Errorf("metric ebpfprof.memory.room doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.memory.region]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofMemoryTimeToLimitMetricConfig provides config for the ebpfprof.memory.time_to_limit metric.
+type EbpfprofMemoryTimeToLimitMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+}
+
+func (ms *EbpfprofMemoryTimeToLimitMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+// EbpfprofMemoryUnexplainedMetricConfig provides config for the ebpfprof.memory.unexplained metric.
+type EbpfprofMemoryUnexplainedMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+}
+
+func (ms *EbpfprofMemoryUnexplainedMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
 // EbpfprofOffCPUTimeMetricConfig provides config for the ebpfprof.off_cpu.time metric.
 type EbpfprofOffCPUTimeMetricConfig struct {
 	Enabled          bool `mapstructure:"enabled"`
@@ -645,22 +999,223 @@ func (ms *EbpfprofOffCPUTimeMetricConfig) Unmarshal(parser *confmap.Conf) error 
 	return nil
 }
 
+// EbpfprofProcessDescriptorGrowthMetricAttributeKey specifies the key of an attribute for the ebpfprof.process.descriptor_growth metric.
+type EbpfprofProcessDescriptorGrowthMetricAttributeKey string
+
+const (
+	EbpfprofProcessDescriptorGrowthMetricAttributeKeyProcessPid             EbpfprofProcessDescriptorGrowthMetricAttributeKey = "process.pid"
+	EbpfprofProcessDescriptorGrowthMetricAttributeKeyEbpfprofDescriptorKind EbpfprofProcessDescriptorGrowthMetricAttributeKey = "ebpfprof.descriptor.kind"
+)
+
+// EbpfprofProcessDescriptorGrowthMetricConfig provides config for the ebpfprof.process.descriptor_growth metric.
+type EbpfprofProcessDescriptorGrowthMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                              `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofProcessDescriptorGrowthMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofProcessDescriptorGrowthMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofProcessDescriptorGrowthMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofProcessDescriptorGrowthMetricAttributeKeyProcessPid, EbpfprofProcessDescriptorGrowthMetricAttributeKeyEbpfprofDescriptorKind:
+		default:
+			return fmt.Errorf("metric ebpfprof.process.descriptor_growth doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.descriptor.kind]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofProcessDescriptorsMetricAttributeKey specifies the key of an attribute for the ebpfprof.process.descriptors metric.
+type EbpfprofProcessDescriptorsMetricAttributeKey string
+
+const (
+	EbpfprofProcessDescriptorsMetricAttributeKeyProcessPid             EbpfprofProcessDescriptorsMetricAttributeKey = "process.pid"
+	EbpfprofProcessDescriptorsMetricAttributeKeyEbpfprofDescriptorKind EbpfprofProcessDescriptorsMetricAttributeKey = "ebpfprof.descriptor.kind"
+)
+
+// EbpfprofProcessDescriptorsMetricConfig provides config for the ebpfprof.process.descriptors metric.
+type EbpfprofProcessDescriptorsMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                         `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofProcessDescriptorsMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofProcessDescriptorsMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofProcessDescriptorsMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofProcessDescriptorsMetricAttributeKeyProcessPid, EbpfprofProcessDescriptorsMetricAttributeKeyEbpfprofDescriptorKind:
+		default:
+			return fmt.Errorf("metric ebpfprof.process.descriptors doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.descriptor.kind]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofProcessEndsMetricAttributeKey specifies the key of an attribute for the ebpfprof.process.ends metric.
+type EbpfprofProcessEndsMetricAttributeKey string
+
+const (
+	EbpfprofProcessEndsMetricAttributeKeyProcessPid         EbpfprofProcessEndsMetricAttributeKey = "process.pid"
+	EbpfprofProcessEndsMetricAttributeKeyEbpfprofProcessEnd EbpfprofProcessEndsMetricAttributeKey = "ebpfprof.process.end"
+)
+
+// EbpfprofProcessEndsMetricConfig provides config for the ebpfprof.process.ends metric.
+type EbpfprofProcessEndsMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                  `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofProcessEndsMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofProcessEndsMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofProcessEndsMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofProcessEndsMetricAttributeKeyProcessPid, EbpfprofProcessEndsMetricAttributeKeyEbpfprofProcessEnd:
+		default:
+			return fmt.Errorf("metric ebpfprof.process.ends doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.process.end]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofProcessThreadGrowthMetricConfig provides config for the ebpfprof.process.thread_growth metric.
+type EbpfprofProcessThreadGrowthMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+}
+
+func (ms *EbpfprofProcessThreadGrowthMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+// EbpfprofProcessThreadsMetricConfig provides config for the ebpfprof.process.threads metric.
+type EbpfprofProcessThreadsMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+}
+
+func (ms *EbpfprofProcessThreadsMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
 // MetricsConfig provides config for ebpfprof metrics.
 type MetricsConfig struct {
-	EbpfprofCallCount        EbpfprofCallCountMetricConfig        `mapstructure:"ebpfprof.call.count"`
-	EbpfprofCallErrors       EbpfprofCallErrorsMetricConfig       `mapstructure:"ebpfprof.call.errors"`
-	EbpfprofCallIo           EbpfprofCallIoMetricConfig           `mapstructure:"ebpfprof.call.io"`
-	EbpfprofCallTime         EbpfprofCallTimeMetricConfig         `mapstructure:"ebpfprof.call.time"`
-	EbpfprofCPUTime          EbpfprofCPUTimeMetricConfig          `mapstructure:"ebpfprof.cpu.time"`
-	EbpfprofCudaCopied       EbpfprofCudaCopiedMetricConfig       `mapstructure:"ebpfprof.cuda.copied"`
-	EbpfprofHeapAllocated    EbpfprofHeapAllocatedMetricConfig    `mapstructure:"ebpfprof.heap.allocated"`
-	EbpfprofHeapAllocations  EbpfprofHeapAllocationsMetricConfig  `mapstructure:"ebpfprof.heap.allocations"`
-	EbpfprofHeapCoreOverhead EbpfprofHeapCoreOverheadMetricConfig `mapstructure:"ebpfprof.heap.core_overhead"`
-	EbpfprofHeapInUse        EbpfprofHeapInUseMetricConfig        `mapstructure:"ebpfprof.heap.in_use"`
-	EbpfprofHeapLeaked       EbpfprofHeapLeakedMetricConfig       `mapstructure:"ebpfprof.heap.leaked"`
-	EbpfprofHeapOverhead     EbpfprofHeapOverheadMetricConfig     `mapstructure:"ebpfprof.heap.overhead"`
-	EbpfprofHeapShortLived   EbpfprofHeapShortLivedMetricConfig   `mapstructure:"ebpfprof.heap.short_lived"`
-	EbpfprofOffCPUTime       EbpfprofOffCPUTimeMetricConfig       `mapstructure:"ebpfprof.off_cpu.time"`
+	EbpfprofCallCount               EbpfprofCallCountMetricConfig               `mapstructure:"ebpfprof.call.count"`
+	EbpfprofCallErrors              EbpfprofCallErrorsMetricConfig              `mapstructure:"ebpfprof.call.errors"`
+	EbpfprofCallIo                  EbpfprofCallIoMetricConfig                  `mapstructure:"ebpfprof.call.io"`
+	EbpfprofCallTime                EbpfprofCallTimeMetricConfig                `mapstructure:"ebpfprof.call.time"`
+	EbpfprofCgroupGrowth            EbpfprofCgroupGrowthMetricConfig            `mapstructure:"ebpfprof.cgroup.growth"`
+	EbpfprofCgroupMemory            EbpfprofCgroupMemoryMetricConfig            `mapstructure:"ebpfprof.cgroup.memory"`
+	EbpfprofCPUTime                 EbpfprofCPUTimeMetricConfig                 `mapstructure:"ebpfprof.cpu.time"`
+	EbpfprofCudaCopied              EbpfprofCudaCopiedMetricConfig              `mapstructure:"ebpfprof.cuda.copied"`
+	EbpfprofHeapAllocated           EbpfprofHeapAllocatedMetricConfig           `mapstructure:"ebpfprof.heap.allocated"`
+	EbpfprofHeapAllocations         EbpfprofHeapAllocationsMetricConfig         `mapstructure:"ebpfprof.heap.allocations"`
+	EbpfprofHeapCoreOverhead        EbpfprofHeapCoreOverheadMetricConfig        `mapstructure:"ebpfprof.heap.core_overhead"`
+	EbpfprofHeapInUse               EbpfprofHeapInUseMetricConfig               `mapstructure:"ebpfprof.heap.in_use"`
+	EbpfprofHeapLeaked              EbpfprofHeapLeakedMetricConfig              `mapstructure:"ebpfprof.heap.leaked"`
+	EbpfprofHeapOverhead            EbpfprofHeapOverheadMetricConfig            `mapstructure:"ebpfprof.heap.overhead"`
+	EbpfprofHeapShortLived          EbpfprofHeapShortLivedMetricConfig          `mapstructure:"ebpfprof.heap.short_lived"`
+	EbpfprofMemoryChange            EbpfprofMemoryChangeMetricConfig            `mapstructure:"ebpfprof.memory.change"`
+	EbpfprofMemoryExplained         EbpfprofMemoryExplainedMetricConfig         `mapstructure:"ebpfprof.memory.explained"`
+	EbpfprofMemoryGrowth            EbpfprofMemoryGrowthMetricConfig            `mapstructure:"ebpfprof.memory.growth"`
+	EbpfprofMemoryResident          EbpfprofMemoryResidentMetricConfig          `mapstructure:"ebpfprof.memory.resident"`
+	EbpfprofMemoryRoom              EbpfprofMemoryRoomMetricConfig              `mapstructure:"ebpfprof.memory.room"`
+	EbpfprofMemoryTimeToLimit       EbpfprofMemoryTimeToLimitMetricConfig       `mapstructure:"ebpfprof.memory.time_to_limit"`
+	EbpfprofMemoryUnexplained       EbpfprofMemoryUnexplainedMetricConfig       `mapstructure:"ebpfprof.memory.unexplained"`
+	EbpfprofOffCPUTime              EbpfprofOffCPUTimeMetricConfig              `mapstructure:"ebpfprof.off_cpu.time"`
+	EbpfprofProcessDescriptorGrowth EbpfprofProcessDescriptorGrowthMetricConfig `mapstructure:"ebpfprof.process.descriptor_growth"`
+	EbpfprofProcessDescriptors      EbpfprofProcessDescriptorsMetricConfig      `mapstructure:"ebpfprof.process.descriptors"`
+	EbpfprofProcessEnds             EbpfprofProcessEndsMetricConfig             `mapstructure:"ebpfprof.process.ends"`
+	EbpfprofProcessThreadGrowth     EbpfprofProcessThreadGrowthMetricConfig     `mapstructure:"ebpfprof.process.thread_growth"`
+	EbpfprofProcessThreads          EbpfprofProcessThreadsMetricConfig          `mapstructure:"ebpfprof.process.threads"`
 }
 
 func DefaultMetricsConfig() MetricsConfig {
@@ -684,6 +1239,16 @@ func DefaultMetricsConfig() MetricsConfig {
 			Enabled:             true,
 			AggregationStrategy: AggregationStrategySum,
 			EnabledAttributes:   []EbpfprofCallTimeMetricAttributeKey{EbpfprofCallTimeMetricAttributeKeyProcessPid, EbpfprofCallTimeMetricAttributeKeyThreadID, EbpfprofCallTimeMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallTimeMetricAttributeKeyCodeFunctionName},
+		},
+		EbpfprofCgroupGrowth: EbpfprofCgroupGrowthMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofCgroupGrowthMetricAttributeKey{EbpfprofCgroupGrowthMetricAttributeKeyProcessPid, EbpfprofCgroupGrowthMetricAttributeKeyEbpfprofCgroupUse},
+		},
+		EbpfprofCgroupMemory: EbpfprofCgroupMemoryMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofCgroupMemoryMetricAttributeKey{EbpfprofCgroupMemoryMetricAttributeKeyProcessPid, EbpfprofCgroupMemoryMetricAttributeKeyEbpfprofCgroupUse},
 		},
 		EbpfprofCPUTime: EbpfprofCPUTimeMetricConfig{
 			Enabled: true,
@@ -728,7 +1293,57 @@ func DefaultMetricsConfig() MetricsConfig {
 			AggregationStrategy: AggregationStrategySum,
 			EnabledAttributes:   []EbpfprofHeapShortLivedMetricAttributeKey{EbpfprofHeapShortLivedMetricAttributeKeyProcessPid, EbpfprofHeapShortLivedMetricAttributeKeyEbpfprofHeapKind},
 		},
+		EbpfprofMemoryChange: EbpfprofMemoryChangeMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofMemoryChangeMetricAttributeKey{EbpfprofMemoryChangeMetricAttributeKeyProcessPid, EbpfprofMemoryChangeMetricAttributeKeyEbpfprofMemoryRegion},
+		},
+		EbpfprofMemoryExplained: EbpfprofMemoryExplainedMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofMemoryExplainedMetricAttributeKey{EbpfprofMemoryExplainedMetricAttributeKeyProcessPid, EbpfprofMemoryExplainedMetricAttributeKeyEbpfprofMemoryRegion},
+		},
+		EbpfprofMemoryGrowth: EbpfprofMemoryGrowthMetricConfig{
+			Enabled: true,
+		},
+		EbpfprofMemoryResident: EbpfprofMemoryResidentMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofMemoryResidentMetricAttributeKey{EbpfprofMemoryResidentMetricAttributeKeyProcessPid, EbpfprofMemoryResidentMetricAttributeKeyEbpfprofMemoryRegion},
+		},
+		EbpfprofMemoryRoom: EbpfprofMemoryRoomMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofMemoryRoomMetricAttributeKey{EbpfprofMemoryRoomMetricAttributeKeyProcessPid, EbpfprofMemoryRoomMetricAttributeKeyEbpfprofMemoryRegion},
+		},
+		EbpfprofMemoryTimeToLimit: EbpfprofMemoryTimeToLimitMetricConfig{
+			Enabled: true,
+		},
+		EbpfprofMemoryUnexplained: EbpfprofMemoryUnexplainedMetricConfig{
+			Enabled: true,
+		},
 		EbpfprofOffCPUTime: EbpfprofOffCPUTimeMetricConfig{
+			Enabled: true,
+		},
+		EbpfprofProcessDescriptorGrowth: EbpfprofProcessDescriptorGrowthMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofProcessDescriptorGrowthMetricAttributeKey{EbpfprofProcessDescriptorGrowthMetricAttributeKeyProcessPid, EbpfprofProcessDescriptorGrowthMetricAttributeKeyEbpfprofDescriptorKind},
+		},
+		EbpfprofProcessDescriptors: EbpfprofProcessDescriptorsMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofProcessDescriptorsMetricAttributeKey{EbpfprofProcessDescriptorsMetricAttributeKeyProcessPid, EbpfprofProcessDescriptorsMetricAttributeKeyEbpfprofDescriptorKind},
+		},
+		EbpfprofProcessEnds: EbpfprofProcessEndsMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategySum,
+			EnabledAttributes:   []EbpfprofProcessEndsMetricAttributeKey{EbpfprofProcessEndsMetricAttributeKeyProcessPid, EbpfprofProcessEndsMetricAttributeKeyEbpfprofProcessEnd},
+		},
+		EbpfprofProcessThreadGrowth: EbpfprofProcessThreadGrowthMetricConfig{
+			Enabled: true,
+		},
+		EbpfprofProcessThreads: EbpfprofProcessThreadsMetricConfig{
 			Enabled: true,
 		},
 	}

@@ -46,6 +46,16 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategySum,
 						EnabledAttributes:   []EbpfprofCallTimeMetricAttributeKey{EbpfprofCallTimeMetricAttributeKeyProcessPid, EbpfprofCallTimeMetricAttributeKeyThreadID, EbpfprofCallTimeMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallTimeMetricAttributeKeyCodeFunctionName},
 					},
+					EbpfprofCgroupGrowth: EbpfprofCgroupGrowthMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofCgroupGrowthMetricAttributeKey{EbpfprofCgroupGrowthMetricAttributeKeyProcessPid, EbpfprofCgroupGrowthMetricAttributeKeyEbpfprofCgroupUse},
+					},
+					EbpfprofCgroupMemory: EbpfprofCgroupMemoryMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofCgroupMemoryMetricAttributeKey{EbpfprofCgroupMemoryMetricAttributeKeyProcessPid, EbpfprofCgroupMemoryMetricAttributeKeyEbpfprofCgroupUse},
+					},
 					EbpfprofCPUTime: EbpfprofCPUTimeMetricConfig{
 						Enabled: true,
 					},
@@ -89,7 +99,57 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategySum,
 						EnabledAttributes:   []EbpfprofHeapShortLivedMetricAttributeKey{EbpfprofHeapShortLivedMetricAttributeKeyProcessPid, EbpfprofHeapShortLivedMetricAttributeKeyEbpfprofHeapKind},
 					},
+					EbpfprofMemoryChange: EbpfprofMemoryChangeMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofMemoryChangeMetricAttributeKey{EbpfprofMemoryChangeMetricAttributeKeyProcessPid, EbpfprofMemoryChangeMetricAttributeKeyEbpfprofMemoryRegion},
+					},
+					EbpfprofMemoryExplained: EbpfprofMemoryExplainedMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofMemoryExplainedMetricAttributeKey{EbpfprofMemoryExplainedMetricAttributeKeyProcessPid, EbpfprofMemoryExplainedMetricAttributeKeyEbpfprofMemoryRegion},
+					},
+					EbpfprofMemoryGrowth: EbpfprofMemoryGrowthMetricConfig{
+						Enabled: true,
+					},
+					EbpfprofMemoryResident: EbpfprofMemoryResidentMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofMemoryResidentMetricAttributeKey{EbpfprofMemoryResidentMetricAttributeKeyProcessPid, EbpfprofMemoryResidentMetricAttributeKeyEbpfprofMemoryRegion},
+					},
+					EbpfprofMemoryRoom: EbpfprofMemoryRoomMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofMemoryRoomMetricAttributeKey{EbpfprofMemoryRoomMetricAttributeKeyProcessPid, EbpfprofMemoryRoomMetricAttributeKeyEbpfprofMemoryRegion},
+					},
+					EbpfprofMemoryTimeToLimit: EbpfprofMemoryTimeToLimitMetricConfig{
+						Enabled: true,
+					},
+					EbpfprofMemoryUnexplained: EbpfprofMemoryUnexplainedMetricConfig{
+						Enabled: true,
+					},
 					EbpfprofOffCPUTime: EbpfprofOffCPUTimeMetricConfig{
+						Enabled: true,
+					},
+					EbpfprofProcessDescriptorGrowth: EbpfprofProcessDescriptorGrowthMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofProcessDescriptorGrowthMetricAttributeKey{EbpfprofProcessDescriptorGrowthMetricAttributeKeyProcessPid, EbpfprofProcessDescriptorGrowthMetricAttributeKeyEbpfprofDescriptorKind},
+					},
+					EbpfprofProcessDescriptors: EbpfprofProcessDescriptorsMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofProcessDescriptorsMetricAttributeKey{EbpfprofProcessDescriptorsMetricAttributeKeyProcessPid, EbpfprofProcessDescriptorsMetricAttributeKeyEbpfprofDescriptorKind},
+					},
+					EbpfprofProcessEnds: EbpfprofProcessEndsMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofProcessEndsMetricAttributeKey{EbpfprofProcessEndsMetricAttributeKeyProcessPid, EbpfprofProcessEndsMetricAttributeKeyEbpfprofProcessEnd},
+					},
+					EbpfprofProcessThreadGrowth: EbpfprofProcessThreadGrowthMetricConfig{
+						Enabled: true,
+					},
+					EbpfprofProcessThreads: EbpfprofProcessThreadsMetricConfig{
 						Enabled: true,
 					},
 				},
@@ -127,6 +187,16 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategySum,
 						EnabledAttributes:   []EbpfprofCallTimeMetricAttributeKey{EbpfprofCallTimeMetricAttributeKeyProcessPid, EbpfprofCallTimeMetricAttributeKeyThreadID, EbpfprofCallTimeMetricAttributeKeyEbpfprofCallGroup, EbpfprofCallTimeMetricAttributeKeyCodeFunctionName},
 					},
+					EbpfprofCgroupGrowth: EbpfprofCgroupGrowthMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofCgroupGrowthMetricAttributeKey{EbpfprofCgroupGrowthMetricAttributeKeyProcessPid, EbpfprofCgroupGrowthMetricAttributeKeyEbpfprofCgroupUse},
+					},
+					EbpfprofCgroupMemory: EbpfprofCgroupMemoryMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofCgroupMemoryMetricAttributeKey{EbpfprofCgroupMemoryMetricAttributeKeyProcessPid, EbpfprofCgroupMemoryMetricAttributeKeyEbpfprofCgroupUse},
+					},
 					EbpfprofCPUTime: EbpfprofCPUTimeMetricConfig{
 						Enabled: false,
 					},
@@ -170,7 +240,57 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategySum,
 						EnabledAttributes:   []EbpfprofHeapShortLivedMetricAttributeKey{EbpfprofHeapShortLivedMetricAttributeKeyProcessPid, EbpfprofHeapShortLivedMetricAttributeKeyEbpfprofHeapKind},
 					},
+					EbpfprofMemoryChange: EbpfprofMemoryChangeMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofMemoryChangeMetricAttributeKey{EbpfprofMemoryChangeMetricAttributeKeyProcessPid, EbpfprofMemoryChangeMetricAttributeKeyEbpfprofMemoryRegion},
+					},
+					EbpfprofMemoryExplained: EbpfprofMemoryExplainedMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofMemoryExplainedMetricAttributeKey{EbpfprofMemoryExplainedMetricAttributeKeyProcessPid, EbpfprofMemoryExplainedMetricAttributeKeyEbpfprofMemoryRegion},
+					},
+					EbpfprofMemoryGrowth: EbpfprofMemoryGrowthMetricConfig{
+						Enabled: false,
+					},
+					EbpfprofMemoryResident: EbpfprofMemoryResidentMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofMemoryResidentMetricAttributeKey{EbpfprofMemoryResidentMetricAttributeKeyProcessPid, EbpfprofMemoryResidentMetricAttributeKeyEbpfprofMemoryRegion},
+					},
+					EbpfprofMemoryRoom: EbpfprofMemoryRoomMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofMemoryRoomMetricAttributeKey{EbpfprofMemoryRoomMetricAttributeKeyProcessPid, EbpfprofMemoryRoomMetricAttributeKeyEbpfprofMemoryRegion},
+					},
+					EbpfprofMemoryTimeToLimit: EbpfprofMemoryTimeToLimitMetricConfig{
+						Enabled: false,
+					},
+					EbpfprofMemoryUnexplained: EbpfprofMemoryUnexplainedMetricConfig{
+						Enabled: false,
+					},
 					EbpfprofOffCPUTime: EbpfprofOffCPUTimeMetricConfig{
+						Enabled: false,
+					},
+					EbpfprofProcessDescriptorGrowth: EbpfprofProcessDescriptorGrowthMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofProcessDescriptorGrowthMetricAttributeKey{EbpfprofProcessDescriptorGrowthMetricAttributeKeyProcessPid, EbpfprofProcessDescriptorGrowthMetricAttributeKeyEbpfprofDescriptorKind},
+					},
+					EbpfprofProcessDescriptors: EbpfprofProcessDescriptorsMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofProcessDescriptorsMetricAttributeKey{EbpfprofProcessDescriptorsMetricAttributeKeyProcessPid, EbpfprofProcessDescriptorsMetricAttributeKeyEbpfprofDescriptorKind},
+					},
+					EbpfprofProcessEnds: EbpfprofProcessEndsMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategySum,
+						EnabledAttributes:   []EbpfprofProcessEndsMetricAttributeKey{EbpfprofProcessEndsMetricAttributeKeyProcessPid, EbpfprofProcessEndsMetricAttributeKeyEbpfprofProcessEnd},
+					},
+					EbpfprofProcessThreadGrowth: EbpfprofProcessThreadGrowthMetricConfig{
+						Enabled: false,
+					},
+					EbpfprofProcessThreads: EbpfprofProcessThreadsMetricConfig{
 						Enabled: false,
 					},
 				},
@@ -188,7 +308,7 @@ func TestMetricsBuilderConfig(t *testing.T) {
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
 			cfg := loadMetricsBuilderConfig(t, tt.name)
-			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCallCountMetricConfig{}, EbpfprofCallErrorsMetricConfig{}, EbpfprofCallIoMetricConfig{}, EbpfprofCallTimeMetricConfig{}, EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapCoreOverheadMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, ResourceAttributeConfig{}))
+			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCallCountMetricConfig{}, EbpfprofCallErrorsMetricConfig{}, EbpfprofCallIoMetricConfig{}, EbpfprofCallTimeMetricConfig{}, EbpfprofCgroupGrowthMetricConfig{}, EbpfprofCgroupMemoryMetricConfig{}, EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapCoreOverheadMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofMemoryChangeMetricConfig{}, EbpfprofMemoryExplainedMetricConfig{}, EbpfprofMemoryGrowthMetricConfig{}, EbpfprofMemoryResidentMetricConfig{}, EbpfprofMemoryRoomMetricConfig{}, EbpfprofMemoryTimeToLimitMetricConfig{}, EbpfprofMemoryUnexplainedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, EbpfprofProcessDescriptorGrowthMetricConfig{}, EbpfprofProcessDescriptorsMetricConfig{}, EbpfprofProcessEndsMetricConfig{}, EbpfprofProcessThreadGrowthMetricConfig{}, EbpfprofProcessThreadsMetricConfig{}, ResourceAttributeConfig{}))
 			require.Emptyf(t, diff, "Config mismatch (-expected +actual):\n%s", diff)
 		})
 	}
@@ -237,6 +357,30 @@ func TestEbpfprofCallTimeMetricsConfig_Validate(t *testing.T) {
 	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.call.time doesn't have an attribute invalid, valid attributes: [process.pid, thread.id, ebpfprof.call.group, code.function.name]")
 
 	cfg = DefaultMetricsConfig().EbpfprofCallTime
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofCgroupGrowthMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofCgroupGrowth
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofCgroupGrowthMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.cgroup.growth doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.cgroup.use]")
+
+	cfg = DefaultMetricsConfig().EbpfprofCgroupGrowth
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofCgroupMemoryMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofCgroupMemory
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofCgroupMemoryMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.cgroup.memory doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.cgroup.use]")
+
+	cfg = DefaultMetricsConfig().EbpfprofCgroupMemory
 	cfg.AggregationStrategy = "invalid"
 	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
 }
@@ -333,6 +477,90 @@ func TestEbpfprofHeapShortLivedMetricsConfig_Validate(t *testing.T) {
 	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.heap.short_lived doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.heap.kind]")
 
 	cfg = DefaultMetricsConfig().EbpfprofHeapShortLived
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofMemoryChangeMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofMemoryChange
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofMemoryChangeMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.memory.change doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.memory.region]")
+
+	cfg = DefaultMetricsConfig().EbpfprofMemoryChange
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofMemoryExplainedMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofMemoryExplained
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofMemoryExplainedMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.memory.explained doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.memory.region]")
+
+	cfg = DefaultMetricsConfig().EbpfprofMemoryExplained
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofMemoryResidentMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofMemoryResident
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofMemoryResidentMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.memory.resident doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.memory.region]")
+
+	cfg = DefaultMetricsConfig().EbpfprofMemoryResident
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofMemoryRoomMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofMemoryRoom
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofMemoryRoomMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.memory.room doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.memory.region]")
+
+	cfg = DefaultMetricsConfig().EbpfprofMemoryRoom
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofProcessDescriptorGrowthMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofProcessDescriptorGrowth
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofProcessDescriptorGrowthMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.process.descriptor_growth doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.descriptor.kind]")
+
+	cfg = DefaultMetricsConfig().EbpfprofProcessDescriptorGrowth
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofProcessDescriptorsMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofProcessDescriptors
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofProcessDescriptorsMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.process.descriptors doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.descriptor.kind]")
+
+	cfg = DefaultMetricsConfig().EbpfprofProcessDescriptors
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofProcessEndsMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofProcessEnds
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofProcessEndsMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.process.ends doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.process.end]")
+
+	cfg = DefaultMetricsConfig().EbpfprofProcessEnds
 	cfg.AggregationStrategy = "invalid"
 	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
 }

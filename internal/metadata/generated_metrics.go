@@ -46,6 +46,14 @@ var MetricsInfo = metricsInfo{
 		Name:       "ebpfprof.call.time",
 		Attributes: []string{"process.pid", "thread.id", "ebpfprof.call.group", "code.function.name"},
 	},
+	EbpfprofCgroupGrowth: metricInfo{
+		Name:       "ebpfprof.cgroup.growth",
+		Attributes: []string{"process.pid", "ebpfprof.cgroup.use"},
+	},
+	EbpfprofCgroupMemory: metricInfo{
+		Name:       "ebpfprof.cgroup.memory",
+		Attributes: []string{"process.pid", "ebpfprof.cgroup.use"},
+	},
 	EbpfprofCPUTime: metricInfo{
 		Name:       "ebpfprof.cpu.time",
 		Attributes: []string{"process.pid"},
@@ -82,27 +90,89 @@ var MetricsInfo = metricsInfo{
 		Name:       "ebpfprof.heap.short_lived",
 		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
 	},
+	EbpfprofMemoryChange: metricInfo{
+		Name:       "ebpfprof.memory.change",
+		Attributes: []string{"process.pid", "ebpfprof.memory.region"},
+	},
+	EbpfprofMemoryExplained: metricInfo{
+		Name:       "ebpfprof.memory.explained",
+		Attributes: []string{"process.pid", "ebpfprof.memory.region"},
+	},
+	EbpfprofMemoryGrowth: metricInfo{
+		Name:       "ebpfprof.memory.growth",
+		Attributes: []string{"process.pid"},
+	},
+	EbpfprofMemoryResident: metricInfo{
+		Name:       "ebpfprof.memory.resident",
+		Attributes: []string{"process.pid", "ebpfprof.memory.region"},
+	},
+	EbpfprofMemoryRoom: metricInfo{
+		Name:       "ebpfprof.memory.room",
+		Attributes: []string{"process.pid", "ebpfprof.memory.region"},
+	},
+	EbpfprofMemoryTimeToLimit: metricInfo{
+		Name:       "ebpfprof.memory.time_to_limit",
+		Attributes: []string{"process.pid"},
+	},
+	EbpfprofMemoryUnexplained: metricInfo{
+		Name:       "ebpfprof.memory.unexplained",
+		Attributes: []string{"process.pid"},
+	},
 	EbpfprofOffCPUTime: metricInfo{
 		Name:       "ebpfprof.off_cpu.time",
+		Attributes: []string{"process.pid"},
+	},
+	EbpfprofProcessDescriptorGrowth: metricInfo{
+		Name:       "ebpfprof.process.descriptor_growth",
+		Attributes: []string{"process.pid", "ebpfprof.descriptor.kind"},
+	},
+	EbpfprofProcessDescriptors: metricInfo{
+		Name:       "ebpfprof.process.descriptors",
+		Attributes: []string{"process.pid", "ebpfprof.descriptor.kind"},
+	},
+	EbpfprofProcessEnds: metricInfo{
+		Name:       "ebpfprof.process.ends",
+		Attributes: []string{"process.pid", "ebpfprof.process.end"},
+	},
+	EbpfprofProcessThreadGrowth: metricInfo{
+		Name:       "ebpfprof.process.thread_growth",
+		Attributes: []string{"process.pid"},
+	},
+	EbpfprofProcessThreads: metricInfo{
+		Name:       "ebpfprof.process.threads",
 		Attributes: []string{"process.pid"},
 	},
 }
 
 type metricsInfo struct {
-	EbpfprofCallCount        metricInfo
-	EbpfprofCallErrors       metricInfo
-	EbpfprofCallIo           metricInfo
-	EbpfprofCallTime         metricInfo
-	EbpfprofCPUTime          metricInfo
-	EbpfprofCudaCopied       metricInfo
-	EbpfprofHeapAllocated    metricInfo
-	EbpfprofHeapAllocations  metricInfo
-	EbpfprofHeapCoreOverhead metricInfo
-	EbpfprofHeapInUse        metricInfo
-	EbpfprofHeapLeaked       metricInfo
-	EbpfprofHeapOverhead     metricInfo
-	EbpfprofHeapShortLived   metricInfo
-	EbpfprofOffCPUTime       metricInfo
+	EbpfprofCallCount               metricInfo
+	EbpfprofCallErrors              metricInfo
+	EbpfprofCallIo                  metricInfo
+	EbpfprofCallTime                metricInfo
+	EbpfprofCgroupGrowth            metricInfo
+	EbpfprofCgroupMemory            metricInfo
+	EbpfprofCPUTime                 metricInfo
+	EbpfprofCudaCopied              metricInfo
+	EbpfprofHeapAllocated           metricInfo
+	EbpfprofHeapAllocations         metricInfo
+	EbpfprofHeapCoreOverhead        metricInfo
+	EbpfprofHeapInUse               metricInfo
+	EbpfprofHeapLeaked              metricInfo
+	EbpfprofHeapOverhead            metricInfo
+	EbpfprofHeapShortLived          metricInfo
+	EbpfprofMemoryChange            metricInfo
+	EbpfprofMemoryExplained         metricInfo
+	EbpfprofMemoryGrowth            metricInfo
+	EbpfprofMemoryResident          metricInfo
+	EbpfprofMemoryRoom              metricInfo
+	EbpfprofMemoryTimeToLimit       metricInfo
+	EbpfprofMemoryUnexplained       metricInfo
+	EbpfprofOffCPUTime              metricInfo
+	EbpfprofProcessDescriptorGrowth metricInfo
+	EbpfprofProcessDescriptors      metricInfo
+	EbpfprofProcessEnds             metricInfo
+	EbpfprofProcessThreadGrowth     metricInfo
+	EbpfprofProcessThreads          metricInfo
 }
 
 type metricInfo struct {
@@ -520,6 +590,194 @@ func (m *metricEbpfprofCallTime) emit(metrics pmetric.MetricSlice) {
 
 func newMetricEbpfprofCallTime(cfg EbpfprofCallTimeMetricConfig) metricEbpfprofCallTime {
 	m := metricEbpfprofCallTime{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofCgroupGrowth struct {
+	data          pmetric.Metric                   // data buffer for generated metric.
+	config        EbpfprofCgroupGrowthMetricConfig // metric config provided by user.
+	capacity      int                              // max observed number of data points added to the metric.
+	aggDataPoints []float64                        // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                   // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.cgroup.growth metric with initial data.
+func (m *metricEbpfprofCgroupGrowth) init() {
+	m.data.SetName("ebpfprof.cgroup.growth")
+	m.data.SetDescription("The sustained rate at which that memory grows. It is sent only while it does.")
+	m.data.SetUnit("By/s")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofCgroupGrowth) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val float64, ebpfprofCgroupUseAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofCgroupGrowthMetricAttributeKeyEbpfprofCgroupUse) {
+		dp.Attributes().PutStr("ebpfprof.cgroup.use", ebpfprofCgroupUseAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetDoubleValue(dpi.DoubleValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.DoubleValue() > val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.DoubleValue() < val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetDoubleValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofCgroupGrowth) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofCgroupGrowth) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetDoubleValue(m.data.Gauge().DataPoints().At(i).DoubleValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofCgroupGrowth(cfg EbpfprofCgroupGrowthMetricConfig) metricEbpfprofCgroupGrowth {
+	m := metricEbpfprofCgroupGrowth{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofCgroupMemory struct {
+	data          pmetric.Metric                   // data buffer for generated metric.
+	config        EbpfprofCgroupMemoryMetricConfig // metric config provided by user.
+	capacity      int                              // max observed number of data points added to the metric.
+	aggDataPoints []int64                          // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                   // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.cgroup.memory metric with initial data.
+func (m *metricEbpfprofCgroupMemory) init() {
+	m.data.SetName("ebpfprof.cgroup.memory")
+	m.data.SetDescription("Memory of the process's cgroup, or of the host if it has none, outside the address spaces. It is sent only while it grows.")
+	m.data.SetUnit("By")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofCgroupMemory) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofCgroupUseAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofCgroupMemoryMetricAttributeKeyEbpfprofCgroupUse) {
+		dp.Attributes().PutStr("ebpfprof.cgroup.use", ebpfprofCgroupUseAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofCgroupMemory) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofCgroupMemory) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetIntValue(m.data.Gauge().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofCgroupMemory(cfg EbpfprofCgroupMemoryMetricConfig) metricEbpfprofCgroupMemory {
+	m := metricEbpfprofCgroupMemory{config: cfg}
 
 	if cfg.Enabled {
 		m.data = pmetric.NewMetric()
@@ -1344,6 +1602,544 @@ func newMetricEbpfprofHeapShortLived(cfg EbpfprofHeapShortLivedMetricConfig) met
 	return m
 }
 
+type metricEbpfprofMemoryChange struct {
+	data          pmetric.Metric                   // data buffer for generated metric.
+	config        EbpfprofMemoryChangeMetricConfig // metric config provided by user.
+	capacity      int                              // max observed number of data points added to the metric.
+	aggDataPoints []int64                          // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                   // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.memory.change metric with initial data.
+func (m *metricEbpfprofMemoryChange) init() {
+	m.data.SetName("ebpfprof.memory.change")
+	m.data.SetDescription("By how much a region has grown or shrunk since the regions were first read.")
+	m.data.SetUnit("By")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofMemoryChange) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofMemoryRegionAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofMemoryChangeMetricAttributeKeyEbpfprofMemoryRegion) {
+		dp.Attributes().PutStr("ebpfprof.memory.region", ebpfprofMemoryRegionAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofMemoryChange) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofMemoryChange) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetIntValue(m.data.Gauge().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofMemoryChange(cfg EbpfprofMemoryChangeMetricConfig) metricEbpfprofMemoryChange {
+	m := metricEbpfprofMemoryChange{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofMemoryExplained struct {
+	data          pmetric.Metric                      // data buffer for generated metric.
+	config        EbpfprofMemoryExplainedMetricConfig // metric config provided by user.
+	capacity      int                                 // max observed number of data points added to the metric.
+	aggDataPoints []int64                             // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                      // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.memory.explained metric with initial data.
+func (m *metricEbpfprofMemoryExplained) init() {
+	m.data.SetName("ebpfprof.memory.explained")
+	m.data.SetDescription("The part of a region's growth that known stacks hold.")
+	m.data.SetUnit("By")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofMemoryExplained) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofMemoryRegionAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofMemoryExplainedMetricAttributeKeyEbpfprofMemoryRegion) {
+		dp.Attributes().PutStr("ebpfprof.memory.region", ebpfprofMemoryRegionAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofMemoryExplained) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofMemoryExplained) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetIntValue(m.data.Gauge().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofMemoryExplained(cfg EbpfprofMemoryExplainedMetricConfig) metricEbpfprofMemoryExplained {
+	m := metricEbpfprofMemoryExplained{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofMemoryGrowth struct {
+	data     pmetric.Metric                   // data buffer for generated metric.
+	config   EbpfprofMemoryGrowthMetricConfig // metric config provided by user.
+	capacity int                              // max observed number of data points added to the metric.
+}
+
+// init fills ebpfprof.memory.growth metric with initial data.
+func (m *metricEbpfprofMemoryGrowth) init() {
+	m.data.SetName("ebpfprof.memory.growth")
+	m.data.SetDescription("The sustained rate at which resident memory grows. It is sent from the third interval on.")
+	m.data.SetUnit("By/s")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+}
+
+func (m *metricEbpfprofMemoryGrowth) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val float64, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+	dp := m.data.Gauge().DataPoints().AppendEmpty()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	dp.SetDoubleValue(val)
+	for _, op := range options {
+		op.apply(dp)
+	}
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofMemoryGrowth) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofMemoryGrowth) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofMemoryGrowth(cfg EbpfprofMemoryGrowthMetricConfig) metricEbpfprofMemoryGrowth {
+	m := metricEbpfprofMemoryGrowth{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofMemoryResident struct {
+	data          pmetric.Metric                     // data buffer for generated metric.
+	config        EbpfprofMemoryResidentMetricConfig // metric config provided by user.
+	capacity      int                                // max observed number of data points added to the metric.
+	aggDataPoints []int64                            // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                     // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.memory.resident metric with initial data.
+func (m *metricEbpfprofMemoryResident) init() {
+	m.data.SetName("ebpfprof.memory.resident")
+	m.data.SetDescription("Resident anonymous and shared memory, and what is swapped out.")
+	m.data.SetUnit("By")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofMemoryResident) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofMemoryRegionAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofMemoryResidentMetricAttributeKeyEbpfprofMemoryRegion) {
+		dp.Attributes().PutStr("ebpfprof.memory.region", ebpfprofMemoryRegionAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofMemoryResident) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofMemoryResident) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetIntValue(m.data.Gauge().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofMemoryResident(cfg EbpfprofMemoryResidentMetricConfig) metricEbpfprofMemoryResident {
+	m := metricEbpfprofMemoryResident{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofMemoryRoom struct {
+	data          pmetric.Metric                 // data buffer for generated metric.
+	config        EbpfprofMemoryRoomMetricConfig // metric config provided by user.
+	capacity      int                            // max observed number of data points added to the metric.
+	aggDataPoints []int64                        // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                 // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.memory.room metric with initial data.
+func (m *metricEbpfprofMemoryRoom) init() {
+	m.data.SetName("ebpfprof.memory.room")
+	m.data.SetDescription("How much more a region of fixed size can take. It is sent only while the region is filling.")
+	m.data.SetUnit("By")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofMemoryRoom) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofMemoryRegionAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofMemoryRoomMetricAttributeKeyEbpfprofMemoryRegion) {
+		dp.Attributes().PutStr("ebpfprof.memory.region", ebpfprofMemoryRegionAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofMemoryRoom) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofMemoryRoom) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetIntValue(m.data.Gauge().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofMemoryRoom(cfg EbpfprofMemoryRoomMetricConfig) metricEbpfprofMemoryRoom {
+	m := metricEbpfprofMemoryRoom{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofMemoryTimeToLimit struct {
+	data     pmetric.Metric                        // data buffer for generated metric.
+	config   EbpfprofMemoryTimeToLimitMetricConfig // metric config provided by user.
+	capacity int                                   // max observed number of data points added to the metric.
+}
+
+// init fills ebpfprof.memory.time_to_limit metric with initial data.
+func (m *metricEbpfprofMemoryTimeToLimit) init() {
+	m.data.SetName("ebpfprof.memory.time_to_limit")
+	m.data.SetDescription("An estimate of the time until the cgroup's or the host's memory runs out. It is sent only while the process grows.")
+	m.data.SetUnit("s")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+}
+
+func (m *metricEbpfprofMemoryTimeToLimit) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val float64, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+	dp := m.data.Gauge().DataPoints().AppendEmpty()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	dp.SetDoubleValue(val)
+	for _, op := range options {
+		op.apply(dp)
+	}
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofMemoryTimeToLimit) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofMemoryTimeToLimit) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofMemoryTimeToLimit(cfg EbpfprofMemoryTimeToLimitMetricConfig) metricEbpfprofMemoryTimeToLimit {
+	m := metricEbpfprofMemoryTimeToLimit{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofMemoryUnexplained struct {
+	data     pmetric.Metric                        // data buffer for generated metric.
+	config   EbpfprofMemoryUnexplainedMetricConfig // metric config provided by user.
+	capacity int                                   // max observed number of data points added to the metric.
+}
+
+// init fills ebpfprof.memory.unexplained metric with initial data.
+func (m *metricEbpfprofMemoryUnexplained) init() {
+	m.data.SetName("ebpfprof.memory.unexplained")
+	m.data.SetDescription("Growth since the regions were first read that no stack accounts for.")
+	m.data.SetUnit("By")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+}
+
+func (m *metricEbpfprofMemoryUnexplained) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+	dp := m.data.Gauge().DataPoints().AppendEmpty()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	dp.SetIntValue(val)
+	for _, op := range options {
+		op.apply(dp)
+	}
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofMemoryUnexplained) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofMemoryUnexplained) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofMemoryUnexplained(cfg EbpfprofMemoryUnexplainedMetricConfig) metricEbpfprofMemoryUnexplained {
+	m := metricEbpfprofMemoryUnexplained{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
 type metricEbpfprofOffCPUTime struct {
 	data     pmetric.Metric                 // data buffer for generated metric.
 	config   EbpfprofOffCPUTimeMetricConfig // metric config provided by user.
@@ -1400,30 +2196,436 @@ func newMetricEbpfprofOffCPUTime(cfg EbpfprofOffCPUTimeMetricConfig) metricEbpfp
 	return m
 }
 
+type metricEbpfprofProcessDescriptorGrowth struct {
+	data          pmetric.Metric                              // data buffer for generated metric.
+	config        EbpfprofProcessDescriptorGrowthMetricConfig // metric config provided by user.
+	capacity      int                                         // max observed number of data points added to the metric.
+	aggDataPoints []float64                                   // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                              // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.process.descriptor_growth metric with initial data.
+func (m *metricEbpfprofProcessDescriptorGrowth) init() {
+	m.data.SetName("ebpfprof.process.descriptor_growth")
+	m.data.SetDescription("The sustained rate at which descriptors grow, with the kind that has gained most. It is sent only while they do.")
+	m.data.SetUnit("{descriptor}/s")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofProcessDescriptorGrowth) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val float64, ebpfprofDescriptorKindAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofProcessDescriptorGrowthMetricAttributeKeyEbpfprofDescriptorKind) {
+		dp.Attributes().PutStr("ebpfprof.descriptor.kind", ebpfprofDescriptorKindAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetDoubleValue(dpi.DoubleValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.DoubleValue() > val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.DoubleValue() < val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetDoubleValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofProcessDescriptorGrowth) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofProcessDescriptorGrowth) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetDoubleValue(m.data.Gauge().DataPoints().At(i).DoubleValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofProcessDescriptorGrowth(cfg EbpfprofProcessDescriptorGrowthMetricConfig) metricEbpfprofProcessDescriptorGrowth {
+	m := metricEbpfprofProcessDescriptorGrowth{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofProcessDescriptors struct {
+	data          pmetric.Metric                         // data buffer for generated metric.
+	config        EbpfprofProcessDescriptorsMetricConfig // metric config provided by user.
+	capacity      int                                    // max observed number of data points added to the metric.
+	aggDataPoints []int64                                // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                         // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.process.descriptors metric with initial data.
+func (m *metricEbpfprofProcessDescriptors) init() {
+	m.data.SetName("ebpfprof.process.descriptors")
+	m.data.SetDescription("Open descriptors. Above 512, their kinds are estimated from a sample.")
+	m.data.SetUnit("{descriptor}")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofProcessDescriptors) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofDescriptorKindAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofProcessDescriptorsMetricAttributeKeyEbpfprofDescriptorKind) {
+		dp.Attributes().PutStr("ebpfprof.descriptor.kind", ebpfprofDescriptorKindAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofProcessDescriptors) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofProcessDescriptors) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetIntValue(m.data.Gauge().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofProcessDescriptors(cfg EbpfprofProcessDescriptorsMetricConfig) metricEbpfprofProcessDescriptors {
+	m := metricEbpfprofProcessDescriptors{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofProcessEnds struct {
+	data          pmetric.Metric                  // data buffer for generated metric.
+	config        EbpfprofProcessEndsMetricConfig // metric config provided by user.
+	capacity      int                             // max observed number of data points added to the metric.
+	aggDataPoints []int64                         // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                  // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.process.ends metric with initial data.
+func (m *metricEbpfprofProcessEnds) init() {
+	m.data.SetName("ebpfprof.process.ends")
+	m.data.SetDescription("Processes that have ended, of those with memory metrics, and all that the OOM killer ended.")
+	m.data.SetUnit("{process}")
+	m.data.SetEmptySum()
+	m.data.Sum().SetIsMonotonic(true)
+	m.data.Sum().SetAggregationTemporality(pmetric.AggregationTemporalityCumulative)
+	m.data.Sum().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofProcessEnds) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofProcessEndAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofProcessEndsMetricAttributeKeyEbpfprofProcessEnd) {
+		dp.Attributes().PutStr("ebpfprof.process.end", ebpfprofProcessEndAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Sum().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofProcessEnds) updateCapacity() {
+	if m.data.Sum().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Sum().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofProcessEnds) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Sum().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Sum().DataPoints().At(i).SetIntValue(m.data.Sum().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofProcessEnds(cfg EbpfprofProcessEndsMetricConfig) metricEbpfprofProcessEnds {
+	m := metricEbpfprofProcessEnds{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofProcessThreadGrowth struct {
+	data     pmetric.Metric                          // data buffer for generated metric.
+	config   EbpfprofProcessThreadGrowthMetricConfig // metric config provided by user.
+	capacity int                                     // max observed number of data points added to the metric.
+}
+
+// init fills ebpfprof.process.thread_growth metric with initial data.
+func (m *metricEbpfprofProcessThreadGrowth) init() {
+	m.data.SetName("ebpfprof.process.thread_growth")
+	m.data.SetDescription("The sustained rate at which threads grow in number. It is sent only while they do.")
+	m.data.SetUnit("{thread}/s")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+}
+
+func (m *metricEbpfprofProcessThreadGrowth) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val float64, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+	dp := m.data.Gauge().DataPoints().AppendEmpty()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	dp.SetDoubleValue(val)
+	for _, op := range options {
+		op.apply(dp)
+	}
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofProcessThreadGrowth) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofProcessThreadGrowth) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofProcessThreadGrowth(cfg EbpfprofProcessThreadGrowthMetricConfig) metricEbpfprofProcessThreadGrowth {
+	m := metricEbpfprofProcessThreadGrowth{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofProcessThreads struct {
+	data     pmetric.Metric                     // data buffer for generated metric.
+	config   EbpfprofProcessThreadsMetricConfig // metric config provided by user.
+	capacity int                                // max observed number of data points added to the metric.
+}
+
+// init fills ebpfprof.process.threads metric with initial data.
+func (m *metricEbpfprofProcessThreads) init() {
+	m.data.SetName("ebpfprof.process.threads")
+	m.data.SetDescription("Living threads.")
+	m.data.SetUnit("{thread}")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+}
+
+func (m *metricEbpfprofProcessThreads) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+	dp := m.data.Gauge().DataPoints().AppendEmpty()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	dp.SetIntValue(val)
+	for _, op := range options {
+		op.apply(dp)
+	}
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofProcessThreads) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofProcessThreads) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofProcessThreads(cfg EbpfprofProcessThreadsMetricConfig) metricEbpfprofProcessThreads {
+	m := metricEbpfprofProcessThreads{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
 // MetricsBuilder provides an interface for scrapers to report metrics while taking care of all the transformations
 // required to produce metric representation defined in metadata and user config.
 type MetricsBuilder struct {
-	config                         MetricsBuilderConfig // config of the metrics builder.
-	startTime                      pcommon.Timestamp    // start time that will be applied to all recorded data points.
-	metricsCapacity                int                  // maximum observed number of metrics per resource.
-	metricsBuffer                  pmetric.Metrics      // accumulates metrics data before emitting.
-	buildInfo                      component.BuildInfo  // contains version information.
-	resourceAttributeIncludeFilter map[string]filter.Filter
-	resourceAttributeExcludeFilter map[string]filter.Filter
-	metricEbpfprofCallCount        metricEbpfprofCallCount
-	metricEbpfprofCallErrors       metricEbpfprofCallErrors
-	metricEbpfprofCallIo           metricEbpfprofCallIo
-	metricEbpfprofCallTime         metricEbpfprofCallTime
-	metricEbpfprofCPUTime          metricEbpfprofCPUTime
-	metricEbpfprofCudaCopied       metricEbpfprofCudaCopied
-	metricEbpfprofHeapAllocated    metricEbpfprofHeapAllocated
-	metricEbpfprofHeapAllocations  metricEbpfprofHeapAllocations
-	metricEbpfprofHeapCoreOverhead metricEbpfprofHeapCoreOverhead
-	metricEbpfprofHeapInUse        metricEbpfprofHeapInUse
-	metricEbpfprofHeapLeaked       metricEbpfprofHeapLeaked
-	metricEbpfprofHeapOverhead     metricEbpfprofHeapOverhead
-	metricEbpfprofHeapShortLived   metricEbpfprofHeapShortLived
-	metricEbpfprofOffCPUTime       metricEbpfprofOffCPUTime
+	config                                MetricsBuilderConfig // config of the metrics builder.
+	startTime                             pcommon.Timestamp    // start time that will be applied to all recorded data points.
+	metricsCapacity                       int                  // maximum observed number of metrics per resource.
+	metricsBuffer                         pmetric.Metrics      // accumulates metrics data before emitting.
+	buildInfo                             component.BuildInfo  // contains version information.
+	resourceAttributeIncludeFilter        map[string]filter.Filter
+	resourceAttributeExcludeFilter        map[string]filter.Filter
+	metricEbpfprofCallCount               metricEbpfprofCallCount
+	metricEbpfprofCallErrors              metricEbpfprofCallErrors
+	metricEbpfprofCallIo                  metricEbpfprofCallIo
+	metricEbpfprofCallTime                metricEbpfprofCallTime
+	metricEbpfprofCgroupGrowth            metricEbpfprofCgroupGrowth
+	metricEbpfprofCgroupMemory            metricEbpfprofCgroupMemory
+	metricEbpfprofCPUTime                 metricEbpfprofCPUTime
+	metricEbpfprofCudaCopied              metricEbpfprofCudaCopied
+	metricEbpfprofHeapAllocated           metricEbpfprofHeapAllocated
+	metricEbpfprofHeapAllocations         metricEbpfprofHeapAllocations
+	metricEbpfprofHeapCoreOverhead        metricEbpfprofHeapCoreOverhead
+	metricEbpfprofHeapInUse               metricEbpfprofHeapInUse
+	metricEbpfprofHeapLeaked              metricEbpfprofHeapLeaked
+	metricEbpfprofHeapOverhead            metricEbpfprofHeapOverhead
+	metricEbpfprofHeapShortLived          metricEbpfprofHeapShortLived
+	metricEbpfprofMemoryChange            metricEbpfprofMemoryChange
+	metricEbpfprofMemoryExplained         metricEbpfprofMemoryExplained
+	metricEbpfprofMemoryGrowth            metricEbpfprofMemoryGrowth
+	metricEbpfprofMemoryResident          metricEbpfprofMemoryResident
+	metricEbpfprofMemoryRoom              metricEbpfprofMemoryRoom
+	metricEbpfprofMemoryTimeToLimit       metricEbpfprofMemoryTimeToLimit
+	metricEbpfprofMemoryUnexplained       metricEbpfprofMemoryUnexplained
+	metricEbpfprofOffCPUTime              metricEbpfprofOffCPUTime
+	metricEbpfprofProcessDescriptorGrowth metricEbpfprofProcessDescriptorGrowth
+	metricEbpfprofProcessDescriptors      metricEbpfprofProcessDescriptors
+	metricEbpfprofProcessEnds             metricEbpfprofProcessEnds
+	metricEbpfprofProcessThreadGrowth     metricEbpfprofProcessThreadGrowth
+	metricEbpfprofProcessThreads          metricEbpfprofProcessThreads
 }
 
 // MetricBuilderOption applies changes to default metrics builder.
@@ -1445,26 +2647,40 @@ func WithStartTime(startTime pcommon.Timestamp) MetricBuilderOption {
 }
 func NewMetricsBuilder(mbc MetricsBuilderConfig, settings receiver.Settings, options ...MetricBuilderOption) *MetricsBuilder {
 	mb := &MetricsBuilder{
-		config:                         mbc,
-		startTime:                      pcommon.NewTimestampFromTime(time.Now()),
-		metricsBuffer:                  pmetric.NewMetrics(),
-		buildInfo:                      settings.BuildInfo,
-		metricEbpfprofCallCount:        newMetricEbpfprofCallCount(mbc.Metrics.EbpfprofCallCount),
-		metricEbpfprofCallErrors:       newMetricEbpfprofCallErrors(mbc.Metrics.EbpfprofCallErrors),
-		metricEbpfprofCallIo:           newMetricEbpfprofCallIo(mbc.Metrics.EbpfprofCallIo),
-		metricEbpfprofCallTime:         newMetricEbpfprofCallTime(mbc.Metrics.EbpfprofCallTime),
-		metricEbpfprofCPUTime:          newMetricEbpfprofCPUTime(mbc.Metrics.EbpfprofCPUTime),
-		metricEbpfprofCudaCopied:       newMetricEbpfprofCudaCopied(mbc.Metrics.EbpfprofCudaCopied),
-		metricEbpfprofHeapAllocated:    newMetricEbpfprofHeapAllocated(mbc.Metrics.EbpfprofHeapAllocated),
-		metricEbpfprofHeapAllocations:  newMetricEbpfprofHeapAllocations(mbc.Metrics.EbpfprofHeapAllocations),
-		metricEbpfprofHeapCoreOverhead: newMetricEbpfprofHeapCoreOverhead(mbc.Metrics.EbpfprofHeapCoreOverhead),
-		metricEbpfprofHeapInUse:        newMetricEbpfprofHeapInUse(mbc.Metrics.EbpfprofHeapInUse),
-		metricEbpfprofHeapLeaked:       newMetricEbpfprofHeapLeaked(mbc.Metrics.EbpfprofHeapLeaked),
-		metricEbpfprofHeapOverhead:     newMetricEbpfprofHeapOverhead(mbc.Metrics.EbpfprofHeapOverhead),
-		metricEbpfprofHeapShortLived:   newMetricEbpfprofHeapShortLived(mbc.Metrics.EbpfprofHeapShortLived),
-		metricEbpfprofOffCPUTime:       newMetricEbpfprofOffCPUTime(mbc.Metrics.EbpfprofOffCPUTime),
-		resourceAttributeIncludeFilter: make(map[string]filter.Filter),
-		resourceAttributeExcludeFilter: make(map[string]filter.Filter),
+		config:                                mbc,
+		startTime:                             pcommon.NewTimestampFromTime(time.Now()),
+		metricsBuffer:                         pmetric.NewMetrics(),
+		buildInfo:                             settings.BuildInfo,
+		metricEbpfprofCallCount:               newMetricEbpfprofCallCount(mbc.Metrics.EbpfprofCallCount),
+		metricEbpfprofCallErrors:              newMetricEbpfprofCallErrors(mbc.Metrics.EbpfprofCallErrors),
+		metricEbpfprofCallIo:                  newMetricEbpfprofCallIo(mbc.Metrics.EbpfprofCallIo),
+		metricEbpfprofCallTime:                newMetricEbpfprofCallTime(mbc.Metrics.EbpfprofCallTime),
+		metricEbpfprofCgroupGrowth:            newMetricEbpfprofCgroupGrowth(mbc.Metrics.EbpfprofCgroupGrowth),
+		metricEbpfprofCgroupMemory:            newMetricEbpfprofCgroupMemory(mbc.Metrics.EbpfprofCgroupMemory),
+		metricEbpfprofCPUTime:                 newMetricEbpfprofCPUTime(mbc.Metrics.EbpfprofCPUTime),
+		metricEbpfprofCudaCopied:              newMetricEbpfprofCudaCopied(mbc.Metrics.EbpfprofCudaCopied),
+		metricEbpfprofHeapAllocated:           newMetricEbpfprofHeapAllocated(mbc.Metrics.EbpfprofHeapAllocated),
+		metricEbpfprofHeapAllocations:         newMetricEbpfprofHeapAllocations(mbc.Metrics.EbpfprofHeapAllocations),
+		metricEbpfprofHeapCoreOverhead:        newMetricEbpfprofHeapCoreOverhead(mbc.Metrics.EbpfprofHeapCoreOverhead),
+		metricEbpfprofHeapInUse:               newMetricEbpfprofHeapInUse(mbc.Metrics.EbpfprofHeapInUse),
+		metricEbpfprofHeapLeaked:              newMetricEbpfprofHeapLeaked(mbc.Metrics.EbpfprofHeapLeaked),
+		metricEbpfprofHeapOverhead:            newMetricEbpfprofHeapOverhead(mbc.Metrics.EbpfprofHeapOverhead),
+		metricEbpfprofHeapShortLived:          newMetricEbpfprofHeapShortLived(mbc.Metrics.EbpfprofHeapShortLived),
+		metricEbpfprofMemoryChange:            newMetricEbpfprofMemoryChange(mbc.Metrics.EbpfprofMemoryChange),
+		metricEbpfprofMemoryExplained:         newMetricEbpfprofMemoryExplained(mbc.Metrics.EbpfprofMemoryExplained),
+		metricEbpfprofMemoryGrowth:            newMetricEbpfprofMemoryGrowth(mbc.Metrics.EbpfprofMemoryGrowth),
+		metricEbpfprofMemoryResident:          newMetricEbpfprofMemoryResident(mbc.Metrics.EbpfprofMemoryResident),
+		metricEbpfprofMemoryRoom:              newMetricEbpfprofMemoryRoom(mbc.Metrics.EbpfprofMemoryRoom),
+		metricEbpfprofMemoryTimeToLimit:       newMetricEbpfprofMemoryTimeToLimit(mbc.Metrics.EbpfprofMemoryTimeToLimit),
+		metricEbpfprofMemoryUnexplained:       newMetricEbpfprofMemoryUnexplained(mbc.Metrics.EbpfprofMemoryUnexplained),
+		metricEbpfprofOffCPUTime:              newMetricEbpfprofOffCPUTime(mbc.Metrics.EbpfprofOffCPUTime),
+		metricEbpfprofProcessDescriptorGrowth: newMetricEbpfprofProcessDescriptorGrowth(mbc.Metrics.EbpfprofProcessDescriptorGrowth),
+		metricEbpfprofProcessDescriptors:      newMetricEbpfprofProcessDescriptors(mbc.Metrics.EbpfprofProcessDescriptors),
+		metricEbpfprofProcessEnds:             newMetricEbpfprofProcessEnds(mbc.Metrics.EbpfprofProcessEnds),
+		metricEbpfprofProcessThreadGrowth:     newMetricEbpfprofProcessThreadGrowth(mbc.Metrics.EbpfprofProcessThreadGrowth),
+		metricEbpfprofProcessThreads:          newMetricEbpfprofProcessThreads(mbc.Metrics.EbpfprofProcessThreads),
+		resourceAttributeIncludeFilter:        make(map[string]filter.Filter),
+		resourceAttributeExcludeFilter:        make(map[string]filter.Filter),
 	}
 	if mbc.ResourceAttributes.ContainerID.MetricsInclude != nil {
 		mb.resourceAttributeIncludeFilter["container.id"] = filter.CreateFilter(mbc.ResourceAttributes.ContainerID.MetricsInclude)
@@ -1575,6 +2791,8 @@ func (mb *MetricsBuilder) EmitForResource(options ...ResourceMetricsOption) {
 	mb.metricEbpfprofCallErrors.emit(ils.Metrics())
 	mb.metricEbpfprofCallIo.emit(ils.Metrics())
 	mb.metricEbpfprofCallTime.emit(ils.Metrics())
+	mb.metricEbpfprofCgroupGrowth.emit(ils.Metrics())
+	mb.metricEbpfprofCgroupMemory.emit(ils.Metrics())
 	mb.metricEbpfprofCPUTime.emit(ils.Metrics())
 	mb.metricEbpfprofCudaCopied.emit(ils.Metrics())
 	mb.metricEbpfprofHeapAllocated.emit(ils.Metrics())
@@ -1584,7 +2802,19 @@ func (mb *MetricsBuilder) EmitForResource(options ...ResourceMetricsOption) {
 	mb.metricEbpfprofHeapLeaked.emit(ils.Metrics())
 	mb.metricEbpfprofHeapOverhead.emit(ils.Metrics())
 	mb.metricEbpfprofHeapShortLived.emit(ils.Metrics())
+	mb.metricEbpfprofMemoryChange.emit(ils.Metrics())
+	mb.metricEbpfprofMemoryExplained.emit(ils.Metrics())
+	mb.metricEbpfprofMemoryGrowth.emit(ils.Metrics())
+	mb.metricEbpfprofMemoryResident.emit(ils.Metrics())
+	mb.metricEbpfprofMemoryRoom.emit(ils.Metrics())
+	mb.metricEbpfprofMemoryTimeToLimit.emit(ils.Metrics())
+	mb.metricEbpfprofMemoryUnexplained.emit(ils.Metrics())
 	mb.metricEbpfprofOffCPUTime.emit(ils.Metrics())
+	mb.metricEbpfprofProcessDescriptorGrowth.emit(ils.Metrics())
+	mb.metricEbpfprofProcessDescriptors.emit(ils.Metrics())
+	mb.metricEbpfprofProcessEnds.emit(ils.Metrics())
+	mb.metricEbpfprofProcessThreadGrowth.emit(ils.Metrics())
+	mb.metricEbpfprofProcessThreads.emit(ils.Metrics())
 
 	for _, op := range options {
 		op.apply(rm)
@@ -1636,6 +2866,16 @@ func (mb *MetricsBuilder) RecordEbpfprofCallTimeDataPoint(ts pcommon.Timestamp, 
 	mb.metricEbpfprofCallTime.recordDataPoint(mb.startTime, ts, val, ebpfprofCallGroupAttributeValue, codeFunctionNameAttributeValue, options...)
 }
 
+// RecordEbpfprofCgroupGrowthDataPoint adds a data point to ebpfprof.cgroup.growth metric.
+func (mb *MetricsBuilder) RecordEbpfprofCgroupGrowthDataPoint(ts pcommon.Timestamp, val float64, ebpfprofCgroupUseAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofCgroupGrowth.recordDataPoint(mb.startTime, ts, val, ebpfprofCgroupUseAttributeValue, options...)
+}
+
+// RecordEbpfprofCgroupMemoryDataPoint adds a data point to ebpfprof.cgroup.memory metric.
+func (mb *MetricsBuilder) RecordEbpfprofCgroupMemoryDataPoint(ts pcommon.Timestamp, val int64, ebpfprofCgroupUseAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofCgroupMemory.recordDataPoint(mb.startTime, ts, val, ebpfprofCgroupUseAttributeValue, options...)
+}
+
 // RecordEbpfprofCPUTimeDataPoint adds a data point to ebpfprof.cpu.time metric.
 func (mb *MetricsBuilder) RecordEbpfprofCPUTimeDataPoint(ts pcommon.Timestamp, val float64, options ...MetricAttributeOption) {
 	mb.metricEbpfprofCPUTime.recordDataPoint(mb.startTime, ts, val, options...)
@@ -1681,9 +2921,69 @@ func (mb *MetricsBuilder) RecordEbpfprofHeapShortLivedDataPoint(ts pcommon.Times
 	mb.metricEbpfprofHeapShortLived.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapKindAttributeValue, options...)
 }
 
+// RecordEbpfprofMemoryChangeDataPoint adds a data point to ebpfprof.memory.change metric.
+func (mb *MetricsBuilder) RecordEbpfprofMemoryChangeDataPoint(ts pcommon.Timestamp, val int64, ebpfprofMemoryRegionAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofMemoryChange.recordDataPoint(mb.startTime, ts, val, ebpfprofMemoryRegionAttributeValue, options...)
+}
+
+// RecordEbpfprofMemoryExplainedDataPoint adds a data point to ebpfprof.memory.explained metric.
+func (mb *MetricsBuilder) RecordEbpfprofMemoryExplainedDataPoint(ts pcommon.Timestamp, val int64, ebpfprofMemoryRegionAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofMemoryExplained.recordDataPoint(mb.startTime, ts, val, ebpfprofMemoryRegionAttributeValue, options...)
+}
+
+// RecordEbpfprofMemoryGrowthDataPoint adds a data point to ebpfprof.memory.growth metric.
+func (mb *MetricsBuilder) RecordEbpfprofMemoryGrowthDataPoint(ts pcommon.Timestamp, val float64, options ...MetricAttributeOption) {
+	mb.metricEbpfprofMemoryGrowth.recordDataPoint(mb.startTime, ts, val, options...)
+}
+
+// RecordEbpfprofMemoryResidentDataPoint adds a data point to ebpfprof.memory.resident metric.
+func (mb *MetricsBuilder) RecordEbpfprofMemoryResidentDataPoint(ts pcommon.Timestamp, val int64, ebpfprofMemoryRegionAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofMemoryResident.recordDataPoint(mb.startTime, ts, val, ebpfprofMemoryRegionAttributeValue, options...)
+}
+
+// RecordEbpfprofMemoryRoomDataPoint adds a data point to ebpfprof.memory.room metric.
+func (mb *MetricsBuilder) RecordEbpfprofMemoryRoomDataPoint(ts pcommon.Timestamp, val int64, ebpfprofMemoryRegionAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofMemoryRoom.recordDataPoint(mb.startTime, ts, val, ebpfprofMemoryRegionAttributeValue, options...)
+}
+
+// RecordEbpfprofMemoryTimeToLimitDataPoint adds a data point to ebpfprof.memory.time_to_limit metric.
+func (mb *MetricsBuilder) RecordEbpfprofMemoryTimeToLimitDataPoint(ts pcommon.Timestamp, val float64, options ...MetricAttributeOption) {
+	mb.metricEbpfprofMemoryTimeToLimit.recordDataPoint(mb.startTime, ts, val, options...)
+}
+
+// RecordEbpfprofMemoryUnexplainedDataPoint adds a data point to ebpfprof.memory.unexplained metric.
+func (mb *MetricsBuilder) RecordEbpfprofMemoryUnexplainedDataPoint(ts pcommon.Timestamp, val int64, options ...MetricAttributeOption) {
+	mb.metricEbpfprofMemoryUnexplained.recordDataPoint(mb.startTime, ts, val, options...)
+}
+
 // RecordEbpfprofOffCPUTimeDataPoint adds a data point to ebpfprof.off_cpu.time metric.
 func (mb *MetricsBuilder) RecordEbpfprofOffCPUTimeDataPoint(ts pcommon.Timestamp, val float64, options ...MetricAttributeOption) {
 	mb.metricEbpfprofOffCPUTime.recordDataPoint(mb.startTime, ts, val, options...)
+}
+
+// RecordEbpfprofProcessDescriptorGrowthDataPoint adds a data point to ebpfprof.process.descriptor_growth metric.
+func (mb *MetricsBuilder) RecordEbpfprofProcessDescriptorGrowthDataPoint(ts pcommon.Timestamp, val float64, ebpfprofDescriptorKindAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofProcessDescriptorGrowth.recordDataPoint(mb.startTime, ts, val, ebpfprofDescriptorKindAttributeValue, options...)
+}
+
+// RecordEbpfprofProcessDescriptorsDataPoint adds a data point to ebpfprof.process.descriptors metric.
+func (mb *MetricsBuilder) RecordEbpfprofProcessDescriptorsDataPoint(ts pcommon.Timestamp, val int64, ebpfprofDescriptorKindAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofProcessDescriptors.recordDataPoint(mb.startTime, ts, val, ebpfprofDescriptorKindAttributeValue, options...)
+}
+
+// RecordEbpfprofProcessEndsDataPoint adds a data point to ebpfprof.process.ends metric.
+func (mb *MetricsBuilder) RecordEbpfprofProcessEndsDataPoint(ts pcommon.Timestamp, val int64, ebpfprofProcessEndAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofProcessEnds.recordDataPoint(mb.startTime, ts, val, ebpfprofProcessEndAttributeValue, options...)
+}
+
+// RecordEbpfprofProcessThreadGrowthDataPoint adds a data point to ebpfprof.process.thread_growth metric.
+func (mb *MetricsBuilder) RecordEbpfprofProcessThreadGrowthDataPoint(ts pcommon.Timestamp, val float64, options ...MetricAttributeOption) {
+	mb.metricEbpfprofProcessThreadGrowth.recordDataPoint(mb.startTime, ts, val, options...)
+}
+
+// RecordEbpfprofProcessThreadsDataPoint adds a data point to ebpfprof.process.threads metric.
+func (mb *MetricsBuilder) RecordEbpfprofProcessThreadsDataPoint(ts pcommon.Timestamp, val int64, options ...MetricAttributeOption) {
+	mb.metricEbpfprofProcessThreads.recordDataPoint(mb.startTime, ts, val, options...)
 }
 
 // Reset resets metrics builder to its initial state. It should be used when external metrics source is restarted,

@@ -71,6 +71,8 @@ func TestMetricsBuilder(t *testing.T) {
 			aggMap["ebpfprof.call.errors"] = mb.metricEbpfprofCallErrors.config.AggregationStrategy
 			aggMap["ebpfprof.call.io"] = mb.metricEbpfprofCallIo.config.AggregationStrategy
 			aggMap["ebpfprof.call.time"] = mb.metricEbpfprofCallTime.config.AggregationStrategy
+			aggMap["ebpfprof.cgroup.growth"] = mb.metricEbpfprofCgroupGrowth.config.AggregationStrategy
+			aggMap["ebpfprof.cgroup.memory"] = mb.metricEbpfprofCgroupMemory.config.AggregationStrategy
 			aggMap["ebpfprof.cuda.copied"] = mb.metricEbpfprofCudaCopied.config.AggregationStrategy
 			aggMap["ebpfprof.heap.allocated"] = mb.metricEbpfprofHeapAllocated.config.AggregationStrategy
 			aggMap["ebpfprof.heap.allocations"] = mb.metricEbpfprofHeapAllocations.config.AggregationStrategy
@@ -79,6 +81,13 @@ func TestMetricsBuilder(t *testing.T) {
 			aggMap["ebpfprof.heap.leaked"] = mb.metricEbpfprofHeapLeaked.config.AggregationStrategy
 			aggMap["ebpfprof.heap.overhead"] = mb.metricEbpfprofHeapOverhead.config.AggregationStrategy
 			aggMap["ebpfprof.heap.short_lived"] = mb.metricEbpfprofHeapShortLived.config.AggregationStrategy
+			aggMap["ebpfprof.memory.change"] = mb.metricEbpfprofMemoryChange.config.AggregationStrategy
+			aggMap["ebpfprof.memory.explained"] = mb.metricEbpfprofMemoryExplained.config.AggregationStrategy
+			aggMap["ebpfprof.memory.resident"] = mb.metricEbpfprofMemoryResident.config.AggregationStrategy
+			aggMap["ebpfprof.memory.room"] = mb.metricEbpfprofMemoryRoom.config.AggregationStrategy
+			aggMap["ebpfprof.process.descriptor_growth"] = mb.metricEbpfprofProcessDescriptorGrowth.config.AggregationStrategy
+			aggMap["ebpfprof.process.descriptors"] = mb.metricEbpfprofProcessDescriptors.config.AggregationStrategy
+			aggMap["ebpfprof.process.ends"] = mb.metricEbpfprofProcessEnds.config.AggregationStrategy
 
 			expectedWarnings := 0
 			if tt.metricsSet != testDataSetReag {
@@ -122,6 +131,24 @@ func TestMetricsBuilder(t *testing.T) {
 				// a different timestamp is a different key: must not merge with the above.
 				mb.RecordEbpfprofCallTimeDataPoint(ts+1, 3, "ebpfprof.call.group-val-2", "code.function.name-val-2", WithProcessPidMetricAttribute(11), WithThreadIDMetricAttribute(9))
 				assert.Equal(t, 2, mb.metricEbpfprofCallTime.data.Sum().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofCgroupGrowthDataPoint(ts, 1, "ebpfprof.cgroup.use-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofCgroupGrowthDataPoint(ts, 3, "ebpfprof.cgroup.use-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofCgroupGrowthDataPoint(ts+1, 3, "ebpfprof.cgroup.use-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofCgroupGrowth.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofCgroupMemoryDataPoint(ts, 1, "ebpfprof.cgroup.use-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofCgroupMemoryDataPoint(ts, 3, "ebpfprof.cgroup.use-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofCgroupMemoryDataPoint(ts+1, 3, "ebpfprof.cgroup.use-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofCgroupMemory.data.Gauge().DataPoints().Len())
 			}
 			defaultMetricsCount++
 			allMetricsCount++
@@ -200,7 +227,85 @@ func TestMetricsBuilder(t *testing.T) {
 			}
 			defaultMetricsCount++
 			allMetricsCount++
+			mb.RecordEbpfprofMemoryChangeDataPoint(ts, 1, "ebpfprof.memory.region-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofMemoryChangeDataPoint(ts, 3, "ebpfprof.memory.region-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofMemoryChangeDataPoint(ts+1, 3, "ebpfprof.memory.region-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofMemoryChange.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofMemoryExplainedDataPoint(ts, 1, "ebpfprof.memory.region-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofMemoryExplainedDataPoint(ts, 3, "ebpfprof.memory.region-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofMemoryExplainedDataPoint(ts+1, 3, "ebpfprof.memory.region-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofMemoryExplained.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofMemoryGrowthDataPoint(ts, 1, WithProcessPidMetricAttribute(11))
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofMemoryResidentDataPoint(ts, 1, "ebpfprof.memory.region-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofMemoryResidentDataPoint(ts, 3, "ebpfprof.memory.region-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofMemoryResidentDataPoint(ts+1, 3, "ebpfprof.memory.region-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofMemoryResident.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofMemoryRoomDataPoint(ts, 1, "ebpfprof.memory.region-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofMemoryRoomDataPoint(ts, 3, "ebpfprof.memory.region-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofMemoryRoomDataPoint(ts+1, 3, "ebpfprof.memory.region-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofMemoryRoom.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofMemoryTimeToLimitDataPoint(ts, 1, WithProcessPidMetricAttribute(11))
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofMemoryUnexplainedDataPoint(ts, 1, WithProcessPidMetricAttribute(11))
+			defaultMetricsCount++
+			allMetricsCount++
 			mb.RecordEbpfprofOffCPUTimeDataPoint(ts, 1, WithProcessPidMetricAttribute(11))
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofProcessDescriptorGrowthDataPoint(ts, 1, "ebpfprof.descriptor.kind-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofProcessDescriptorGrowthDataPoint(ts, 3, "ebpfprof.descriptor.kind-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofProcessDescriptorGrowthDataPoint(ts+1, 3, "ebpfprof.descriptor.kind-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofProcessDescriptorGrowth.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofProcessDescriptorsDataPoint(ts, 1, "ebpfprof.descriptor.kind-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofProcessDescriptorsDataPoint(ts, 3, "ebpfprof.descriptor.kind-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofProcessDescriptorsDataPoint(ts+1, 3, "ebpfprof.descriptor.kind-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofProcessDescriptors.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofProcessEndsDataPoint(ts, 1, "ebpfprof.process.end-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofProcessEndsDataPoint(ts, 3, "ebpfprof.process.end-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofProcessEndsDataPoint(ts+1, 3, "ebpfprof.process.end-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofProcessEnds.data.Sum().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofProcessThreadGrowthDataPoint(ts, 1, WithProcessPidMetricAttribute(11))
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofProcessThreadsDataPoint(ts, 1, WithProcessPidMetricAttribute(11))
 
 			rb := mb.NewResourceBuilder()
 			rb.SetContainerID("container.id-val")
@@ -216,6 +321,8 @@ func TestMetricsBuilder(t *testing.T) {
 				assert.Empty(t, mb.metricEbpfprofCallErrors.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofCallIo.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofCallTime.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofCgroupGrowth.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofCgroupMemory.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofCudaCopied.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapAllocated.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapAllocations.aggDataPoints)
@@ -224,6 +331,13 @@ func TestMetricsBuilder(t *testing.T) {
 				assert.Empty(t, mb.metricEbpfprofHeapLeaked.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapOverhead.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapShortLived.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofMemoryChange.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofMemoryExplained.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofMemoryResident.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofMemoryRoom.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofProcessDescriptorGrowth.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofProcessDescriptors.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofProcessEnds.aggDataPoints)
 			}
 
 			if tt.expectEmpty {
@@ -501,6 +615,102 @@ func TestMetricsBuilder(t *testing.T) {
 						_, ok = dp.Attributes().Get("ebpfprof.call.group")
 						assert.False(t, ok)
 						_, ok = dp.Attributes().Get("code.function.name")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.cgroup.growth":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.cgroup.growth"], "Found a duplicate in the metrics slice: ebpfprof.cgroup.growth")
+						validatedMetrics["ebpfprof.cgroup.growth"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "The sustained rate at which that memory grows. It is sent only while it does.", mi.Description())
+						assert.Equal(t, "By/s", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofCgroupUseAttrVal, ok := dp.Attributes().Get("ebpfprof.cgroup.use")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.cgroup.use-val", ebpfprofCgroupUseAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.cgroup.growth"], "Found a duplicate in the metrics slice: ebpfprof.cgroup.growth")
+						validatedMetrics["ebpfprof.cgroup.growth"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "The sustained rate at which that memory grows. It is sent only while it does.", mi.Description())
+						assert.Equal(t, "By/s", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						switch aggMap["ebpfprof.cgroup.growth"] {
+						case "sum":
+							assert.InDelta(t, float64(4), dp.DoubleValue(), 0.01)
+						case "avg":
+							assert.InDelta(t, float64(2), dp.DoubleValue(), 0.01)
+						case "min":
+							assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						case "max":
+							assert.InDelta(t, float64(3), dp.DoubleValue(), 0.01)
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.cgroup.use")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.cgroup.memory":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.cgroup.memory"], "Found a duplicate in the metrics slice: ebpfprof.cgroup.memory")
+						validatedMetrics["ebpfprof.cgroup.memory"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "Memory of the process's cgroup, or of the host if it has none, outside the address spaces. It is sent only while it grows.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofCgroupUseAttrVal, ok := dp.Attributes().Get("ebpfprof.cgroup.use")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.cgroup.use-val", ebpfprofCgroupUseAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.cgroup.memory"], "Found a duplicate in the metrics slice: ebpfprof.cgroup.memory")
+						validatedMetrics["ebpfprof.cgroup.memory"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "Memory of the process's cgroup, or of the host if it has none, outside the address spaces. It is sent only while it grows.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.cgroup.memory"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.cgroup.use")
 						assert.False(t, ok)
 					}
 				case "ebpfprof.cpu.time":
@@ -920,6 +1130,243 @@ func TestMetricsBuilder(t *testing.T) {
 						_, ok = dp.Attributes().Get("ebpfprof.heap.kind")
 						assert.False(t, ok)
 					}
+				case "ebpfprof.memory.change":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.memory.change"], "Found a duplicate in the metrics slice: ebpfprof.memory.change")
+						validatedMetrics["ebpfprof.memory.change"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "By how much a region has grown or shrunk since the regions were first read.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofMemoryRegionAttrVal, ok := dp.Attributes().Get("ebpfprof.memory.region")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.memory.region-val", ebpfprofMemoryRegionAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.memory.change"], "Found a duplicate in the metrics slice: ebpfprof.memory.change")
+						validatedMetrics["ebpfprof.memory.change"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "By how much a region has grown or shrunk since the regions were first read.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.memory.change"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.memory.region")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.memory.explained":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.memory.explained"], "Found a duplicate in the metrics slice: ebpfprof.memory.explained")
+						validatedMetrics["ebpfprof.memory.explained"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "The part of a region's growth that known stacks hold.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofMemoryRegionAttrVal, ok := dp.Attributes().Get("ebpfprof.memory.region")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.memory.region-val", ebpfprofMemoryRegionAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.memory.explained"], "Found a duplicate in the metrics slice: ebpfprof.memory.explained")
+						validatedMetrics["ebpfprof.memory.explained"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "The part of a region's growth that known stacks hold.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.memory.explained"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.memory.region")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.memory.growth":
+					assert.False(t, validatedMetrics["ebpfprof.memory.growth"], "Found a duplicate in the metrics slice: ebpfprof.memory.growth")
+					validatedMetrics["ebpfprof.memory.growth"] = true
+					assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+					assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+					assert.Equal(t, "The sustained rate at which resident memory grows. It is sent from the third interval on.", mi.Description())
+					assert.Equal(t, "By/s", mi.Unit())
+					dp := mi.Gauge().DataPoints().At(0)
+					assert.Equal(t, start, dp.StartTimestamp())
+					assert.Equal(t, ts, dp.Timestamp())
+					assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+					assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+					processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+					assert.True(t, ok)
+					assert.EqualValues(t, 11, processPidAttrVal.Int())
+				case "ebpfprof.memory.resident":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.memory.resident"], "Found a duplicate in the metrics slice: ebpfprof.memory.resident")
+						validatedMetrics["ebpfprof.memory.resident"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "Resident anonymous and shared memory, and what is swapped out.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofMemoryRegionAttrVal, ok := dp.Attributes().Get("ebpfprof.memory.region")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.memory.region-val", ebpfprofMemoryRegionAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.memory.resident"], "Found a duplicate in the metrics slice: ebpfprof.memory.resident")
+						validatedMetrics["ebpfprof.memory.resident"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "Resident anonymous and shared memory, and what is swapped out.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.memory.resident"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.memory.region")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.memory.room":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.memory.room"], "Found a duplicate in the metrics slice: ebpfprof.memory.room")
+						validatedMetrics["ebpfprof.memory.room"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "How much more a region of fixed size can take. It is sent only while the region is filling.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofMemoryRegionAttrVal, ok := dp.Attributes().Get("ebpfprof.memory.region")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.memory.region-val", ebpfprofMemoryRegionAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.memory.room"], "Found a duplicate in the metrics slice: ebpfprof.memory.room")
+						validatedMetrics["ebpfprof.memory.room"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "How much more a region of fixed size can take. It is sent only while the region is filling.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.memory.room"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.memory.region")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.memory.time_to_limit":
+					assert.False(t, validatedMetrics["ebpfprof.memory.time_to_limit"], "Found a duplicate in the metrics slice: ebpfprof.memory.time_to_limit")
+					validatedMetrics["ebpfprof.memory.time_to_limit"] = true
+					assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+					assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+					assert.Equal(t, "An estimate of the time until the cgroup's or the host's memory runs out. It is sent only while the process grows.", mi.Description())
+					assert.Equal(t, "s", mi.Unit())
+					dp := mi.Gauge().DataPoints().At(0)
+					assert.Equal(t, start, dp.StartTimestamp())
+					assert.Equal(t, ts, dp.Timestamp())
+					assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+					assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+					processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+					assert.True(t, ok)
+					assert.EqualValues(t, 11, processPidAttrVal.Int())
+				case "ebpfprof.memory.unexplained":
+					assert.False(t, validatedMetrics["ebpfprof.memory.unexplained"], "Found a duplicate in the metrics slice: ebpfprof.memory.unexplained")
+					validatedMetrics["ebpfprof.memory.unexplained"] = true
+					assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+					assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+					assert.Equal(t, "Growth since the regions were first read that no stack accounts for.", mi.Description())
+					assert.Equal(t, "By", mi.Unit())
+					dp := mi.Gauge().DataPoints().At(0)
+					assert.Equal(t, start, dp.StartTimestamp())
+					assert.Equal(t, ts, dp.Timestamp())
+					assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+					assert.Equal(t, int64(1), dp.IntValue())
+					processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+					assert.True(t, ok)
+					assert.EqualValues(t, 11, processPidAttrVal.Int())
 				case "ebpfprof.off_cpu.time":
 					assert.False(t, validatedMetrics["ebpfprof.off_cpu.time"], "Found a duplicate in the metrics slice: ebpfprof.off_cpu.time")
 					validatedMetrics["ebpfprof.off_cpu.time"] = true
@@ -934,6 +1381,184 @@ func TestMetricsBuilder(t *testing.T) {
 					assert.Equal(t, ts, dp.Timestamp())
 					assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
 					assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+					processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+					assert.True(t, ok)
+					assert.EqualValues(t, 11, processPidAttrVal.Int())
+				case "ebpfprof.process.descriptor_growth":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.process.descriptor_growth"], "Found a duplicate in the metrics slice: ebpfprof.process.descriptor_growth")
+						validatedMetrics["ebpfprof.process.descriptor_growth"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "The sustained rate at which descriptors grow, with the kind that has gained most. It is sent only while they do.", mi.Description())
+						assert.Equal(t, "{descriptor}/s", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofDescriptorKindAttrVal, ok := dp.Attributes().Get("ebpfprof.descriptor.kind")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.descriptor.kind-val", ebpfprofDescriptorKindAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.process.descriptor_growth"], "Found a duplicate in the metrics slice: ebpfprof.process.descriptor_growth")
+						validatedMetrics["ebpfprof.process.descriptor_growth"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "The sustained rate at which descriptors grow, with the kind that has gained most. It is sent only while they do.", mi.Description())
+						assert.Equal(t, "{descriptor}/s", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						switch aggMap["ebpfprof.process.descriptor_growth"] {
+						case "sum":
+							assert.InDelta(t, float64(4), dp.DoubleValue(), 0.01)
+						case "avg":
+							assert.InDelta(t, float64(2), dp.DoubleValue(), 0.01)
+						case "min":
+							assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						case "max":
+							assert.InDelta(t, float64(3), dp.DoubleValue(), 0.01)
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.descriptor.kind")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.process.descriptors":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.process.descriptors"], "Found a duplicate in the metrics slice: ebpfprof.process.descriptors")
+						validatedMetrics["ebpfprof.process.descriptors"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "Open descriptors. Above 512, their kinds are estimated from a sample.", mi.Description())
+						assert.Equal(t, "{descriptor}", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofDescriptorKindAttrVal, ok := dp.Attributes().Get("ebpfprof.descriptor.kind")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.descriptor.kind-val", ebpfprofDescriptorKindAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.process.descriptors"], "Found a duplicate in the metrics slice: ebpfprof.process.descriptors")
+						validatedMetrics["ebpfprof.process.descriptors"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "Open descriptors. Above 512, their kinds are estimated from a sample.", mi.Description())
+						assert.Equal(t, "{descriptor}", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.process.descriptors"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.descriptor.kind")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.process.ends":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.process.ends"], "Found a duplicate in the metrics slice: ebpfprof.process.ends")
+						validatedMetrics["ebpfprof.process.ends"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						assert.Equal(t, 1, mi.Sum().DataPoints().Len())
+						assert.Equal(t, "Processes that have ended, of those with memory metrics, and all that the OOM killer ended.", mi.Description())
+						assert.Equal(t, "{process}", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofProcessEndAttrVal, ok := dp.Attributes().Get("ebpfprof.process.end")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.process.end-val", ebpfprofProcessEndAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.process.ends"], "Found a duplicate in the metrics slice: ebpfprof.process.ends")
+						validatedMetrics["ebpfprof.process.ends"] = true
+						assert.Equal(t, pmetric.MetricTypeSum, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Sum().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Sum().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "Processes that have ended, of those with memory metrics, and all that the OOM killer ended.", mi.Description())
+						assert.Equal(t, "{process}", mi.Unit())
+						assert.True(t, mi.Sum().IsMonotonic())
+						assert.Equal(t, pmetric.AggregationTemporalityCumulative, mi.Sum().AggregationTemporality())
+						dp := mi.Sum().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.process.ends"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.process.end")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.process.thread_growth":
+					assert.False(t, validatedMetrics["ebpfprof.process.thread_growth"], "Found a duplicate in the metrics slice: ebpfprof.process.thread_growth")
+					validatedMetrics["ebpfprof.process.thread_growth"] = true
+					assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+					assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+					assert.Equal(t, "The sustained rate at which threads grow in number. It is sent only while they do.", mi.Description())
+					assert.Equal(t, "{thread}/s", mi.Unit())
+					dp := mi.Gauge().DataPoints().At(0)
+					assert.Equal(t, start, dp.StartTimestamp())
+					assert.Equal(t, ts, dp.Timestamp())
+					assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+					assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+					processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+					assert.True(t, ok)
+					assert.EqualValues(t, 11, processPidAttrVal.Int())
+				case "ebpfprof.process.threads":
+					assert.False(t, validatedMetrics["ebpfprof.process.threads"], "Found a duplicate in the metrics slice: ebpfprof.process.threads")
+					validatedMetrics["ebpfprof.process.threads"] = true
+					assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+					assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+					assert.Equal(t, "Living threads.", mi.Description())
+					assert.Equal(t, "{thread}", mi.Unit())
+					dp := mi.Gauge().DataPoints().At(0)
+					assert.Equal(t, start, dp.StartTimestamp())
+					assert.Equal(t, ts, dp.Timestamp())
+					assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+					assert.Equal(t, int64(1), dp.IntValue())
 					processPidAttrVal, ok := dp.Attributes().Get("process.pid")
 					assert.True(t, ok)
 					assert.EqualValues(t, 11, processPidAttrVal.Int())

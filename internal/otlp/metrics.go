@@ -66,7 +66,7 @@ func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, proc
 	pid := pidOf(process)
 	since, now := timesOf(snapshot, process)
 	metrics := slices.SortedStableFunc(slices.Values(process.Metrics), func(a, b profile.Metric) int {
-		return cmp.Or(cmp.Compare(a.HeapKind, b.HeapKind), cmp.Compare(a.HeapSource, b.HeapSource), cmp.Compare(a.Direction, b.Direction))
+		return cmp.Or(cmp.Compare(a.HeapKind, b.HeapKind), cmp.Compare(a.HeapSource, b.HeapSource), cmp.Compare(a.Direction, b.Direction), cmp.Compare(a.Part, b.Part))
 	})
 	for _, m := range metrics {
 		switch kind := string(m.HeapKind); m.Name {
@@ -90,6 +90,8 @@ func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, proc
 			b.RecordEbpfprofHeapOverheadDataPoint(now, m.Float, m.HeapSource, pid...)
 		case profile.HeapCoreOverhead:
 			b.RecordEbpfprofHeapCoreOverheadDataPoint(now, m.Float, m.HeapSource, pid...)
+		default:
+			recordMemory(b, now, m, pid)
 		}
 	}
 	return b.Emit(metadata.WithResource(resource(process)), metadata.WithStartTimeOverride(since))

@@ -28,6 +28,8 @@ type Env struct {
 	// Do takes the event lock, handles the events sent so far, and calls f. It is
 	// how a probe's own goroutines reach processes and the probe's state.
 	Do func(f func())
+	// CollectEarly asks for the interval to end now. It does not wait, and needs no lock.
+	CollectEarly func()
 	// These two need the event lock.
 	Stacks     *stack.Resolver
 	StackLimit *stack.Limit
@@ -84,6 +86,12 @@ type Preparer interface {
 type Partial interface {
 	// Unavailable says what this host cannot do, and why. It is called once, right after the start.
 	Unavailable() error
+}
+
+// Summarizer is a probe whose figures depend on those of the other probes and of the heaps.
+type Summarizer interface {
+	// Summarize is called once those are in r.
+	Summarize(r *Report)
 }
 
 // Sweeper is a probe that tidies up after the heaps of ended processes have had their last report.

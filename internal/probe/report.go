@@ -12,14 +12,16 @@ import (
 // Report gathers the figures of one interval, before their stacks are named.
 type Report struct {
 	Start, End kernel.Time
-	Processes  map[*process.Process]*Figures
-	Health     *profile.Health
+	// Early is set if the interval was cut short for a fresh snapshot. No verdict changes then.
+	Early     bool
+	Processes map[*process.Process]*Figures
+	Health    *profile.Health
 }
 
 // Figures is one process's part of a Report.
 type Figures struct {
 	Profiles []*Profile
-	Metrics  []profile.Metric
+	Metrics  profile.Metrics
 	Calls    []profile.Call
 	// Blocks and Events are empty unless they were asked for.
 	Blocks, Events []Block

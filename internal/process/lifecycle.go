@@ -10,6 +10,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 // Handle applies a lifecycle event, or holds it behind earlier events.
@@ -48,6 +49,9 @@ func (t *Tracker) apply(e *bpf.SharedLifecycle) {
 		return // A scan has already seen its outcome.
 	}
 	p := t.lookup(e.Event.Process)
+	if p != nil && e.Event.Kind == bpf.SharedEventKindEVENT_EXIT {
+		p.End = endOf(e.Flags)
+	}
 	switch kind := e.Event.Kind; {
 	case kind == bpf.SharedEventKindEVENT_FORK:
 		t.begin(e, Forked, t.lookup(e.Parent))
@@ -69,6 +73,16 @@ func (t *Tracker) apply(e *bpf.SharedLifecycle) {
 		p.name = kernel.Comm(&e.Comm)
 		t.reconsider(p, at)
 	}
+}
+
+func endOf(flags bpf.SharedTaskFlag) profile.End {
+	switch {
+	case flags&bpf.SharedTaskFlagTASK_OUT_OF_MEMORY != 0:
+		return profile.EndOOMKill
+	case flags&bpf.SharedTaskFlagTASK_KILLED != 0:
+		return profile.EndSignal
+	}
+	return profile.EndExit
 }
 
 // begin starts to follow a process. from is its parent or, after an exec, what

@@ -18,6 +18,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel/descriptors"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 // Origin says how a process came to be followed.
@@ -41,6 +42,8 @@ type Process struct {
 	BeganAt time.Time
 	// Ended is 0 while the process is followed.
 	Ended kernel.Time
+	// End says how it ended, unless it only executed another program or its exit went unseen.
+	End profile.End
 	// Details is filled in when the process is first looked at. Until then, a forked child
 	// has its parent's.
 	Details Details

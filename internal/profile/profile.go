@@ -31,7 +31,7 @@ type Process struct {
 	Until time.Time
 
 	Profiles []Profile
-	Metrics  []Metric
+	Metrics  Metrics
 	Calls    []Call
 	// Blocks is the live ones, and Events the allocations and frees of the interval.
 	// Both are in no order, and empty unless they were asked for. OTLP does not carry them.

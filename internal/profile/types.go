@@ -71,7 +71,9 @@ const (
 )
 
 // IsGauge reports whether the metric is a state rather than a sum.
-func (n MetricName) IsGauge() bool { return n == HeapInUse || n == HeapLeaked || n.IsOverhead() }
+func (n MetricName) IsGauge() bool {
+	return n == HeapInUse || n == HeapLeaked || n.IsOverhead() || n.IsMemoryGauge()
+}
 
 // IsOverhead reports whether the metric is a share of time that probes cost.
 func (n MetricName) IsOverhead() bool { return n == HeapOverhead || n == HeapCoreOverhead }
@@ -85,6 +87,8 @@ type Metric struct {
 	HeapSource string
 	// Direction is set on CUDACopied.
 	Direction string
+	// Part is the one further attribute of the metrics in memory.go that have one.
+	Part string
 	// Int holds bytes and counts. Float holds seconds and ratios.
 	Int   int64
 	Float float64

@@ -20,6 +20,7 @@ func namerOf(kind frameKind) namer {
 		inUnreachableFile: nameInFile,
 		isMarker:          nameMarkers,
 		inFile:            nameInFile,
+		isRegion:          nameRegions,
 	}[kind]
 }
 
@@ -45,6 +46,10 @@ func nameInFile(s *symbolize.Symbolizer, g *group, addresses []uint64) []*profil
 
 func nameMarkers(_ *symbolize.Symbolizer, _ *group, markers []uint64) []*profile.Frame {
 	return nameEach("", markers, func(m uint64) string { return marker(m).function() })
+}
+
+func nameRegions(_ *symbolize.Symbolizer, _ *group, indexes []uint64) []*profile.Frame {
+	return nameEach("", indexes, func(i uint64) string { return profile.Regions()[i].Frame() })
 }
 
 func nameEach(kind profile.FrameKind, addresses []uint64, name func(uint64) string) []*profile.Frame {

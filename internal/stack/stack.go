@@ -8,6 +8,9 @@ package stack
 import (
 	"encoding/binary"
 	"iter"
+	"slices"
+
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 // Stack is a call stack, leaf first. It holds files and addresses within them,
@@ -33,6 +36,8 @@ const (
 	isMarker
 	// inFile has an address within the file whose ID is the frame's owner.
 	inFile
+	// isRegion is the root of a stack that made a mapping. Its address is an index of profile.Regions.
+	isRegion
 
 	// kindBits leaves room for the frames of language runtimes.
 	kindBits = 3
@@ -74,6 +79,11 @@ func Of(calls ...Call) Stack {
 		b = appendFrame(b, frame{inFile, c.Object, c.Address})
 	}
 	return Stack(b)
+}
+
+// Under returns the stack, which may be empty, beneath a root frame that names a region.
+func (s Stack) Under(r profile.Region) Stack {
+	return Stack(appendFrame([]byte(s), frame{kind: isRegion, address: uint64(slices.Index(profile.Regions(), r))}))
 }
 
 // Call is a call instruction: an address within it, in the file with that ID.

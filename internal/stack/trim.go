@@ -15,3 +15,9 @@ func TrimLeaf(resolved []byte, o *process.Object) []byte {
 		resolved = rest
 	}
 }
+
+// HasLeafIn reports whether the innermost frame of a resolved stack lies in o.
+func HasLeafIn(resolved []byte, o *process.Object) bool {
+	leaf, _ := firstFrame(resolved)
+	return leaf.kind == inFile && leaf.owner == o.ID
+}

@@ -13,6 +13,8 @@ type (
 	CPUConfig = config.CPU
 	// OffCPUConfig says which waits count as off-CPU time.
 	OffCPUConfig = config.OffCPU
+	// MemoryConfig configures the watching of growth and regions.
+	MemoryConfig = config.Memory
 	// HeapConfig configures heap profiling.
 	HeapConfig = config.Heap
 	// LeakConfig says which blocks count as leaked.

@@ -23,6 +23,12 @@ type profiler interface {
 	Stop(context.Context) (*profile.Snapshot, profile.Health, error)
 }
 
+// earlyProfiler is a profiler that may ask for a collection between two intervals.
+type earlyProfiler interface {
+	Early() <-chan struct{}
+	CollectEarly(context.Context) (*profile.Snapshot, profile.Health, error)
+}
+
 // patience is how long a pipeline may hold up the next interval, or a Shutdown that
 // has no deadline. What ended processes leave behind piles up meanwhile.
 const patience = time.Minute
@@ -107,23 +113,30 @@ func (r *instance) loop(ctx context.Context) {
 	defer close(r.loopDone)
 	ticker := time.NewTicker(r.interval)
 	defer ticker.Stop()
+	var early <-chan struct{}
+	asker, asks := r.engine.(earlyProfiler)
+	if asks {
+		early = asker.Early()
+	}
 	for {
 		select {
 		case <-r.stopping:
 			return
 		case <-ticker.C:
-			r.export(ctx)
+			r.export(ctx, r.engine.Collect)
+		case <-early:
+			r.export(ctx, asker.CollectEarly)
 		}
 	}
 }
 
-func (r *instance) export(ctx context.Context) {
+func (r *instance) export(ctx context.Context, collect func(context.Context) (*profile.Snapshot, profile.Health, error)) {
 	r.engineMu.Lock()
 	if isClosed(r.stopping) {
 		r.engineMu.Unlock()
 		return
 	}
-	snapshot, health, err := r.engine.Collect(ctx)
+	snapshot, health, err := collect(ctx)
 	r.engineMu.Unlock()
 
 	if err != nil {

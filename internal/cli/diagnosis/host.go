@@ -89,6 +89,7 @@ func trials(ctx context.Context, features kernel.Features) []trial {
 		{"Names of kernel functions", func() (string, error) {
 			return "", withFix(symbolize.CheckKernel(), "grant CAP_SYSLOG, and set kernel.kptr_restrict to 0 or 1")
 		}},
+		starts("Growth and regions", "", func(c *config.Config, _ *engine.Options) { c.Memory.Enabled = true }),
 		starts("Off-CPU time", "", func(c *config.Config, _ *engine.Options) {
 			c.OffCPU.Enabled, c.OffCPU.MinDuration = true, config.Duration(time.Second)
 			c.OffCPU.States = []string{config.Interruptible, config.Runnable}
@@ -114,7 +115,7 @@ func trials(ctx context.Context, features kernel.Features) []trial {
 // tryProbe starts and stops the one probe that turnOn enables.
 func tryProbe(ctx context.Context, turnOn func(*config.Config, *engine.Options)) error {
 	c, o := config.Default(), engine.Options{Log: zap.NewNop()}
-	c.CPU.Enabled, c.Heap.Enabled, c.Leak.Enabled = false, false, false
+	c.CPU.Enabled, c.Memory.Enabled, c.Heap.Enabled, c.Leak.Enabled = false, false, false, false
 	c.Include = []config.Rule{{PID: new(os.Getpid()), Children: new(false)}}
 	c.Limits.StackDepth, c.Limits.StackBytes = 16, config.ByteSize(kernel.PageSize)
 	turnOn(c, &o)

@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -25,8 +26,10 @@ func (r *Recorder) endInterval(in ebpfprofreceiver.Interval) {
 		_, _ = fmt.Fprintf(out, "\nIn all: %s\n", r.Status())
 		r.writeTop(out, r.whole, report.ByDefault)
 		r.explainNoLeak(out)
+		_, _ = out.Write(report.Memory(r.whole, report.Regions, o.Top))
 	case !o.Quiet:
 		_, _ = fmt.Fprintf(out, "\n[%s] %s\n", in.End.Format(time.TimeOnly), r.Status())
+		_, _ = out.Write(report.Memory(r.interval, report.Lines, o.Top))
 		r.writeTop(out, r.interval, report.ByStack)
 	}
 	if in.Last || !o.Quiet {
@@ -126,8 +129,13 @@ func (r *Recorder) explainNoLeak(out io.Writer) {
 			return
 		}
 	}
-	if c.Leak.RequireGrowth {
-		_, _ = fmt.Fprintf(out, "No stack has a leak verdict, which takes %v or more of growth. --every-old-block needs none.\n",
+	if known, reasons := r.whole.Gaps(profile.HeapUser.Space(profile.Leaked).Name); c.Heap.Enabled && !known {
+		_, _ = fmt.Fprintln(out, "Leaks in the heap are not known.")
+		for _, reason := range reasons[:min(len(reasons), cmp.Or(r.options.Top, len(reasons)))] {
+			_, _ = fmt.Fprintf(out, "  Not known for %s.\n", reason)
+		}
+	} else if c.Leak.RequireGrowth {
+		_, _ = fmt.Fprintf(out, "Leaks: None found. No stack has a leak verdict, which takes %v or more of growth. --every-old-block needs none.\n",
 			c.Leak.MinAge+leak.RisesForVerdict*c.CollectionInterval)
 	} else {
 		_, _ = fmt.Fprintf(out, "No recorded block is outstanding and older than %v.\n", c.Leak.MinAge)

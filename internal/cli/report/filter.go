@@ -3,8 +3,6 @@ package report
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -86,12 +84,8 @@ func (f *Filter) place(start, end pcommon.Timestamp) position {
 }
 
 func (f *Filter) takesProcess(resource pcommon.Resource) bool {
-	if len(f.PIDs) > 0 {
-		// Samples need not have the pid, but the key always ends in it.
-		_, owner, _ := strings.Cut(text(resource.Attributes(), otlp.ProcessKey), "/")
-		if pid, _ := strconv.Atoi(owner); !slices.Contains(f.PIDs, pid) {
-			return false
-		}
+	if len(f.PIDs) > 0 && !slices.Contains(f.PIDs, pidOf(resource)) {
+		return false
 	}
 	return len(f.Services) == 0 || slices.Contains(f.Services, text(resource.Attributes(), otlp.ServiceName))
 }

@@ -40,7 +40,7 @@ func (r *Recording) Profile(typeNames ...string) (*pprof.Profile, error) {
 		}
 		add(t.totals)
 		for _, p := range r.processes {
-			add(p.states[name])
+			add(p.state(name))
 		}
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(values), func(a, b sampleKey) int {
@@ -54,7 +54,7 @@ func (r *Recording) Profile(typeNames ...string) (*pprof.Profile, error) {
 
 // WithBlocks returns a type's name and, if it is one of bytes, that of its blocks.
 func WithBlocks(typeName string) []string {
-	if _, known := knownType(typeName); known && strings.HasSuffix(typeName, "_space") {
+	if _, known := knownType(typeName); known && strings.HasSuffix(typeName, "_space") && typeName != profile.Resident().Name {
 		return []string{typeName, strings.TrimSuffix(typeName, "_space") + "_objects"}
 	}
 	return []string{typeName}
@@ -68,9 +68,13 @@ func KnownTypes() (names []string) {
 	return names
 }
 
+func heapKinds() []profile.HeapKind {
+	return []profile.HeapKind{profile.HeapUser, profile.HeapMmap, profile.HeapKernel, profile.HeapCUDA, profile.HeapCUDAHost}
+}
+
 func knownTypes() []profile.Type {
-	types := []profile.Type{profile.CPU(), profile.OffCPU(), profile.HeapUser.Space(profile.ShortLived), profile.HeapUser.Objects(profile.ShortLived)}
-	for _, kind := range []profile.HeapKind{profile.HeapUser, profile.HeapMmap, profile.HeapKernel, profile.HeapCUDA, profile.HeapCUDAHost} {
+	types := []profile.Type{profile.CPU(), profile.OffCPU(), profile.Resident(), profile.HeapUser.Space(profile.ShortLived), profile.HeapUser.Objects(profile.ShortLived)}
+	for _, kind := range heapKinds() {
 		for _, view := range []profile.HeapView{profile.Allocated, profile.InUse, profile.Leaked} {
 			types = append(types, kind.Space(view), kind.Objects(view))
 		}

@@ -46,13 +46,6 @@ type sampleKey struct {
 	labels *labels
 }
 
-// process holds the latest snapshot of a process. That is empty when only a
-// gauge or a profile of another type has its time.
-type process struct {
-	time   pcommon.Timestamp
-	states map[string]samples
-}
-
 // NewRecording returns an empty recording.
 func NewRecording() *Recording {
 	return &Recording{pool: newPool(), types: map[string]*sampleType{}, processes: map[string]*process{}, calls: map[callSeries]*callSpan{}}
@@ -60,25 +53,12 @@ func NewRecording() *Recording {
 
 func isLeak(typeName string) bool { return strings.Contains(typeName, string(profile.Leaked)+"_") }
 
-func isState(typeName string) bool {
-	return isLeak(typeName) || strings.Contains(typeName, string(profile.InUse)+"_")
+// IsState reports whether a type is a snapshot, and not a sum over an interval.
+func IsState(typeName string) bool {
+	return isLeak(typeName) || strings.Contains(typeName, string(profile.InUse)+"_") || typeName == profile.Resident().Name
 }
 
-// advance notes that a process had a snapshot at the given time.
-// It returns the process if no later snapshot is known, and otherwise nil.
-func (r *Recording) advance(key string, time pcommon.Timestamp) *process {
-	p := r.processes[key]
-	switch {
-	case p == nil || p.time < time:
-		p = &process{time: time, states: map[string]samples{}}
-		r.processes[key] = p
-	case p.time > time:
-		return nil
-	}
-	return p
-}
-
-// AddMetrics takes the calls, and learns from the heap gauges when each process's last snapshot was.
+// AddMetrics takes the calls, and the gauges of each process's last snapshot.
 func (r *Recording) AddMetrics(data pmetric.Metrics) error {
 	for p := range points(data) {
 		if !r.Filter.takesProcess(p.resource) {
@@ -87,8 +67,8 @@ func (r *Recording) AddMetrics(data pmetric.Metrics) error {
 		when := r.Filter.place(p.StartTimestamp(), p.Timestamp())
 		if p.isCall() {
 			r.addCall(p, when)
-		} else if p.isGauge && when == within {
-			r.advance(p.process, p.Timestamp())
+		} else if (p.isGauge || p.metric == string(profile.ProcessEnds)) && when == within {
+			r.processOf(p.resource).addPoint(p)
 			r.heap.addGauge(p)
 		}
 	}
@@ -127,31 +107,46 @@ func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile
 	r.start, r.end = min(cmp.Or(r.start, p.Time()), p.Time()), max(r.end, end)
 
 	tellsSource := t.Type == profile.HeapUser.Space(profile.Allocated) || t.Type == profile.HeapUser.Space(profile.InUse)
-	into := t.totals
-	if latest := r.advance(processKey(resource), end); isState(name) {
-		if latest == nil {
-			return
-		}
+	owner, into := r.processOf(resource), t.totals
+	var latest *snapshot
+	if part := partOf(name); part != "" {
+		latest = owner.advance(part, end)
+	}
+	if t.Type != profile.Resident() {
+		owner.lastProfile = max(owner.lastProfile, end)
+	}
+	hasLeaks := isLeak(name) && t.Unit == "bytes"
+	switch {
+	case !IsState(name):
+	case latest != nil:
 		into = intern(latest.states, name, func() samples { return samples{} })
+	case hasLeaks:
+		into = samples{} // Only when its leaks were first seen is of use.
+	default:
+		return
 	}
 	for _, sample := range p.Samples().All() {
 		key := sampleKey{d.stack(sample.StackIndex()), d.labels(sample.AttributeIndices())}
+		sources := key.labels.values[otlp.HeapSource]
 		if tellsSource {
-			r.heap.addSources(key.labels.values[otlp.HeapSource]...)
+			r.heap.addSources(sources...)
+		}
+		if latest != nil && slices.Contains(sources, "windows") {
+			latest.inWindows = true
 		}
 		for _, value := range sample.Values().All() {
 			into[key] += value
+			if hasLeaks {
+				owner.noteLeak(leakKey{name, key.stack}, end, value)
+			}
 		}
 	}
 }
 
-// Types returns the sample types that were recorded: CPU first, then by name.
+// Types returns the sample types that were recorded: CPU first, resident memory last, and the others by name.
 func (r *Recording) Types() []string {
-	names := slices.Sorted(maps.Keys(r.types))
-	if i := slices.Index(names, profile.CPU().Name); i > 0 {
-		names = slices.Insert(slices.Delete(names, i, i+1), 0, profile.CPU().Name)
-	}
-	return names
+	rank := map[string]int{profile.CPU().Name: -1, profile.Resident().Name: 1}
+	return slices.SortedFunc(maps.Keys(r.types), func(a, b string) int { return cmp.Or(cmp.Compare(rank[a], rank[b]), cmp.Compare(a, b)) })
 }
 
 // HasSnapshots reports whether any process was heard of, even with empty heaps.

@@ -42,13 +42,16 @@ func Top(p *pprof.Profile, by Grouping, limit int) []byte {
 	} else if t.isCPU && p.Period > 0 {
 		t.printf(" (%v of CPU time)", time.Duration(t.total*p.Period).Round(time.Millisecond))
 	}
-	if isState(name) {
+	if IsState(name) {
 		t.printf(" in the last snapshot of each process")
 	}
 	if t.isDifference {
 		t.printf(", compared with the base")
 	} else if p.PeriodType.Unit == "bytes" && p.Period > 1 {
 		t.printf(", estimated from samples")
+	}
+	if isLeak(name) && len(p.Sample) == 0 && !t.isDifference {
+		t.printf(". None found")
 	}
 	t.printf("\n")
 

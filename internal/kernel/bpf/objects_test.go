@@ -18,6 +18,7 @@ func programs(t *testing.T) map[string]*ebpf.ProgramSpec {
 	all := map[string]*ebpf.ProgramSpec{}
 	for _, load := range []func() (*ebpf.CollectionSpec, error){
 		LoadShared, LoadProcess, LoadAttach, LoadCPU, LoadHeap, LoadUSDT, LoadCUDA, LoadOffCPU, LoadKernelHeap, LoadSyscalls, LoadUserCalls, LoadKernelCalls,
+		LoadUsage, LoadReserves, LoadMappings,
 	} {
 		spec, err := load()
 		require.NoError(t, err)

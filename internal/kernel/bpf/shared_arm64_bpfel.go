@@ -101,6 +101,9 @@ const (
 	SharedEventKindEVENT_CUDA_FREE       SharedEventKind = 22
 	SharedEventKindEVENT_CUDA_RESET      SharedEventKind = 23
 	SharedEventKindEVENT_CUDA_COPY       SharedEventKind = 24
+	SharedEventKindEVENT_SYSCALL_MAP     SharedEventKind = 25
+	SharedEventKindEVENT_SYSCALL_MOVE    SharedEventKind = 26
+	SharedEventKindEVENT_SYSCALL_UNMAP   SharedEventKind = 27
 )
 
 type SharedFree struct {
@@ -178,6 +181,25 @@ type SharedMapping struct {
 	Address   uint64
 	Size      uint64
 	MovedFrom uint64
+}
+
+type SharedMappingUse uint32
+
+const (
+	SharedMappingUseMAPPING_PRIVATE SharedMappingUse = 0
+	SharedMappingUseMAPPING_STACK   SharedMappingUse = 1
+	SharedMappingUseMAPPING_SHARED  SharedMappingUse = 2
+	SharedMappingUseMAPPING_SEGMENT SharedMappingUse = 3
+	SharedMappingUseMAPPING_RESIZED SharedMappingUse = 4
+	SharedMappingUseMAPPING_FILE    SharedMappingUse = 5
+)
+
+type SharedNewMapping struct {
+	_       structs.HostLayout
+	Address uint64
+	Size    uint64
+	Weight  uint32
+	Use     SharedMappingUse
 }
 
 type SharedPayload struct {
@@ -298,6 +320,8 @@ const (
 	SharedTaskFlagTASK_KERNEL_THREAD       SharedTaskFlag = 1
 	SharedTaskFlagTASK_LEADER_GONE         SharedTaskFlag = 2
 	SharedTaskFlagTASK_INHERITED_SELECTION SharedTaskFlag = 4
+	SharedTaskFlagTASK_KILLED              SharedTaskFlag = 8
+	SharedTaskFlagTASK_OUT_OF_MEMORY       SharedTaskFlag = 16
 )
 
 type SharedTaskKey struct {

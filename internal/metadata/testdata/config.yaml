@@ -13,6 +13,12 @@ all_set:
     ebpfprof.call.time:
       enabled: true
       attributes: ["process.pid","thread.id","ebpfprof.call.group","code.function.name"]
+    ebpfprof.cgroup.growth:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.cgroup.use"]
+    ebpfprof.cgroup.memory:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.cgroup.use"]
     ebpfprof.cpu.time:
       enabled: true
     ebpfprof.cuda.copied:
@@ -39,7 +45,38 @@ all_set:
     ebpfprof.heap.short_lived:
       enabled: true
       attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.memory.change:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.memory.region"]
+    ebpfprof.memory.explained:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.memory.region"]
+    ebpfprof.memory.growth:
+      enabled: true
+    ebpfprof.memory.resident:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.memory.region"]
+    ebpfprof.memory.room:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.memory.region"]
+    ebpfprof.memory.time_to_limit:
+      enabled: true
+    ebpfprof.memory.unexplained:
+      enabled: true
     ebpfprof.off_cpu.time:
+      enabled: true
+    ebpfprof.process.descriptor_growth:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.descriptor.kind"]
+    ebpfprof.process.descriptors:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.descriptor.kind"]
+    ebpfprof.process.ends:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.process.end"]
+    ebpfprof.process.thread_growth:
+      enabled: true
+    ebpfprof.process.threads:
       enabled: true
   resource_attributes:
     container.id:
@@ -68,6 +105,12 @@ reaggregate_set:
     ebpfprof.call.time:
       enabled: true
       attributes: []
+    ebpfprof.cgroup.growth:
+      enabled: true
+      attributes: []
+    ebpfprof.cgroup.memory:
+      enabled: true
+      attributes: []
     ebpfprof.cpu.time:
       enabled: true
     ebpfprof.cuda.copied:
@@ -94,7 +137,38 @@ reaggregate_set:
     ebpfprof.heap.short_lived:
       enabled: true
       attributes: []
+    ebpfprof.memory.change:
+      enabled: true
+      attributes: []
+    ebpfprof.memory.explained:
+      enabled: true
+      attributes: []
+    ebpfprof.memory.growth:
+      enabled: true
+    ebpfprof.memory.resident:
+      enabled: true
+      attributes: []
+    ebpfprof.memory.room:
+      enabled: true
+      attributes: []
+    ebpfprof.memory.time_to_limit:
+      enabled: true
+    ebpfprof.memory.unexplained:
+      enabled: true
     ebpfprof.off_cpu.time:
+      enabled: true
+    ebpfprof.process.descriptor_growth:
+      enabled: true
+      attributes: []
+    ebpfprof.process.descriptors:
+      enabled: true
+      attributes: []
+    ebpfprof.process.ends:
+      enabled: true
+      attributes: []
+    ebpfprof.process.thread_growth:
+      enabled: true
+    ebpfprof.process.threads:
       enabled: true
   resource_attributes:
     container.id:
@@ -123,6 +197,12 @@ none_set:
     ebpfprof.call.time:
       enabled: false
       attributes: ["process.pid","thread.id","ebpfprof.call.group","code.function.name"]
+    ebpfprof.cgroup.growth:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.cgroup.use"]
+    ebpfprof.cgroup.memory:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.cgroup.use"]
     ebpfprof.cpu.time:
       enabled: false
     ebpfprof.cuda.copied:
@@ -149,7 +229,38 @@ none_set:
     ebpfprof.heap.short_lived:
       enabled: false
       attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.memory.change:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.memory.region"]
+    ebpfprof.memory.explained:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.memory.region"]
+    ebpfprof.memory.growth:
+      enabled: false
+    ebpfprof.memory.resident:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.memory.region"]
+    ebpfprof.memory.room:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.memory.region"]
+    ebpfprof.memory.time_to_limit:
+      enabled: false
+    ebpfprof.memory.unexplained:
+      enabled: false
     ebpfprof.off_cpu.time:
+      enabled: false
+    ebpfprof.process.descriptor_growth:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.descriptor.kind"]
+    ebpfprof.process.descriptors:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.descriptor.kind"]
+    ebpfprof.process.ends:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.process.end"]
+    ebpfprof.process.thread_growth:
+      enabled: false
+    ebpfprof.process.threads:
       enabled: false
   resource_attributes:
     container.id:

@@ -8,6 +8,7 @@ package otlpcheck
 import (
 	"errors"
 	"fmt"
+	"math"
 	"unicode/utf8"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -80,7 +81,8 @@ func (p *problems) checkMetric(metric pmetric.Metric) {
 	for _, point := range points.All() {
 		p.checkAttributes(point.Attributes())
 		p.check(point.StartTimestamp() > 0 && point.StartTimestamp() <= point.Timestamp(), "%s has times out of order", name)
-		p.check(point.IntValue() >= 0 && point.DoubleValue() >= 0, "%s is negative or not a number", name)
+		isSigned := name == "ebpfprof.memory.change" || name == "ebpfprof.memory.growth"
+		p.check(point.IntValue() >= 0 && point.DoubleValue() >= 0 || isSigned && !math.IsNaN(point.DoubleValue()), "%s is negative or not a number", name)
 	}
 }
 

@@ -17,7 +17,7 @@ const (
 	maxAttributes     = 26
 	maxAttributeBytes = 2048
 	// knownTypes matches "type/unit period type/period unit".
-	knownTypes = `^(samples/count cpu/nanoseconds|off_cpu/nanoseconds /|` +
+	knownTypes = `^(resident_space/bytes memory/bytes|samples/count cpu/nanoseconds|off_cpu/nanoseconds /|` +
 		`((mmap_|kernel_|cuda_|cuda_host_)?(alloc|inuse|leak)|short_lived)_(space/bytes|objects/count) memory/bytes)$`
 )
 
@@ -151,7 +151,7 @@ func (c *checker) checkProfile(p pprofile.Profile) {
 
 		keys := c.checkSampleAttributes(sample)
 		c.check(keys["service.name"], "a sample of %s has no service.name", name)
-		c.check(keys["ebpfprof.heap.source"] || periodType != "memory", "a sample of %s has no ebpfprof.heap.source", name)
+		c.check(keys["ebpfprof.heap.source"] || periodType != "memory" || name == "resident_space", "a sample of %s has no ebpfprof.heap.source", name)
 
 		identity := fmt.Sprint(sample.StackIndex(), sample.LinkIndex(), slices.Sorted(slices.Values(sample.AttributeIndices().AsRaw())))
 		c.check(!seen[identity], "equal samples of %s are not merged", name)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/profile/advice"
 )
 
 // Figures is what an interval gave.
@@ -161,3 +162,25 @@ func (f Figures) Names(function string) bool {
 	leaked := f.Under("leak_space")
 	return leaked > 0 && f.Under("leak_space", function) >= leaked*95/100
 }
+
+// Metrics returns the data points of all processes.
+func (f Figures) Metrics() (all profile.Metrics) {
+	for _, p := range f.Processes {
+		all = append(all, p.Metrics...)
+	}
+	return all
+}
+
+// Regions adds up a metric by its Part, which for most is a region.
+func (f Figures) Regions(name profile.MetricName) map[profile.Region]float64 {
+	sums := map[profile.Region]float64{}
+	for _, m := range f.Metrics() {
+		if m.Name == name {
+			sums[profile.Region(m.Part)] += float64(m.Int)
+		}
+	}
+	return sums
+}
+
+// Advice returns all that a report would advise, of one process.
+func (f Figures) Advice() string { return strings.Join(advice.For(f.Metrics()), "\n") }

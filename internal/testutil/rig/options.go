@@ -49,6 +49,14 @@ func LeaksByGrowth(c *Settings) {
 	}
 }
 
+// WatchMemory watches growth and regions. The stacks of new mappings are taken as memory.stacks says.
+func WatchMemory(stacks string) Option {
+	return func(c *Settings) {
+		c.Memory = config.Memory{Enabled: true, Stacks: stacks}
+		LeaksByGrowth(c)
+	}
+}
+
 // UserStacksOnly leaves kernel frames out of CPU samples.
 func UserStacksOnly(c *Settings) { c.CPU.Stacks = config.UserStacksOnly }
 
@@ -115,7 +123,7 @@ func Budgeted(c *Settings) {
 // EveryProbe turns on all probes.
 func EveryProbe(c *Settings) {
 	for _, o := range []Option{
-		Budgeted, BlockedTime, KernelHeap(512 << 10), WithCUDA, Groups(profile.GroupSyscalls, profile.GroupPageCache), Symbols("libc", "^getppid$"),
+		Budgeted, WatchMemory(config.StacksIfIncluded), BlockedTime, KernelHeap(512 << 10), WithCUDA, Groups(profile.GroupSyscalls, profile.GroupPageCache), Symbols("libc", "^getppid$"),
 	} {
 		o(c)
 	}

@@ -20,7 +20,7 @@ import (
 // Configure begins with every probe turned off.
 func Configure(options ...Option) Settings {
 	c := Settings{Config: *config.Default(), Options: engine.Options{Log: zap.NewNop()}}
-	c.CPU.Enabled, c.Heap.Enabled, c.Leak.Enabled = false, false, false
+	c.CPU.Enabled, c.Memory.Enabled, c.Heap.Enabled, c.Leak.Enabled = false, false, false, false
 	// Many tests stall the profiler to fill its ring, for as long as an emulator needs.
 	c.StallPatience = time.Hour
 	for _, o := range options {

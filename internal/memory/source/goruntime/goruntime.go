@@ -110,7 +110,7 @@ func (p *Probe) follow(target *process.Process, e *executable, bias uint64) {
 		process:    target,
 		executable: e,
 		bias:       bias,
-		heap:       p.env.Heaps.Open(target, memory.Spec{Name: config.SourceGo, Kind: profile.HeapUser}),
+		heap:       p.env.Heaps.Open(target, memory.Spec{Name: config.SourceGo, Kind: profile.HeapUser, Managed: true}),
 		hasPast:    target.Origin != process.Executed,
 	}
 }

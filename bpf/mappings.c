@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+//go:build ignore
+
+/*
+ * Sends the mappings that some processes make, with their stacks, and those that they give back.
+ * It runs at the end of every system call on the host, so it is attached only while it is needed.
+ */
+#include "files.h"
+#include "stack.h"
+
+#ifdef __TARGET_ARCH_x86
+enum {
+	SYS_MMAP = 9,
+	SYS_MUNMAP = 11,
+	SYS_MREMAP = 25,
+	SYS_SHMAT = 30,
+	SYS_SHMDT = 67
+};
+#else
+enum {
+	SYS_MMAP = 222,
+	SYS_MUNMAP = 215,
+	SYS_MREMAP = 216,
+	SYS_SHMAT = 196,
+	SYS_SHMDT = 197
+};
+#endif
+
+#define MAP_SHARED 0x1
+#define MAP_ANONYMOUS 0x20
+#define MAP_STACK 0x20000
+
+/* Each time a caller has had this many calls sent within a second, its share of them is halved. */
+#define CALLS_PER_HALVING 128
+#define MAX_HALVINGS 20
+#define SECOND 1000000000ULL
+#define CALLERS 256
+
+/* The value counts the events that were lost, of those that a followed mapping needs. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 1024);
+	__type(key, struct process_id);
+	__type(value, __u64);
+} mappers SEC(".maps");
+
+struct mapping_key {
+	struct process_id process;
+	__u64 start;
+};
+_Static_assert(sizeof(struct mapping_key) == 24, "hashed, so no padding");
+
+/* The mappings that were sent, with their ends. What becomes of these is sent at any rate. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 65536);
+	__type(key, struct mapping_key);
+	__type(value, __u64);
+} sent_mappings SEC(".maps");
+
+struct caller {
+	__u64 since;
+	__u32 sent, halvings;
+};
+
+/* By a hash. Callers that collide share a rate, and a race only changes how much is sampled. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, CALLERS);
+	__type(key, __u32);
+	__type(value, struct caller);
+} callers SEC(".maps");
+
+/*
+ * Returns how many calls this one stands for, or 0 if it is not sampled. Each caller has a rate
+ * of its own, so that a rare leak is seen in full beside a loop that maps and unmaps.
+ */
+static __always_inline __u32 weigh(const struct registers *regs, const struct event *event)
+{
+	__u64 from = return_address(regs, regs->sp) ^ regs->pc ^ event->process.pid;
+	__u32 index = from * 0x9e3779b97f4a7c15ULL >> 56;
+	struct caller *c = bpf_map_lookup_elem(&callers, &index);
+
+	if (!c)
+		return 0;
+	__u32 halvings = c->halvings;
+	if ((__s64)(event->time - c->since) > (__s64)SECOND) {
+		if (event->time - c->since > 2 * SECOND || c->sent < 4)
+			halvings = 0;
+		else if (c->sent < CALLS_PER_HALVING / 2 && halvings)
+			halvings--;
+		*c = (struct caller){event->time, 0, halvings};
+	}
+	__u32 weight = 1 << (halvings & 31);
+	if (bpf_get_prandom_u32() & (weight - 1))
+		return 0;
+	if (++c->sent % CALLS_PER_HALVING == 0 && halvings < MAX_HALVINGS)
+		c->halvings = halvings + 1;
+	return weight;
+}
+
+static __always_inline void follow(struct mapping_key *key, __u64 start, __u64 end, __u64 *lost)
+{
+	key->start = start;
+	if (bpf_map_update_elem(&sent_mappings, key, &end, BPF_ANY)) {
+		__sync_fetch_and_add(lost, 1);
+		count_loss(LOSS_MAPPING);
+	}
+}
+
+/* Takes a range off the head of a followed mapping. It reports whether there was one. */
+static __always_inline bool unfollow(struct mapping_key *key, __u64 start, __u64 size, __u64 *lost)
+{
+	key->start = start;
+	__u64 *found = bpf_map_lookup_elem(&sent_mappings, key);
+
+	if (!found)
+		return false;
+	__u64 end = *found;
+	bpf_map_delete_elem(&sent_mappings, key);
+	if (start + size < end)
+		follow(key, start + size, end, lost);
+	return true;
+}
+
+static __always_inline void send_change(struct sample *sample, enum event_kind kind, __u64 *lost)
+{
+	sample->event.kind = kind;
+	if (!send(sample, sizeof(*sample), false)) {
+		__sync_fetch_and_add(lost, 1);
+		count_loss(LOSS_MAPPING);
+	}
+}
+
+static __always_inline bool send_with_stack(struct sample *sample, const struct registers *regs)
+{
+	struct scratch_slot *s = claim_scratch();
+
+	if (!s)
+		return false;
+	s->sample = *sample;
+	s->sample.space =
+		space_of(find_selection(&sample->event.process, 0), &sample->event.process);
+	s->sample.walk = WALK_COPIED;
+	s->sample.pc = regs->pc + 1; /* Rules are looked up one byte before a return address. */
+	s->sp = regs->sp;
+	s->fp = regs->fp;
+	bpf_get_current_comm(s->sample.comm, sizeof(s->sample.comm));
+	begin_sections(s, 0);
+	walk_frames(s);
+	return send_scratch(s);
+}
+
+static __always_inline enum mapping_use use_of(struct task_struct *task,
+					       const struct registers *regs)
+{
+	__u64 flags = SYSCALL_ARGUMENT_4(regs);
+
+	if (!(flags & MAP_ANONYMOUS))
+		return flags & MAP_SHARED && is_on_tmpfs(task, SYSCALL_ARGUMENT_5(regs))
+			       ? MAPPING_SHARED
+			       : MAPPING_FILE;
+	return flags & MAP_SHARED  ? MAPPING_SHARED
+	       : flags & MAP_STACK ? MAPPING_STACK
+				   : MAPPING_PRIVATE;
+}
+
+SEC("tp_btf/sys_exit")
+int on_mapping_call(__u64 *args)
+{
+	const struct registers *regs = (void *)args[0];
+	__u32 call = SYSCALL_NUMBER(regs);
+
+	if (call != SYS_MMAP && call != SYS_MUNMAP && call != SYS_MREMAP && call != SYS_SHMAT &&
+	    call != SYS_SHMDT)
+		return 0;
+	__u64 result = args[1];
+	/* Errors are small negative numbers, so they end within a page. */
+	if (result & (PAGE - 1) || IS_32_BIT(regs))
+		return 0;
+
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct mapping_key key = {identify(task)};
+	__u64 *lost = bpf_map_lookup_elem(&mappers, &key.process);
+
+	if (!lost)
+		return 0;
+	struct sample sample = {{bpf_ktime_get_ns(), key.process, visible_id(task)}};
+	__u64 first = SYSCALL_ARGUMENT_1(regs), size = ARGUMENT(regs, 2);
+
+	if (call == SYS_MUNMAP || call == SYS_SHMDT) {
+		if (call == SYS_SHMDT)
+			size = PAGE;
+		sample.payload.unmapping = (struct unmapping){first, size, sample.event.time};
+		if (unfollow(&key, first, size, lost) || weigh(regs, &sample.event))
+			send_change(&sample, EVENT_SYSCALL_UNMAP, lost);
+		return 0;
+	}
+	struct new_mapping made = {result, size};
+	if (call == SYS_MREMAP) {
+		made.size = ARGUMENT(regs, 3);
+		if (unfollow(&key, first, size, lost)) {
+			follow(&key, result, result + made.size, lost);
+			sample.payload.mapping = (struct mapping){result, made.size, first};
+			send_change(&sample, EVENT_SYSCALL_MOVE, lost);
+			return 0;
+		}
+		made.use = MAPPING_RESIZED;
+	} else if (call == SYS_SHMAT) {
+		made.size = PAGE;
+		made.use = MAPPING_SEGMENT;
+	} else {
+		made.use = use_of(task, regs);
+	}
+	if (made.use != MAPPING_FILE)
+		made.weight = weigh(regs, &sample.event);
+	if (!made.weight) {
+		/* It may have taken the place of one that is followed. */
+		sample.payload.unmapping = (struct unmapping){result, made.size, sample.event.time};
+		if (unfollow(&key, result, made.size, lost))
+			send_change(&sample, EVENT_SYSCALL_UNMAP, lost);
+		return 0;
+	}
+	sample.event.kind = EVENT_SYSCALL_MAP;
+	sample.payload.new_mapping = made;
+	if (send_with_stack(&sample, regs))
+		follow(&key, result, result + made.size, lost);
+	else
+		count_loss(LOSS_ALLOCATION);
+	return 0;
+}

@@ -1,0 +1,166 @@
+package report
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	pprof "github.com/google/pprof/profile"
+
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/profile/advice"
+)
+
+// jsonVersion rises only if a field changes its meaning. docs/memory.md describes them.
+const jsonVersion = 1
+
+// In all of these, a value that is not known is null.
+type (
+	jsonProcess struct {
+		PID              *int         `json:"pid"`
+		Service          string       `json:"service"`
+		End              *string      `json:"end"`
+		GrowthBytes      *int64       `json:"growth_bytes"`
+		UnexplainedBytes *int64       `json:"unexplained_bytes"`
+		BytesPerSecond   *int64       `json:"bytes_per_second"`
+		SecondsToLimit   *int64       `json:"seconds_to_limit"`
+		Regions          []jsonRegion `json:"regions"`
+		Leaks            []jsonLeak   `json:"leaks"`
+		Advice           []string     `json:"advice"`
+		// NotKnown has the reasons, by field.
+		NotKnown map[string]string `json:"not_known"`
+	}
+	jsonRegion struct {
+		Kind        profile.Region `json:"kind"`
+		Bytes       int64          `json:"bytes"`
+		GrowthBytes *int64         `json:"growth_bytes"`
+	}
+	jsonLeak struct {
+		Bytes          int64            `json:"bytes"`
+		BytesPerSecond *int64           `json:"bytes_per_second"`
+		Evidence       string           `json:"evidence"`
+		Heap           profile.HeapKind `json:"heap"`
+		Region         *string          `json:"region"`
+		Type           *string          `json:"type"`
+		Holder         *string          `json:"holder"`
+		Frames         []jsonFrame      `json:"frames"`
+	}
+	jsonFrame struct {
+		Function string  `json:"function"`
+		File     *string `json:"file"`
+		Line     *int64  `json:"line"`
+	}
+)
+
+func ifKnown(value float64, known bool) *int64 {
+	if !known {
+		return nil
+	}
+	return new(int64(value))
+}
+
+func nullIfZero[T comparable](value T) *T {
+	var zero T
+	if value == zero {
+		return nil
+	}
+	return &value
+}
+
+// JSON returns the growth, regions and leaks of each process.
+func JSON(r *Recording) ([]byte, error) {
+	processes := []jsonProcess{}
+	for _, p := range r.byGrowth() {
+		processes = append(processes, p.json())
+	}
+	text, err := json.MarshalIndent(struct {
+		Version   int           `json:"version"`
+		Processes []jsonProcess `json:"processes"`
+	}{jsonVersion, processes}, "", "  ")
+	return append(text, '\n'), err
+}
+
+func (p *process) json() jsonProcess {
+	m := p.metrics()
+	out := jsonProcess{
+		PID: nullIfZero(p.pid), Service: p.service, End: nullIfZero(string(m.End())),
+		GrowthBytes: ifKnown(m.Sum(profile.MemoryChange)), UnexplainedBytes: ifKnown(m.Sum(profile.MemoryUnexplained)),
+		BytesPerSecond: ifKnown(m.Sum(profile.MemoryGrowth)), SecondsToLimit: ifKnown(m.Sum(profile.MemoryTimeToLimit)),
+		Leaks: p.leaks(), Advice: append([]string{}, p.advice()...), NotKnown: map[string]string{},
+	}
+	for _, region := range profile.Regions() {
+		if bytes, known := m.Part(profile.MemoryResident, string(region)); known {
+			change, _ := m.Part(profile.MemoryChange, string(region))
+			out.Regions = append(out.Regions, jsonRegion{region, int64(bytes), ifKnown(change, out.GrowthBytes != nil)})
+		}
+	}
+	slices.SortStableFunc(out.Regions, func(a, b jsonRegion) int { return cmp.Compare(b.Bytes, a.Bytes) })
+
+	why := "it had too few readings"
+	if out.Regions == nil {
+		why = "the recording has no memory metrics for it"
+		out.NotKnown["regions"] = why
+	}
+	for field, value := range map[string]*int64{"growth_bytes": out.GrowthBytes, "unexplained_bytes": out.UnexplainedBytes, "bytes_per_second": out.BytesPerSecond} {
+		if value == nil {
+			out.NotKnown[field] = why
+		}
+	}
+	if out.SecondsToLimit == nil && advice.Grows(m) {
+		out.NotKnown["seconds_to_limit"] = advice.WhyNoTimeToLimit(m)
+	}
+	if len(out.Leaks) == 0 && advice.IsTooBrief(m) {
+		out.Leaks, out.NotKnown["leaks"] = nil, "it grew, but was watched too briefly for a verdict"
+	}
+	// Mappings may have no leak while the heap, where most leaks are, was not looked at.
+	if why := p.whyUnknown(profile.HeapUser.Space(profile.Leaked).Name); why != "" {
+		out.NotKnown["leaks"] = "in its heap: " + why
+		if len(out.Leaks) == 0 && !p.hasOtherHeap() {
+			out.Leaks = nil
+		}
+	}
+	return out
+}
+
+func (p *process) hasOtherHeap() bool {
+	return slices.ContainsFunc([]profile.HeapKind{profile.HeapKernel, profile.HeapCUDA}, func(kind profile.HeapKind) bool {
+		return p.whyUnknown(kind.Space(profile.Leaked).Name) == ""
+	})
+}
+
+// leaks returns those of all heaps, the largest first. The receiver gives each byte to one heap.
+func (p *process) leaks() []jsonLeak {
+	leaks := []jsonLeak{}
+	for _, kind := range heapKinds() {
+		name, sums := kind.Space(profile.Leaked).Name, map[*stack]int64{}
+		for key, value := range p.state(name) {
+			sums[key.stack] += value
+		}
+		for _, s := range slices.SortedFunc(maps.Keys(sums), func(a, b *stack) int { return cmp.Compare(a.id, b.id) }) {
+			leak := jsonLeak{Bytes: sums[s], Evidence: "growing", Heap: kind}
+			leak.Frames, leak.Region = framesOf(s.locations)
+			if first, last := p.firstLeaks[leakKey{name, s}], p.parts[kind].time; first != nil && first.time < last {
+				leak.BytesPerSecond = ifKnown(float64(leak.Bytes-first.bytes)/last.AsTime().Sub(first.time.AsTime()).Seconds(), true)
+			}
+			leaks = append(leaks, leak)
+		}
+	}
+	slices.SortStableFunc(leaks, func(a, b jsonLeak) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	return leaks
+}
+
+// framesOf takes a root frame that names a region off the stack.
+func framesOf(locations []*pprof.Location) (frames []jsonFrame, region *string) {
+	frames = []jsonFrame{}
+	for _, line := range linesOf(&pprof.Sample{Location: locations}) {
+		name := line.Function.Name
+		if slices.ContainsFunc(profile.Regions(), func(r profile.Region) bool { return r.Frame() == name }) {
+			region = new(strings.Trim(name, "[]"))
+		} else {
+			frames = append(frames, jsonFrame{name, nullIfZero(line.Function.Filename), nullIfZero(line.Line)})
+		}
+	}
+	return frames, region
+}

@@ -1,0 +1,266 @@
+// Package watch follows the memory of every selected process as a whole: whether it grows, in which
+// region, how much of that the heaps explain, and how soon it will run out. It needs no uprobes.
+// docs/memory.md describes the figures.
+package watch
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/internal/config"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/memory/mappings"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
+)
+
+// Probe is the watcher.
+type Probe struct {
+	env      memory.Env
+	counters *counters
+	alarm    *alarm
+	// tracer is nil if no stacks are taken, and noStacks then says why unless that was asked for.
+	tracer   *mappings.Tracer
+	noStacks error
+
+	// These need the event lock. ended has the subjects whose last report is due.
+	subjects map[bpf.SharedProcessId]*subject
+	ended    []*subject
+	files    fileTraits
+	trouble  error
+	// unfollowed counts the times that there was no room to follow a process's mappings.
+	unfollowed int64
+
+	// reading is held throughout a round of reads, and is taken before the event lock. It guards the rest.
+	reading sync.Mutex
+	pools   pools
+	layouts layoutReader
+}
+
+var _ interface {
+	probe.EventHandler
+	probe.StackPreparer
+	probe.Updater
+	probe.Remover
+	probe.Forgetter
+	probe.Settler
+	probe.Preparer
+	probe.Summarizer
+	probe.Partial
+} = (*Probe)(nil)
+
+// Start returns a watcher with no processes.
+func Start(env memory.Env) (probe.Probe, error) {
+	c, err := openCounters(env.Kernel)
+	if err != nil {
+		return nil, err
+	}
+	p := &Probe{
+		env: env, counters: c, alarm: startAlarm(env.CollectEarly),
+		subjects: map[bpf.SharedProcessId]*subject{}, files: fileTraits{}, pools: newPools(), layouts: newLayoutReader(env.Kernel),
+	}
+	switch v := env.Kernel.Features.Version; {
+	case !env.Config.Memory.TakesStacks():
+	case stack.CanLockUp(v) && !env.Config.CPU.AllowUnsafeKernel:
+		env.Log.Info("New mappings get no stacks, because reading them could lock up this kernel", zap.Stringer("kernel", v))
+	default:
+		if p.tracer, err = mappings.Open(env); err != nil {
+			p.noStacks = fmt.Errorf("new mappings get no stacks: %w", err)
+		}
+	}
+	return p, nil
+}
+
+// Unavailable implements probe.Partial.
+func (p *Probe) Unavailable() error { return p.noStacks }
+
+// Kinds implements probe.EventHandler.
+func (*Probe) Kinds() []bpf.SharedEventKind {
+	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_SYSCALL_MAP, bpf.SharedEventKindEVENT_SYSCALL_MOVE, bpf.SharedEventKindEVENT_SYSCALL_UNMAP}
+}
+
+// PrepareStack implements probe.StackPreparer.
+func (p *Probe) PrepareStack(from *process.Process, s kernel.Sample) error {
+	return p.env.Stacks.PrepareStopped(from, s)
+}
+
+// Handle implements probe.EventHandler.
+func (p *Probe) Handle(from *process.Process, s kernel.Sample) { p.tracer.Handle(from, s) }
+
+// Update implements process.Listener.
+func (p *Probe) Update(target *process.Process) {
+	if p.subjects[target.ID] == nil && !target.IsKernelThread() {
+		p.subjects[target.ID] = &subject{process: target}
+	}
+}
+
+// Remove implements process.Listener.
+func (p *Probe) Remove(target *process.Process) {
+	s := p.subjects[target.ID]
+	delete(p.subjects, target.ID)
+	switch {
+	case s == nil || s.detail == nil && target.End != profile.EndOOMKill:
+	case target.End != "" || s.readings > 1:
+		p.ended = append(p.ended, s)
+	// A wrapper that has executed its program at once has nothing to report.
+	case s.detail.mappings != nil:
+		p.tracer.Drop(s.detail.mappings)
+	}
+}
+
+// Forget implements probe.Forgetter.
+func (p *Probe) Forget(o *process.Object) { delete(p.files, o) }
+
+// Settle takes the first reading of the processes that have had none.
+func (p *Probe) Settle() { p.readAll(true) }
+
+// Prepare implements probe.Preparer.
+func (p *Probe) Prepare() { p.readAll(false) }
+
+// readAll takes a round of readings. Whatever reads a file does so without the event lock.
+func (p *Probe) readAll(onlyNew bool) {
+	p.reading.Lock()
+	defer p.reading.Unlock()
+	listed, at, err := p.counters.list()
+	var round []*subject
+	members := map[uint64]int{}
+	p.env.Do(func() {
+		for id, c := range listed {
+			switch s := p.subjects[id]; {
+			case s == nil:
+				continue
+			case !onlyNew || s.readings == 0:
+				s.observe(at, c)
+			case s.detail != nil && s.detail.layoutIn == 0 && s.detail.failures == 0:
+				s.now = c // Its files were still being opened in the last round.
+			default:
+				continue
+			}
+			round, members[c.cgroup] = append(round, p.subjects[id]), int(id.Pid)
+		}
+	})
+	if onlyNew && len(round) == 0 {
+		return
+	}
+	err = errors.Join(err, p.pools.read(members, onlyNew))
+
+	var jobs []*job
+	p.env.Do(func() {
+		p.chooseDetailed(round, onlyNew)
+		jobs = p.planJobs(round)
+	})
+	if p.tracer != nil {
+		err = errors.Join(err, p.tracer.Apply())
+	}
+	p.layouts.run(jobs)
+	p.env.Do(func() {
+		for _, j := range jobs {
+			j.finish(p.files)
+		}
+		for _, s := range round {
+			s.endRound(at, &p.pools)
+		}
+		p.trouble = err
+		p.alarm.watch(p.pools.nearestLimits(p.subjects))
+	})
+}
+
+// chooseDetailed says which processes get regions and metrics, and whose mappings are followed.
+// At the start that is only the included, so that a large host does not hold it up.
+func (p *Probe) chooseDetailed(round []*subject, onlyIncluded bool) {
+	// Where a cgroup grows outside its processes, the largest of them carries the news.
+	largest := map[uint64]*subject{}
+	for _, s := range round {
+		if other := largest[s.now.cgroup]; other == nil || s.now.bytes() > other.now.bytes() {
+			largest[s.now.cgroup] = s
+		}
+	}
+	for _, s := range round {
+		stands := s.isLarge() || s.growsAtAll() || largest[s.now.cgroup] == s && p.pools.growsOutside(s.now.cgroup)
+		if s.detail == nil && s.process.Ended == 0 && (s.process.Included() || stands && !onlyIncluded) {
+			s.detail = newDetail(s.now)
+		}
+		if s.detail != nil && p.tracer != nil && s.process.Ended == 0 {
+			p.chooseFollowed(s)
+		}
+	}
+}
+
+// linger is for how many readings mappings are still followed when growth has stopped. By
+// then a verdict has lapsed.
+const linger = 10
+
+func (p *Probe) chooseFollowed(s *subject) {
+	d := s.detail
+	if s.trend.Growing && d.mapsMore || d.hasLeakingMappings || s.process.Included() && p.env.Config.Memory.Stacks == config.StacksIfIncluded {
+		d.followUntil = s.readings + linger
+	}
+	switch wanted := s.readings < d.followUntil; {
+	case wanted && d.mappings == nil:
+		d.mappings = p.tracer.Follow(s.process)
+		if d.mappings == nil {
+			p.unfollowed++
+		}
+	case !wanted && d.mappings != nil:
+		p.tracer.Drop(d.mappings)
+		d.mappings = nil
+	}
+}
+
+// eachDetailed visits the subjects that are reported in this interval.
+func (p *Probe) eachDetailed(visit func(*subject)) {
+	for _, s := range p.subjects {
+		if s.detail != nil {
+			visit(s)
+		}
+	}
+	for _, s := range p.ended {
+		visit(s)
+	}
+}
+
+// Collect implements probe.Probe.
+func (p *Probe) Collect(r *probe.Report) error {
+	p.eachDetailed(func(s *subject) {
+		if d := s.detail; d != nil && d.mappings != nil {
+			now, change := d.regions(s.now), d.change(s.now)
+			d.mappings.Collect(r, &now, &change)
+		}
+	})
+	if !r.Early {
+		p.alarm.rearm()
+	}
+	r.Health.Lost["mapping_table_full"] = p.unfollowed
+	return p.trouble
+}
+
+// Summarize implements probe.Summarizer.
+func (p *Probe) Summarize(r *probe.Report) {
+	p.eachDetailed(func(s *subject) {
+		figures := r.For(s.process)
+		s.report(figures)
+		if s.process.Ended == 0 {
+			s.advise(p.env, figures.Metrics)
+		} else if s.detail != nil && s.detail.mappings != nil {
+			p.tracer.Drop(s.detail.mappings)
+		}
+	})
+	p.ended = nil
+}
+
+// Close implements probe.Probe.
+func (p *Probe) Close() {
+	p.alarm.close()
+	if p.tracer != nil {
+		p.tracer.Close()
+	}
+	p.layouts.close()
+	p.counters.close()
+}
