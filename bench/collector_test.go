@@ -98,7 +98,7 @@ func (c *collector) gauge(b *testing.B, name string) (values []float64) {
 // nothingFor returns a configuration that selects one process, with every probe turned off.
 func nothingFor(pid int) config.Config {
 	c := *config.Default()
-	c.CPU.Enabled, c.Heap.Enabled = false, false
+	c.CPU.Enabled, c.Memory.Enabled, c.Heap.Enabled = false, false, false
 	c.Include = []config.Rule{{PID: &pid, Children: new(false)}}
 	return c
 }

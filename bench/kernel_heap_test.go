@@ -70,7 +70,7 @@ func attachEmpty(b *testing.B, tracepoints ...string) (detach func()) {
 // alternate reports a target's CPU time per unit of work, as a ratio to that just
 // before and after, when nothing is attached. Tracepoints slow every process, so
 // the baseline cannot run beside it. work returns how many units it has done.
-func alternate(b *testing.B, pid int, work func() int64) {
+func alternate(b *testing.B, pid int, arms map[string]func() (detach func()), work func() int64) {
 	cost := func() float64 {
 		work() // The caches are cold after a pause.
 		var costs []float64
@@ -81,20 +81,7 @@ func alternate(b *testing.B, pid int, work func() int64) {
 		}
 		return median(costs)
 	}
-	arms := map[string]func() (detach func()){
-		"control": func() func() { return func() {} },
-		"empty": func() func() {
-			return attachEmpty(b, "kmalloc", "kfree", "kmem_cache_alloc", "kmem_cache_free", "mm_page_alloc", "mm_page_free")
-		},
-		"ratio": func() func() {
-			p := startKernelHeap(b, pid, 512<<10, config.Leak{})
-			return func() {
-				snapshot, _, err := p.Stop(b.Context())
-				require.NoError(b, err)
-				require.Positive(b, kernelMetric(snapshot, profile.HeapAllocated))
-			}
-		},
-	}
+	arms["control"] = func() func() { return func() {} }
 	r, before := results{}, cost()
 	for range 50 {
 		for name, attach := range arms {
@@ -110,6 +97,22 @@ func alternate(b *testing.B, pid int, work func() int64) {
 	r.report(b)
 }
 
+func kernelHeapArms(b *testing.B, pid int) map[string]func() (detach func()) {
+	return map[string]func() (detach func()){
+		"empty": func() func() {
+			return attachEmpty(b, "kmalloc", "kfree", "kmem_cache_alloc", "kmem_cache_free", "mm_page_alloc", "mm_page_free")
+		},
+		"ratio": func() func() {
+			p := startKernelHeap(b, pid, 512<<10, config.Leak{})
+			return func() {
+				snapshot, _, err := p.Stop(b.Context())
+				require.NoError(b, err)
+				require.Positive(b, kernelMetric(snapshot, profile.HeapAllocated))
+			}
+		},
+	}
+}
+
 // BenchmarkKernelHeapCost has a real server that writes each request to a file,
 // and three programs that do nothing but system calls.
 func BenchmarkKernelHeapCost(b *testing.B) {
@@ -117,7 +120,7 @@ func BenchmarkKernelHeapCost(b *testing.B) {
 		logging := []string{"--dir", b.TempDir(), "--appendonly", "yes", "--auto-aof-rewrite-percentage", "0"}
 		server := hold(b, nil, slices.Insert(redisCommand(b), 1, logging...))
 		server.release()
-		alternate(b, server.Process.Pid, func() int64 {
+		alternate(b, server.Process.Pid, kernelHeapArms(b, server.Process.Pid), func() int64 {
 			const requests = 4000
 			_, err := driveRedis(server, requests)
 			require.NoError(b, err)
@@ -127,7 +130,7 @@ func BenchmarkKernelHeapCost(b *testing.B) {
 	for _, scenario := range []string{"serve", "churn", "opens"} {
 		b.Run(scenario, func(b *testing.B) {
 			target := startKernelWorkload(b, scenario, "25")
-			alternate(b, target.PID, func() int64 { return target.StepInts()[0] })
+			alternate(b, target.PID, kernelHeapArms(b, target.PID), func() int64 { return target.StepInts()[0] })
 		})
 	}
 }

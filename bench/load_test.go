@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -42,6 +43,18 @@ func BenchmarkCollectorLoad(b *testing.B) {
 	}
 }
 
+func sleepers(count int) string {
+	return fmt.Sprintf("for i in $(seq %d); do sleep 600 & done\n", count)
+}
+
+// onItsOwnHost returns a collector that will run in a PID namespace, beside what a script starts there.
+func onItsOwnHost(b *testing.B, script string, settings ...string) *collector {
+	c := newCollector(filepath.Join(b.TempDir(), "recording.jsonl"), nil, settings...)
+	c.Cmd = exec.Command("sh", append([]string{"-c", "mount -t proc proc /proc || exit\n" + script + `exec "$@"`, "sh"}, c.Args...)...)
+	c.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
+	return c
+}
+
 // BenchmarkFootprint runs the collector without an include rule, on a host of its own
 // with a hundred sleeping processes and some busy ones. It gives its peak memory with its
 // maps, its CPU time after the first interval, and how long it took to begin sampling.
@@ -60,13 +73,11 @@ func BenchmarkFootprint(b *testing.B) {
 		{"node-and-clang", "cpu: {frequency: 99}", []string{"node", "clang"}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			script := "mount -t proc proc /proc || exit; for i in $(seq 100); do sleep 600 & done\n"
+			script := sleepers(100)
 			for _, name := range c.busy {
 				script += "taskset -c " + targetCPU + " '" + strings.Join(busy[name], "' '") + "' >/dev/null &\n"
 			}
-			running := newCollector(filepath.Join(b.TempDir(), "recording.jsonl"), nil, c.settings)
-			running.Cmd = exec.Command("sh", append([]string{"-c", script + `exec "$@"`, "sh"}, running.Args...)...)
-			running.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
+			running := onItsOwnHost(b, script, c.settings)
 			began := time.Now()
 			running.start(b)
 			b.ReportMetric(time.Since(began).Seconds(), "ready-s")

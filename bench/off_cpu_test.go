@@ -18,7 +18,7 @@ type watcher func(b *testing.B, pid int) (finish func())
 
 func watchOffCPU(settings string) watcher {
 	return func(b *testing.B, pid int) func() {
-		c := startCollector(b, []int{pid}, "cpu: {enabled: false}", "heap: {enabled: false}", "off_cpu: {enabled: true, "+settings+"}")
+		c := startCollector(b, []int{pid}, "cpu: {enabled: false}", "heap: {enabled: false}", "memory: {enabled: false}", "off_cpu: {enabled: true, "+settings+"}")
 		return func() { c.finish(b, "off_cpu") }
 	}
 }
