@@ -35,7 +35,7 @@ func TestCPUSplitAndTotal(t *testing.T) {
 		assert.InEpsilon(t, clock, sampled, 0.1)
 		assert.InEpsilon(t, clock, r.metrics["ebpfprof.cpu.time"], 0.1)
 	})
-	assert.Contains(t, c.log.String(), "Profiling CPU at 499 Hz in the processes that include selects")
+	assert.Contains(t, c.log.String(), "Profiling CPU at 499 Hz, memory growth in the processes that include selects")
 	assert.Regexp(t, `function\n.* (heavy|spin)  .*known\.c:\d+\n`, output(t, toolBinary, "report", c.recording))
 }
 

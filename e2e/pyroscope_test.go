@@ -92,7 +92,7 @@ service::pipelines::profiles::exporters: [otlp_grpc, file]`, cmp.Or(address, sta
 	sent, received := totals{}, totals{}
 	require.NoError(t, report.Scan(strings.NewReader(read(t, recording)), sent))
 	const heaps, views = 5, 3
-	assert.Len(t, sent, 2*(heaps*views+1)+2, "bytes and blocks of each view of each heap and of the short-lived, CPU and off-CPU")
+	assert.Len(t, sent, 2*(heaps*views+1)+3, "bytes and blocks of each view of each heap and of the short-lived, CPU, off-CPU and resident memory")
 	for _, panel := range readDashboard(t).Panels {
 		if id := panel.Targets[0].ProfileTypeID; id != "" {
 			assert.Contains(t, sent, id)

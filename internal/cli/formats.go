@@ -185,11 +185,8 @@ func (o *reportOptions) renderTop(c comparison, types []string) (write func(io.W
 		if !known {
 			text = []byte(name + ": not known\n")
 		}
-		// Few processes have mappings that are followed, or a GPU.
-		if !known || o.sampleType != "" || name == profile.HeapUser.Space(profile.InUse).Name {
-			for _, reason := range reasons {
-				text = fmt.Appendf(text, "  Not known %s.\n", reason)
-			}
+		for _, reason := range reasons {
+			text = fmt.Appendf(text, "  Not known %s.\n", reason)
 		}
 		parts = append(parts, text)
 	}

@@ -210,10 +210,12 @@ func (r *Recording) Gaps(typeName string) (known bool, reasons []string) {
 	if !IsState(typeName) {
 		return true, nil
 	}
-	for _, p := range r.byGrowth() {
-		if why := p.whyUnknown(typeName); why == "" {
-			known = true
-		} else {
+	processes, part := r.byGrowth(), partOf(typeName)
+	known = slices.ContainsFunc(processes, func(p *process) bool { return p.whyUnknown(typeName) == "" })
+	for _, p := range processes {
+		// Every process has a heap of its own, but few have a GPU's, say.
+		isExpected := !known || p.parts[part] != nil || part == profile.HeapUser && p.parts[wholeMemory] != nil
+		if why := p.whyUnknown(typeName); why != "" && isExpected {
 			reasons = append(reasons, fmt.Sprintf("%v: %s", p, why))
 		}
 	}
