@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -99,9 +100,9 @@ public class Keeper {
 		System.in.read();
 	}
 }`), 0o644))
-	for _, flag := range []string{"-XX:+UseG1GC", "-XX:+UseSerialGC", "-XX:-UseCompressedOops"} {
-		t.Run(flag, func(t *testing.T) {
-			program := workload.StartCommand(t, exec.Command("java", flag, "-Xms256m", "-Xmx512m", "-XX:+AlwaysPreTouch", source))
+	for _, flags := range []string{"-XX:+UseG1GC", "-XX:+UseSerialGC", "-XX:+UseG1GC -XX:-UseCompressedOops"} {
+		t.Run(flags, func(t *testing.T) {
+			program := workload.StartCommand(t, exec.Command("java", append(strings.Fields(flags), "-Xms512m", "-Xmx512m", "-XX:+AlwaysPreTouch", source)...))
 			own := program.StepInts()
 			regions := regionsOf(t, program.PID)
 			assertAgrees(t, float64(own[0]), regions[profile.RegionManaged])

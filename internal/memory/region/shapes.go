@@ -13,6 +13,8 @@ const (
 	v8PageBytes = 256 << 10
 	// compressedReach is how far the JVM's compressed pointers reach. It keeps its heap below that if it fits.
 	compressedReach = 32 << 30
+	// leastJavaHeap is more than the launcher's own data, which may lie as low.
+	leastJavaHeap = 4 << 20
 	// leastArena is the least that jemalloc or mimalloc maps at once.
 	leastArena = 512 << 10
 )
@@ -52,20 +54,36 @@ func runtimeHeaps(areas []process.Area, t Traits) (heaps []Span) {
 	if t&(Go|JVM) == 0 {
 		return nil
 	}
-	var java Span
-	for _, run := range runs(areas) {
+	stretches := runs(areas)
+	for _, run := range stretches {
 		// Go asks for addresses far from all else, so its arenas have no neighbours.
 		if t&Go != 0 && run.Start%arenaBytes == 0 && run.End%arenaBytes == 0 {
 			heaps = append(heaps, run)
 		}
-		if run.size() > java.size() && (run.Start < compressedReach || java.End == 0 || java.Start >= compressedReach) {
-			java = run
-		}
 	}
 	if t&JVM != 0 {
-		heaps = append(heaps, java)
+		heaps = append(heaps, javaHeap(areas, stretches))
 	}
 	return heaps
+}
+
+// javaHeap is the largest reservation within the reach of compressed pointers, or one too large for
+// them. If they are turned off it lies among the other mappings, and its largest writable part stands for it.
+func javaHeap(areas []process.Area, stretches []Span) (heap Span) {
+	for _, run := range stretches {
+		if run.size() > heap.size() && (run.Start < compressedReach || run.size() >= compressedReach*7/8) {
+			heap = run
+		}
+	}
+	if heap.size() >= leastJavaHeap {
+		return heap
+	}
+	for i := range areas {
+		if a := &areas[i]; isAnonymous(a) && a.Writable && int64(a.End-a.Start) > heap.size() {
+			heap = Span{a.Start, a.End}
+		}
+	}
+	return heap
 }
 
 // mayBeArena reports whether it is worth asking how an area was mapped.
