@@ -226,6 +226,22 @@ metrics:
       monotonic: true
       aggregation_temporality: cumulative
     attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.heap.time_to_verdict:
+    enabled: true
+    description: An estimate of how long it takes to gather the samples that a leak verdict needs. It is sent only while something grows that has none yet.
+    stability: development
+    unit: s
+    gauge:
+      value_type: double
+    attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.heap.withheld:
+    enabled: true
+    description: Old bytes of the stacks that keep growing but get no leak verdict, because the heap as a whole does not grow to match. It is sent only while there are any.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.heap.kind]
   ebpfprof.memory.change:
     enabled: true
     description: By how much a region has grown or shrunk since the regions were first read.

@@ -58,7 +58,7 @@ func mappingArms(b *testing.B, pid int) map[string]func() (detach func()) {
 		}
 	}
 	return map[string]func() func(){
-		"empty": func() func() { return attachEmpty(b, "sys_exit") }, "selected": following(pid), "not-selected": following(bystander.PID),
+		"empty": func() func() { return attachEmpty(b, "vm_unmapped_area", "mmap_lock_released") }, "selected": following(pid), "not-selected": following(bystander.PID),
 	}
 }
 

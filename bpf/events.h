@@ -53,6 +53,7 @@ enum event_kind : __u32 {
 	EVENT_SYSCALL_MAP, /* new_mapping */
 	EVENT_SYSCALL_MOVE, /* mapping */
 	EVENT_SYSCALL_UNMAP, /* unmapping */
+	EVENT_PAGE_FAULT, /* address */
 };
 
 struct event {

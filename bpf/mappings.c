@@ -3,9 +3,14 @@
 
 /*
  * Sends the mappings that some processes make, with their stacks, and those that they give back.
- * It runs at the end of every system call on the host, so it is attached only while it is needed.
+ *
+ * A program on system calls themselves would slow every one on the host. These run only where the
+ * kernel looks for free addresses, and where it unlocks an address space. They do not see a call's
+ * result, so they work it out. One that fails late leaves a range that the collector finds
+ * unmapped.
  */
 #include "files.h"
+#include "mappers.h"
 #include "stack.h"
 
 #ifdef __TARGET_ARCH_x86
@@ -29,20 +34,30 @@ enum {
 #define MAP_SHARED 0x1
 #define MAP_ANONYMOUS 0x20
 #define MAP_STACK 0x20000
+#define MAP_FIXED_NOREPLACE 0x100000
+#define MREMAP_MAYMOVE 0x1
+#define MREMAP_FIXED 0x2
+#define VM_UNMAPPED_AREA_TOPDOWN 0x1
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct vm_unmapped_area_info {
+	unsigned long flags;
+	unsigned long length;
+};
+
+/* The version that has this field has one argument less in its tracepoint. */
+struct trace_event_raw_mmap_lock {
+	__u64 memcg_id;
+};
+
+#pragma clang attribute pop
 
 /* Each time a caller has had this many calls sent within a second, its share of them is halved. */
 #define CALLS_PER_HALVING 128
 #define MAX_HALVINGS 20
 #define SECOND 1000000000ULL
 #define CALLERS 256
-
-/* The value counts the events that were lost, of those that a followed mapping needs. */
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 1024);
-	__type(key, struct process_id);
-	__type(value, __u64);
-} mappers SEC(".maps");
 
 struct mapping_key {
 	struct process_id process;
@@ -99,17 +114,15 @@ static __always_inline __u32 weigh(const struct registers *regs, const struct ev
 	return weight;
 }
 
-static __always_inline void follow(struct mapping_key *key, __u64 start, __u64 end, __u64 *lost)
+static __always_inline void follow(struct mapping_key *key, __u64 start, __u64 end)
 {
 	key->start = start;
-	if (bpf_map_update_elem(&sent_mappings, key, &end, BPF_ANY)) {
-		__sync_fetch_and_add(lost, 1);
+	if (bpf_map_update_elem(&sent_mappings, key, &end, BPF_ANY))
 		count_loss(LOSS_MAPPING);
-	}
 }
 
 /* Takes a range off the head of a followed mapping. It reports whether there was one. */
-static __always_inline bool unfollow(struct mapping_key *key, __u64 start, __u64 size, __u64 *lost)
+static __always_inline bool unfollow(struct mapping_key *key, __u64 start, __u64 size)
 {
 	key->start = start;
 	__u64 *found = bpf_map_lookup_elem(&sent_mappings, key);
@@ -119,17 +132,15 @@ static __always_inline bool unfollow(struct mapping_key *key, __u64 start, __u64
 	__u64 end = *found;
 	bpf_map_delete_elem(&sent_mappings, key);
 	if (start + size < end)
-		follow(key, start + size, end, lost);
+		follow(key, start + size, end);
 	return true;
 }
 
-static __always_inline void send_change(struct sample *sample, enum event_kind kind, __u64 *lost)
+static __always_inline void send_change(struct sample *sample, enum event_kind kind)
 {
 	sample->event.kind = kind;
-	if (!send(sample, sizeof(*sample), false)) {
-		__sync_fetch_and_add(lost, 1);
+	if (!send(sample, sizeof(*sample), false))
 		count_loss(LOSS_MAPPING);
-	}
 }
 
 static __always_inline bool send_with_stack(struct sample *sample, const struct registers *regs)
@@ -165,25 +176,103 @@ static __always_inline enum mapping_use use_of(struct task_struct *task,
 				   : MAPPING_PRIVATE;
 }
 
-SEC("tp_btf/sys_exit")
-int on_mapping_call(__u64 *args)
+static __always_inline bool changes_mappings(const struct registers *regs)
 {
-	const struct registers *regs = (void *)args[0];
 	__u32 call = SYSCALL_NUMBER(regs);
 
-	if (call != SYS_MMAP && call != SYS_MUNMAP && call != SYS_MREMAP && call != SYS_SHMAT &&
-	    call != SYS_SHMDT)
-		return 0;
-	__u64 result = args[1];
-	/* Errors are small negative numbers, so they end within a page. */
-	if (result & (PAGE - 1) || IS_32_BIT(regs))
-		return 0;
+	return (call == SYS_MMAP || call == SYS_MUNMAP || call == SYS_MREMAP || call == SYS_SHMAT ||
+		call == SYS_SHMDT) &&
+	       !IS_32_BIT(regs);
+}
 
+/* Notes the addresses that the kernel has found for a call. The address space is locked for
+ * writing. */
+SEC("tp_btf/vm_unmapped_area")
+int on_area_found(__u64 *args)
+{
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct mapping_key key = {identify(task)};
-	__u64 *lost = bpf_map_lookup_elem(&mappers, &key.process);
+	const struct registers *regs = (void *)bpf_task_pt_regs(task);
+	const struct vm_unmapped_area_info *info = (void *)args[1];
+	__u32 call = SYSCALL_NUMBER(regs);
 
-	if (!lost)
+	if (!changes_mappings(regs))
+		return 0;
+	struct process_id process = identify(task);
+	__u64 *noted = bpf_map_lookup_elem(&mappers, &process);
+
+	if (!noted)
+		return 0;
+	__u64 found = args[0], size = ARGUMENT(regs, 2), resized = ARGUMENT(regs, 3);
+	__u64 padding = info->length - (((call == SYS_MREMAP ? resized : size) + PAGE - 1) & -PAGE);
+
+	/* For huge pages it looks for more room than was asked for, and aligns the mapping within
+	 * that. */
+	if (call != SYS_SHMAT && padding && !(found & (PAGE - 1))) {
+		__u64 alignment = padding & (padding - 1) ? padding + PAGE : padding;
+
+		found += info->flags & VM_UNMAPPED_AREA_TOPDOWN ? padding : alignment - 1;
+		found &= -alignment;
+	}
+	*noted = found;
+	return 0;
+}
+
+static __always_inline bool was_locked_for_writing(__u64 *args)
+{
+	if (bpf_core_field_exists(struct trace_event_raw_mmap_lock, memcg_id))
+		return (__u8) * (volatile __u64 *)&args[1];
+	barrier();
+	bool write = (__u8) * (volatile __u64 *)&args[2];
+	barrier_var(write);
+	return write;
+}
+
+/* Returns the address that a call is going to return, or 0 if that cannot be told. */
+static __always_inline __u64 result_of(const struct registers *regs, __u64 found)
+{
+	__u64 first = SYSCALL_ARGUMENT_1(regs), flags = SYSCALL_ARGUMENT_4(regs);
+
+	if (found) /* Errors are small negative numbers, so they end within a page. */
+		return found & (PAGE - 1) ? 0 : found;
+	switch (SYSCALL_NUMBER(regs)) {
+	case SYS_MMAP: /* It had no need to search, so the address that was asked for is free. */
+		return flags & MAP_FIXED_NOREPLACE ? 0 : first & -PAGE;
+	case SYS_MREMAP:
+		if (flags & MREMAP_FIXED)
+			return SYSCALL_ARGUMENT_5(regs);
+		return flags & MREMAP_MAYMOVE || ARGUMENT(regs, 3) <= ARGUMENT(regs, 2) ? first : 0;
+	case SYS_SHMAT:
+		return ARGUMENT(regs, 2) & -PAGE;
+	default:
+		return first & (PAGE - 1) ? 0 : first;
+	}
+}
+
+SEC("tp_btf/mmap_lock_released")
+int on_mapping_call(__u64 *args)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	const struct registers *regs = (void *)bpf_task_pt_regs(task);
+	__u32 call = SYSCALL_NUMBER(regs);
+
+	if (!changes_mappings(regs))
+		return 0;
+	/* Calls that take memory away finish with the lock for reading. The others use that to fill
+	 * pages. */
+	bool takes_away =
+		call == SYS_MUNMAP || (call == SYS_MREMAP && ARGUMENT(regs, 3) < ARGUMENT(regs, 2));
+	if (!was_locked_for_writing(args) && !takes_away)
+		return 0;
+
+	struct mapping_key key = {identify(task)};
+	__u64 *noted = bpf_map_lookup_elem(&mappers, &key.process);
+
+	if (!noted)
+		return 0;
+	__u64 result = result_of(regs, *noted);
+
+	*noted = 0;
+	if (!result)
 		return 0;
 	struct sample sample = {{bpf_ktime_get_ns(), key.process, visible_id(task)}};
 	__u64 first = SYSCALL_ARGUMENT_1(regs), size = ARGUMENT(regs, 2);
@@ -192,17 +281,17 @@ int on_mapping_call(__u64 *args)
 		if (call == SYS_SHMDT)
 			size = PAGE;
 		sample.payload.unmapping = (struct unmapping){first, size, sample.event.time};
-		if (unfollow(&key, first, size, lost) || weigh(regs, &sample.event))
-			send_change(&sample, EVENT_SYSCALL_UNMAP, lost);
+		if (unfollow(&key, first, size) || weigh(regs, &sample.event))
+			send_change(&sample, EVENT_SYSCALL_UNMAP);
 		return 0;
 	}
 	struct new_mapping made = {result, size};
 	if (call == SYS_MREMAP) {
 		made.size = ARGUMENT(regs, 3);
-		if (unfollow(&key, first, size, lost)) {
-			follow(&key, result, result + made.size, lost);
+		if (unfollow(&key, first, size)) {
+			follow(&key, result, result + made.size);
 			sample.payload.mapping = (struct mapping){result, made.size, first};
-			send_change(&sample, EVENT_SYSCALL_MOVE, lost);
+			send_change(&sample, EVENT_SYSCALL_MOVE);
 			return 0;
 		}
 		made.use = MAPPING_RESIZED;
@@ -217,14 +306,14 @@ int on_mapping_call(__u64 *args)
 	if (!made.weight) {
 		/* It may have taken the place of one that is followed. */
 		sample.payload.unmapping = (struct unmapping){result, made.size, sample.event.time};
-		if (unfollow(&key, result, made.size, lost))
-			send_change(&sample, EVENT_SYSCALL_UNMAP, lost);
+		if (unfollow(&key, result, made.size))
+			send_change(&sample, EVENT_SYSCALL_UNMAP);
 		return 0;
 	}
 	sample.event.kind = EVENT_SYSCALL_MAP;
 	sample.payload.new_mapping = made;
 	if (send_with_stack(&sample, regs))
-		follow(&key, result, result + made.size, lost);
+		follow(&key, result, result + made.size);
 	else
 		count_loss(LOSS_ALLOCATION);
 	return 0;

@@ -11,6 +11,8 @@ struct registers {
 	__u64 result, rcx, rdx, rsi, rdi, orig_rax, pc, cs, flags, sp, ss;
 };
 
+/* How many of them a program on a perf event is given. */
+#define USER_REGISTER_WORDS 21
 /* How far a call instruction moves the stack pointer. */
 #define CALL_PUSHES 8
 /* A function may use this much memory below the stack pointer. */
@@ -40,6 +42,7 @@ struct registers {
 	__s32 syscall_number, unused;
 };
 
+#define USER_REGISTER_WORDS 34
 #define CALL_PUSHES 0
 /* Go saves the frame pointer below its frame. */
 #define RED_ZONE 16

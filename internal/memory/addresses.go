@@ -67,9 +67,16 @@ func (a *Addresses) Take(address uint64) (Held, bool) {
 	return b, ok
 }
 
-// ForgetUntil drops the blocks that were allocated by the given time, those whose
+// ForgetUntil lets go of the blocks that were allocated by the given time, those whose
 // events are yet to come included, because any of them may be gone.
-func (a *Addresses) ForgetUntil(at kernel.Time) {
+func (a *Addresses) ForgetUntil(at kernel.Time) { a.dropUntil(at, (*Heap).Doubt) }
+
+// FreeUntil is ForgetUntil for blocks that are known to be gone.
+func (a *Addresses) FreeUntil(at kernel.Time) {
+	a.dropUntil(at, func(h *Heap, id BlockID) { h.Untrack(id) })
+}
+
+func (a *Addresses) dropUntil(at kernel.Time, drop func(*Heap, BlockID)) {
 	if at <= a.blindUntil {
 		return
 	}
@@ -77,7 +84,7 @@ func (a *Addresses) ForgetUntil(at kernel.Time) {
 	for address, b := range a.blocks {
 		if b.Born <= at {
 			a.Take(address)
-			b.Heap.Untrack(b.BlockID)
+			drop(b.Heap, b.BlockID)
 		}
 	}
 }

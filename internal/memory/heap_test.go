@@ -25,7 +25,7 @@ func openHeap(rule config.Leak) *Heap {
 
 func endInterval(h *Heap, now kernel.Time) *probe.Figures {
 	figures := &probe.Figures{}
-	last, _ := h.EndInterval(now)
+	last := h.EndInterval(now)
 	h.report(figures, last)
 	return figures
 }
@@ -46,8 +46,8 @@ func TestASnapshotChangesNothing(t *testing.T) {
 			site := watched.Snapshot(now).Sites[0]
 			require.InDelta(t, 100*watched.Len(), site.InUse.Bytes, 0)
 		}
-		want, _ := left.EndInterval(now)
-		got, _ := watched.EndInterval(now)
+		want := left.EndInterval(now)
+		got := watched.EndInterval(now)
 		require.Equal(t, want, got)
 	}
 	assert.InDelta(t, 9*20*100, watched.Snapshot(10 * second).Sites[0].Leaked.Bytes, 0)

@@ -77,6 +77,16 @@ func (hs *Heaps) Open(p *process.Process, spec Spec) *Heap {
 // Of returns the heaps of a process, in the order in which they were opened.
 func (hs *Heaps) Of(p *process.Process) []*Heap { return slices.Clone(hs.byProcess[p]) }
 
+// OfAllocator returns the heap of a process's C allocator, or nil if that is not measured.
+func (hs *Heaps) OfAllocator(p *process.Process) *Heap {
+	for _, h := range hs.byProcess[p] {
+		if h.spec.OfAllocator && !h.Status.Silent {
+			return h
+		}
+	}
+	return nil
+}
+
 // Discard drops a heap without reporting it.
 func (hs *Heaps) Discard(h *Heap) {
 	h.share.ReleaseAll()
@@ -110,12 +120,12 @@ func (hs *Heaps) collect(h *Heap, r *probe.Report) {
 	if r.Early {
 		end = h.endEarly
 	}
-	last, withheld := end(now)
+	last := end(now)
 	h.report(figures, last)
 	if hs.options.ListBlocks {
-		h.listBlocks(figures, now)
+		h.listBlocks(figures, last, now)
 	}
-	if why := h.spec.WhyWithheld; withheld > 0 && why != "" {
+	if why := h.spec.WhyWithheld; h.outlook.Withheld > 0 && why != "" {
 		hs.notices.About(why, h.process).Info(why)
 	}
 }

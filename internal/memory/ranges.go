@@ -117,8 +117,8 @@ func (r *Ranges) Unmap(start, size uint64, before, at kernel.Time) {
 	r.spans = slices.Replace(r.spans, from, to, kept...)
 }
 
-// Restart forgets the ranges, because some may have gone unseen.
+// Restart lets go of the ranges, because some may have gone unseen.
 func (r *Ranges) Restart() {
 	r.spans = nil
-	r.Heap.Restart()
+	r.DoubtAll()
 }

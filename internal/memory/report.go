@@ -35,10 +35,24 @@ func (h *Heap) report(f *probe.Figures, s Snapshot) {
 		bytes, _ := addProfiles(profile.Leaked, func(s *SiteFigures) leak.Amount { return s.Leaked })
 		addToMetric(f, profile.HeapLeaked, kind, bytes)
 	}
+	if h.spec.OfAllocator || h.spec.Managed {
+		h.reportOutlook(f)
+	}
 	if h.shortLived.Enabled && !status.NoAllocated {
 		_, blocks := addProfiles(profile.ShortLived, func(s *SiteFigures) leak.Amount { return s.ShortLived })
 		h.reported.shortLived += blocks
 		addToMetric(f, profile.HeapShortLived, kind, h.reported.shortLived)
+	}
+}
+
+// reportOutlook says why there is no verdict, where the heap is the reason.
+func (h *Heap) reportOutlook(f *probe.Figures) {
+	if withheld := int64(h.outlook.Withheld); withheld > 0 {
+		addToMetric(f, profile.HeapWithheld, h.spec.Kind, withheld)
+	}
+	_, hasOne := f.Metrics.Sum(profile.HeapTimeToVerdict)
+	if wait := h.timeToVerdict(); wait > 0 && !hasOne {
+		f.Metrics = append(f.Metrics, profile.Metric{Name: profile.HeapTimeToVerdict, HeapKind: h.spec.Kind, Float: wait.Seconds()})
 	}
 }
 
@@ -54,12 +68,12 @@ func addToMetric(f *probe.Figures, name profile.MetricName, kind profile.HeapKin
 }
 
 // listBlocks adds the blocks that are behind the in-use and leak profiles to f.
-func (h *Heap) listBlocks(f *probe.Figures, now kernel.Time) {
+func (h *Heap) listBlocks(f *probe.Figures, last Snapshot, now kernel.Time) {
 	for id, b := range h.blocks {
-		leaked := !h.Status.NoLeaks && !b.exempt && h.isLeaking(b.site) && h.isOld(id, h.agesAt(now))
-		if b.amount.Blocks > 0 && (leaked || !h.Status.NoInUse) {
+		leaked := !last.Status.NoLeaks && h.verdictOf(b.site).Share > 0 && h.isOld(b, now)
+		if b.amount.Blocks > 0 && (leaked || !last.Status.NoInUse && b.state <= exempt) {
 			f.Blocks = append(f.Blocks, probe.Block{
-				Heap: h.spec.Kind, Address: id.Address, Size: sizeOf(b.amount), Time: id.Born, Leaked: leaked, Stack: b.site.Stack(),
+				Heap: h.spec.Kind, Address: id.Address, Size: SizeOf(b.amount), Time: id.Born, Leaked: leaked, Stack: b.site.Stack(),
 			})
 		}
 	}

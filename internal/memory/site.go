@@ -22,17 +22,21 @@ type Site struct {
 	allocated, shortLived leak.Amount
 	// unscaled is what has been seen of those two, but cannot be scaled yet.
 	unscaled struct{ allocated, shortLived leak.Amount }
+	// made and ended count the blocks that have been live, and those of them that are gone.
+	made, ended float64
 	// counted is nil unless the source gives counts instead of blocks.
 	counted *counted
 }
 
 // history is the past of a stack. A verdict is about all its threads together.
 type history struct {
-	stack stack.Stack
+	// Between reviews, only the Turnover of its Seen is kept up to date.
+	leak.Stack
 	sites map[stack.Thread]*Site
-	trend leak.Trend
-	// turnover is that of leak.Observation, since the last review.
-	turnover float64
+	// last is nil until the stack has made a large block.
+	last *succession
+	// ceded is set while another heap reports its blocks.
+	ceded bool
 }
 
 // Site returns the site of a stack that the resolver returned. If there is no room for
@@ -47,8 +51,8 @@ func (h *Heap) Site(resolved []byte, thread stack.Thread) *Site {
 		past = h.byStack[stack.Overflow]
 	}
 	if past == nil {
-		past = &history{stack: stack.Stack(resolved), sites: map[stack.Thread]*Site{}}
-		h.byStack[past.stack] = past
+		past = &history{Stack: leak.Stack{Frames: stack.Stack(resolved)}, sites: map[stack.Thread]*Site{}}
+		h.byStack[past.Frames] = past
 	}
 	if past.sites[thread] == nil {
 		past.sites[thread] = &Site{history: past, thread: thread, index: len(h.sites)}
@@ -58,7 +62,13 @@ func (h *Heap) Site(resolved []byte, thread stack.Thread) *Site {
 }
 
 // Stack returns the site's stack.
-func (s *Site) Stack() stack.Stack { return s.history.stack }
+func (s *Site) Stack() stack.Stack { return s.history.Frames }
+
+// NoteEnds counts blocks of the site that must have ended unseen.
+func (s *Site) NoteEnds(count float64) { s.ended += count }
+
+// KeepsMostBlocks reports whether few of the site's blocks are known to have ended.
+func (s *Site) KeepsMostBlocks() bool { return 8*s.ended <= s.made }
 
 // Observe counts allocated or short-lived blocks that stand for a number of others
 // which is not known yet. Scale will tell it.
@@ -104,7 +114,7 @@ func (h *Heap) SetCount(s *Site, c Count, now kernel.Time) {
 	s.allocated.Add(c.Allocated)
 	s.counted.inUse, s.counted.excused = c.InUse, c.Excused
 	if h.leak.Enabled && !c.MayBeGarbage {
-		s.history.turnover += c.Turnover
+		s.history.Seen.Turnover += c.Turnover
 		s.counted.old, s.counted.settled = s.counted.floor.observe(now, c.InUse, time.Duration(h.leak.MinAge))
 	}
 }

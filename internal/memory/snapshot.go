@@ -1,6 +1,9 @@
 package memory
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
@@ -9,7 +12,8 @@ import (
 // Snapshot is a heap's figures at one moment. Its Status says which of them are known.
 type Snapshot struct {
 	Status Status
-	Sites  []SiteFigures
+	// Sites ends with one for each leak that is spread over many stacks. Those have only Leaked.
+	Sites []SiteFigures
 }
 
 // SiteFigures is one site's part of a Snapshot.
@@ -17,26 +21,22 @@ type SiteFigures struct {
 	stack.Place
 	// Allocated and ShortLived are since the interval began.
 	Allocated, ShortLived leak.Amount
-	// Leaked is the old part of InUse, if the stack had a verdict at the last review.
+	// Leaked is the old part of InUse, if the stack had a verdict of its own at the last review.
 	InUse, Leaked leak.Amount
+	// Leaks is set too if it is part of a spread leak.
+	Leaks bool
 }
 
 // Snapshot returns the heap's figures by site. It changes nothing, so it may be called
 // between intervals, and as often as is wanted.
-func (h *Heap) Snapshot(now kernel.Time) Snapshot { return h.snapshot(h.addUp(h.agesAt(now))) }
+func (h *Heap) Snapshot(now kernel.Time) Snapshot { return h.snapshot(h.addUp(now)) }
 
-// agesAt returns the time up to which ages count.
-func (h *Heap) agesAt(now kernel.Time) kernel.Time {
-	if h.Status.KnownUntil != 0 {
-		return h.Status.KnownUntil
-	}
-	return now
-}
-
-// held is what a site has live. leak.Observation defines old and settled.
+// held is what a site has live.
 type held struct {
-	anything            bool
-	inUse, old, settled leak.Amount
+	leak.Observation
+	anything bool
+	// certain is the part of InUse whose frees are seen.
+	certain leak.Amount
 }
 
 // addUp returns what each site holds, by its index.
@@ -44,22 +44,22 @@ func (h *Heap) addUp(now kernel.Time) []held {
 	sums := make([]held, len(h.sites))
 	for i, s := range h.sites {
 		if c := s.counted; c != nil {
-			sums[i] = held{true, c.inUse, c.old, c.settled}
+			sums[i] = held{leak.Observation{InUse: c.inUse, Old: c.old, Settled: c.settled}, true, c.inUse}
 		}
 	}
-	for id, b := range h.blocks {
+	for _, b := range h.blocks {
 		sum := &sums[b.site.index]
 		sum.anything = true
-		sum.inUse.Add(b.amount)
-		if !h.leak.Enabled || b.exempt {
-			continue
+		sum.InUse.Add(b.amount)
+		if b.state <= exempt {
+			sum.certain.Add(b.amount)
 		}
-		old := h.isOld(id, now)
-		if old {
-			sum.old.Add(b.amount)
+		if h.isOld(b, now) {
+			sum.Old.Add(b.amount)
 		}
-		if old || id.Born <= h.reviewed {
-			sum.settled.Add(b.amount)
+		if h.isSettled(b, now) {
+			sum.Settled.Add(b.amount)
+			sum.Samples++
 		}
 	}
 	return sums
@@ -67,23 +67,49 @@ func (h *Heap) addUp(now kernel.Time) []held {
 
 func (h *Heap) snapshot(sums []held) Snapshot {
 	sites := make([]SiteFigures, len(h.sites))
+	spread := map[stack.Stack]leak.Amount{}
+	leaks := false
 	for i, s := range h.sites {
-		sites[i] = SiteFigures{
+		f := SiteFigures{
 			Place:     stack.Place{Stack: s.Stack(), Thread: s.thread},
-			Allocated: s.allocated, ShortLived: s.shortLived, InUse: sums[i].inUse,
+			Allocated: s.allocated, ShortLived: s.shortLived, InUse: sums[i].certain,
 		}
-		if h.isLeaking(s) {
-			sites[i].Leaked = sums[i].old
+		verdict := h.verdictOf(s)
+		leaked := sums[i].Old.Times(verdict.Share)
+		if leaked.Bytes > f.InUse.Bytes {
+			f.InUse = leaked
 		}
+		if verdict.Under == "" {
+			f.Leaked = leaked
+		} else {
+			leaked.Add(spread[verdict.Under])
+			spread[verdict.Under] = leaked
+		}
+		f.Leaks = verdict.Share > 0 && sums[i].Old.Blocks > 0
+		sites[i], leaks = f, leaks || f.Leaks
 	}
-	return Snapshot{h.Status, sites}
+	for _, shared := range slices.Sorted(maps.Keys(spread)) {
+		sites = append(sites, SiteFigures{Place: stack.Place{Stack: shared}, Leaked: spread[shared], Leaks: true})
+	}
+	status := h.Status
+	if h.leak.NeedsVerdict() {
+		// Windows that have found nothing in a heap that grows cannot say that nothing leaks.
+		status.NoLeaks = !leaks && (status.NoLeaks || status.Totals.Sight != leak.Traced && h.outlook.Grows)
+	}
+	return Snapshot{status, sites}
 }
 
-// isLeaking reports whether the old blocks of a site count as leaked. Those of the stacks that
+// HasVerdict reports whether the old blocks of a site count as leaked.
+func (h *Heap) HasVerdict(s *Site) bool { return h.verdictOf(s).Share > 0 }
+
+// verdictOf says how much of a site's old blocks counts as leaked. Those of the stacks that
 // found no room never do, since they are many stacks in one.
-func (h *Heap) isLeaking(s *Site) bool {
-	if s.counted != nil && s.counted.excused {
-		return false
+func (h *Heap) verdictOf(s *Site) leak.Verdict {
+	switch {
+	case !h.leak.Enabled, s.Stack() == stack.Overflow, s.history.ceded, s.counted != nil && s.counted.excused:
+		return leak.Verdict{}
+	case !h.leak.RequireGrowth:
+		return leak.Verdict{Share: 1}
 	}
-	return h.leak.Enabled && s.Stack() != stack.Overflow && (!h.leak.RequireGrowth || s.history.trend.Leaking())
+	return s.history.Verdict
 }

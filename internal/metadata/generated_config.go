@@ -723,6 +723,104 @@ func (ms *EbpfprofHeapShortLivedMetricConfig) Validate() error {
 	return nil
 }
 
+// EbpfprofHeapTimeToVerdictMetricAttributeKey specifies the key of an attribute for the ebpfprof.heap.time_to_verdict metric.
+type EbpfprofHeapTimeToVerdictMetricAttributeKey string
+
+const (
+	EbpfprofHeapTimeToVerdictMetricAttributeKeyProcessPid       EbpfprofHeapTimeToVerdictMetricAttributeKey = "process.pid"
+	EbpfprofHeapTimeToVerdictMetricAttributeKeyEbpfprofHeapKind EbpfprofHeapTimeToVerdictMetricAttributeKey = "ebpfprof.heap.kind"
+)
+
+// EbpfprofHeapTimeToVerdictMetricConfig provides config for the ebpfprof.heap.time_to_verdict metric.
+type EbpfprofHeapTimeToVerdictMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                        `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofHeapTimeToVerdictMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofHeapTimeToVerdictMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofHeapTimeToVerdictMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofHeapTimeToVerdictMetricAttributeKeyProcessPid, EbpfprofHeapTimeToVerdictMetricAttributeKeyEbpfprofHeapKind:
+		default:
+			return fmt.Errorf("metric ebpfprof.heap.time_to_verdict doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.heap.kind]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofHeapWithheldMetricAttributeKey specifies the key of an attribute for the ebpfprof.heap.withheld metric.
+type EbpfprofHeapWithheldMetricAttributeKey string
+
+const (
+	EbpfprofHeapWithheldMetricAttributeKeyProcessPid       EbpfprofHeapWithheldMetricAttributeKey = "process.pid"
+	EbpfprofHeapWithheldMetricAttributeKeyEbpfprofHeapKind EbpfprofHeapWithheldMetricAttributeKey = "ebpfprof.heap.kind"
+)
+
+// EbpfprofHeapWithheldMetricConfig provides config for the ebpfprof.heap.withheld metric.
+type EbpfprofHeapWithheldMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                   `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofHeapWithheldMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofHeapWithheldMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofHeapWithheldMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofHeapWithheldMetricAttributeKeyProcessPid, EbpfprofHeapWithheldMetricAttributeKeyEbpfprofHeapKind:
+		default:
+			return fmt.Errorf("metric ebpfprof.heap.withheld doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.heap.kind]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
 // EbpfprofMemoryChangeMetricAttributeKey specifies the key of an attribute for the ebpfprof.memory.change metric.
 type EbpfprofMemoryChangeMetricAttributeKey string
 
@@ -1203,6 +1301,8 @@ type MetricsConfig struct {
 	EbpfprofHeapLeaked              EbpfprofHeapLeakedMetricConfig              `mapstructure:"ebpfprof.heap.leaked"`
 	EbpfprofHeapOverhead            EbpfprofHeapOverheadMetricConfig            `mapstructure:"ebpfprof.heap.overhead"`
 	EbpfprofHeapShortLived          EbpfprofHeapShortLivedMetricConfig          `mapstructure:"ebpfprof.heap.short_lived"`
+	EbpfprofHeapTimeToVerdict       EbpfprofHeapTimeToVerdictMetricConfig       `mapstructure:"ebpfprof.heap.time_to_verdict"`
+	EbpfprofHeapWithheld            EbpfprofHeapWithheldMetricConfig            `mapstructure:"ebpfprof.heap.withheld"`
 	EbpfprofMemoryChange            EbpfprofMemoryChangeMetricConfig            `mapstructure:"ebpfprof.memory.change"`
 	EbpfprofMemoryExplained         EbpfprofMemoryExplainedMetricConfig         `mapstructure:"ebpfprof.memory.explained"`
 	EbpfprofMemoryGrowth            EbpfprofMemoryGrowthMetricConfig            `mapstructure:"ebpfprof.memory.growth"`
@@ -1292,6 +1392,16 @@ func DefaultMetricsConfig() MetricsConfig {
 			Enabled:             true,
 			AggregationStrategy: AggregationStrategySum,
 			EnabledAttributes:   []EbpfprofHeapShortLivedMetricAttributeKey{EbpfprofHeapShortLivedMetricAttributeKeyProcessPid, EbpfprofHeapShortLivedMetricAttributeKeyEbpfprofHeapKind},
+		},
+		EbpfprofHeapTimeToVerdict: EbpfprofHeapTimeToVerdictMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofHeapTimeToVerdictMetricAttributeKey{EbpfprofHeapTimeToVerdictMetricAttributeKeyProcessPid, EbpfprofHeapTimeToVerdictMetricAttributeKeyEbpfprofHeapKind},
+		},
+		EbpfprofHeapWithheld: EbpfprofHeapWithheldMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofHeapWithheldMetricAttributeKey{EbpfprofHeapWithheldMetricAttributeKeyProcessPid, EbpfprofHeapWithheldMetricAttributeKeyEbpfprofHeapKind},
 		},
 		EbpfprofMemoryChange: EbpfprofMemoryChangeMetricConfig{
 			Enabled:             true,

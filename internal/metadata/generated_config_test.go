@@ -99,6 +99,16 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategySum,
 						EnabledAttributes:   []EbpfprofHeapShortLivedMetricAttributeKey{EbpfprofHeapShortLivedMetricAttributeKeyProcessPid, EbpfprofHeapShortLivedMetricAttributeKeyEbpfprofHeapKind},
 					},
+					EbpfprofHeapTimeToVerdict: EbpfprofHeapTimeToVerdictMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofHeapTimeToVerdictMetricAttributeKey{EbpfprofHeapTimeToVerdictMetricAttributeKeyProcessPid, EbpfprofHeapTimeToVerdictMetricAttributeKeyEbpfprofHeapKind},
+					},
+					EbpfprofHeapWithheld: EbpfprofHeapWithheldMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofHeapWithheldMetricAttributeKey{EbpfprofHeapWithheldMetricAttributeKeyProcessPid, EbpfprofHeapWithheldMetricAttributeKeyEbpfprofHeapKind},
+					},
 					EbpfprofMemoryChange: EbpfprofMemoryChangeMetricConfig{
 						Enabled:             true,
 						AggregationStrategy: AggregationStrategyAvg,
@@ -240,6 +250,16 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategySum,
 						EnabledAttributes:   []EbpfprofHeapShortLivedMetricAttributeKey{EbpfprofHeapShortLivedMetricAttributeKeyProcessPid, EbpfprofHeapShortLivedMetricAttributeKeyEbpfprofHeapKind},
 					},
+					EbpfprofHeapTimeToVerdict: EbpfprofHeapTimeToVerdictMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofHeapTimeToVerdictMetricAttributeKey{EbpfprofHeapTimeToVerdictMetricAttributeKeyProcessPid, EbpfprofHeapTimeToVerdictMetricAttributeKeyEbpfprofHeapKind},
+					},
+					EbpfprofHeapWithheld: EbpfprofHeapWithheldMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofHeapWithheldMetricAttributeKey{EbpfprofHeapWithheldMetricAttributeKeyProcessPid, EbpfprofHeapWithheldMetricAttributeKeyEbpfprofHeapKind},
+					},
 					EbpfprofMemoryChange: EbpfprofMemoryChangeMetricConfig{
 						Enabled:             false,
 						AggregationStrategy: AggregationStrategyAvg,
@@ -308,7 +328,7 @@ func TestMetricsBuilderConfig(t *testing.T) {
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
 			cfg := loadMetricsBuilderConfig(t, tt.name)
-			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCallCountMetricConfig{}, EbpfprofCallErrorsMetricConfig{}, EbpfprofCallIoMetricConfig{}, EbpfprofCallTimeMetricConfig{}, EbpfprofCgroupGrowthMetricConfig{}, EbpfprofCgroupMemoryMetricConfig{}, EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapCoreOverheadMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofMemoryChangeMetricConfig{}, EbpfprofMemoryExplainedMetricConfig{}, EbpfprofMemoryGrowthMetricConfig{}, EbpfprofMemoryResidentMetricConfig{}, EbpfprofMemoryRoomMetricConfig{}, EbpfprofMemoryTimeToLimitMetricConfig{}, EbpfprofMemoryUnexplainedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, EbpfprofProcessDescriptorGrowthMetricConfig{}, EbpfprofProcessDescriptorsMetricConfig{}, EbpfprofProcessEndsMetricConfig{}, EbpfprofProcessThreadGrowthMetricConfig{}, EbpfprofProcessThreadsMetricConfig{}, ResourceAttributeConfig{}))
+			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCallCountMetricConfig{}, EbpfprofCallErrorsMetricConfig{}, EbpfprofCallIoMetricConfig{}, EbpfprofCallTimeMetricConfig{}, EbpfprofCgroupGrowthMetricConfig{}, EbpfprofCgroupMemoryMetricConfig{}, EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapCoreOverheadMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofHeapTimeToVerdictMetricConfig{}, EbpfprofHeapWithheldMetricConfig{}, EbpfprofMemoryChangeMetricConfig{}, EbpfprofMemoryExplainedMetricConfig{}, EbpfprofMemoryGrowthMetricConfig{}, EbpfprofMemoryResidentMetricConfig{}, EbpfprofMemoryRoomMetricConfig{}, EbpfprofMemoryTimeToLimitMetricConfig{}, EbpfprofMemoryUnexplainedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, EbpfprofProcessDescriptorGrowthMetricConfig{}, EbpfprofProcessDescriptorsMetricConfig{}, EbpfprofProcessEndsMetricConfig{}, EbpfprofProcessThreadGrowthMetricConfig{}, EbpfprofProcessThreadsMetricConfig{}, ResourceAttributeConfig{}))
 			require.Emptyf(t, diff, "Config mismatch (-expected +actual):\n%s", diff)
 		})
 	}
@@ -477,6 +497,30 @@ func TestEbpfprofHeapShortLivedMetricsConfig_Validate(t *testing.T) {
 	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.heap.short_lived doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.heap.kind]")
 
 	cfg = DefaultMetricsConfig().EbpfprofHeapShortLived
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofHeapTimeToVerdictMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofHeapTimeToVerdict
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofHeapTimeToVerdictMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.heap.time_to_verdict doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.heap.kind]")
+
+	cfg = DefaultMetricsConfig().EbpfprofHeapTimeToVerdict
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofHeapWithheldMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofHeapWithheld
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofHeapWithheldMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.heap.withheld doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.heap.kind]")
+
+	cfg = DefaultMetricsConfig().EbpfprofHeapWithheld
 	cfg.AggregationStrategy = "invalid"
 	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
 }

@@ -90,6 +90,14 @@ var MetricsInfo = metricsInfo{
 		Name:       "ebpfprof.heap.short_lived",
 		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
 	},
+	EbpfprofHeapTimeToVerdict: metricInfo{
+		Name:       "ebpfprof.heap.time_to_verdict",
+		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
+	},
+	EbpfprofHeapWithheld: metricInfo{
+		Name:       "ebpfprof.heap.withheld",
+		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
+	},
 	EbpfprofMemoryChange: metricInfo{
 		Name:       "ebpfprof.memory.change",
 		Attributes: []string{"process.pid", "ebpfprof.memory.region"},
@@ -160,6 +168,8 @@ type metricsInfo struct {
 	EbpfprofHeapLeaked              metricInfo
 	EbpfprofHeapOverhead            metricInfo
 	EbpfprofHeapShortLived          metricInfo
+	EbpfprofHeapTimeToVerdict       metricInfo
+	EbpfprofHeapWithheld            metricInfo
 	EbpfprofMemoryChange            metricInfo
 	EbpfprofMemoryExplained         metricInfo
 	EbpfprofMemoryGrowth            metricInfo
@@ -1602,6 +1612,194 @@ func newMetricEbpfprofHeapShortLived(cfg EbpfprofHeapShortLivedMetricConfig) met
 	return m
 }
 
+type metricEbpfprofHeapTimeToVerdict struct {
+	data          pmetric.Metric                        // data buffer for generated metric.
+	config        EbpfprofHeapTimeToVerdictMetricConfig // metric config provided by user.
+	capacity      int                                   // max observed number of data points added to the metric.
+	aggDataPoints []float64                             // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                        // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.heap.time_to_verdict metric with initial data.
+func (m *metricEbpfprofHeapTimeToVerdict) init() {
+	m.data.SetName("ebpfprof.heap.time_to_verdict")
+	m.data.SetDescription("An estimate of how long it takes to gather the samples that a leak verdict needs. It is sent only while something grows that has none yet.")
+	m.data.SetUnit("s")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofHeapTimeToVerdict) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val float64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofHeapTimeToVerdictMetricAttributeKeyEbpfprofHeapKind) {
+		dp.Attributes().PutStr("ebpfprof.heap.kind", ebpfprofHeapKindAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetDoubleValue(dpi.DoubleValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.DoubleValue() > val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.DoubleValue() < val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetDoubleValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofHeapTimeToVerdict) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofHeapTimeToVerdict) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetDoubleValue(m.data.Gauge().DataPoints().At(i).DoubleValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofHeapTimeToVerdict(cfg EbpfprofHeapTimeToVerdictMetricConfig) metricEbpfprofHeapTimeToVerdict {
+	m := metricEbpfprofHeapTimeToVerdict{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofHeapWithheld struct {
+	data          pmetric.Metric                   // data buffer for generated metric.
+	config        EbpfprofHeapWithheldMetricConfig // metric config provided by user.
+	capacity      int                              // max observed number of data points added to the metric.
+	aggDataPoints []int64                          // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                   // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.heap.withheld metric with initial data.
+func (m *metricEbpfprofHeapWithheld) init() {
+	m.data.SetName("ebpfprof.heap.withheld")
+	m.data.SetDescription("Old bytes of the stacks that keep growing but get no leak verdict, because the heap as a whole does not grow to match. It is sent only while there are any.")
+	m.data.SetUnit("By")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofHeapWithheld) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofHeapWithheldMetricAttributeKeyEbpfprofHeapKind) {
+		dp.Attributes().PutStr("ebpfprof.heap.kind", ebpfprofHeapKindAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofHeapWithheld) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofHeapWithheld) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetIntValue(m.data.Gauge().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofHeapWithheld(cfg EbpfprofHeapWithheldMetricConfig) metricEbpfprofHeapWithheld {
+	m := metricEbpfprofHeapWithheld{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
 type metricEbpfprofMemoryChange struct {
 	data          pmetric.Metric                   // data buffer for generated metric.
 	config        EbpfprofMemoryChangeMetricConfig // metric config provided by user.
@@ -2613,6 +2811,8 @@ type MetricsBuilder struct {
 	metricEbpfprofHeapLeaked              metricEbpfprofHeapLeaked
 	metricEbpfprofHeapOverhead            metricEbpfprofHeapOverhead
 	metricEbpfprofHeapShortLived          metricEbpfprofHeapShortLived
+	metricEbpfprofHeapTimeToVerdict       metricEbpfprofHeapTimeToVerdict
+	metricEbpfprofHeapWithheld            metricEbpfprofHeapWithheld
 	metricEbpfprofMemoryChange            metricEbpfprofMemoryChange
 	metricEbpfprofMemoryExplained         metricEbpfprofMemoryExplained
 	metricEbpfprofMemoryGrowth            metricEbpfprofMemoryGrowth
@@ -2666,6 +2866,8 @@ func NewMetricsBuilder(mbc MetricsBuilderConfig, settings receiver.Settings, opt
 		metricEbpfprofHeapLeaked:              newMetricEbpfprofHeapLeaked(mbc.Metrics.EbpfprofHeapLeaked),
 		metricEbpfprofHeapOverhead:            newMetricEbpfprofHeapOverhead(mbc.Metrics.EbpfprofHeapOverhead),
 		metricEbpfprofHeapShortLived:          newMetricEbpfprofHeapShortLived(mbc.Metrics.EbpfprofHeapShortLived),
+		metricEbpfprofHeapTimeToVerdict:       newMetricEbpfprofHeapTimeToVerdict(mbc.Metrics.EbpfprofHeapTimeToVerdict),
+		metricEbpfprofHeapWithheld:            newMetricEbpfprofHeapWithheld(mbc.Metrics.EbpfprofHeapWithheld),
 		metricEbpfprofMemoryChange:            newMetricEbpfprofMemoryChange(mbc.Metrics.EbpfprofMemoryChange),
 		metricEbpfprofMemoryExplained:         newMetricEbpfprofMemoryExplained(mbc.Metrics.EbpfprofMemoryExplained),
 		metricEbpfprofMemoryGrowth:            newMetricEbpfprofMemoryGrowth(mbc.Metrics.EbpfprofMemoryGrowth),
@@ -2802,6 +3004,8 @@ func (mb *MetricsBuilder) EmitForResource(options ...ResourceMetricsOption) {
 	mb.metricEbpfprofHeapLeaked.emit(ils.Metrics())
 	mb.metricEbpfprofHeapOverhead.emit(ils.Metrics())
 	mb.metricEbpfprofHeapShortLived.emit(ils.Metrics())
+	mb.metricEbpfprofHeapTimeToVerdict.emit(ils.Metrics())
+	mb.metricEbpfprofHeapWithheld.emit(ils.Metrics())
 	mb.metricEbpfprofMemoryChange.emit(ils.Metrics())
 	mb.metricEbpfprofMemoryExplained.emit(ils.Metrics())
 	mb.metricEbpfprofMemoryGrowth.emit(ils.Metrics())
@@ -2919,6 +3123,16 @@ func (mb *MetricsBuilder) RecordEbpfprofHeapOverheadDataPoint(ts pcommon.Timesta
 // RecordEbpfprofHeapShortLivedDataPoint adds a data point to ebpfprof.heap.short_lived metric.
 func (mb *MetricsBuilder) RecordEbpfprofHeapShortLivedDataPoint(ts pcommon.Timestamp, val int64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
 	mb.metricEbpfprofHeapShortLived.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapKindAttributeValue, options...)
+}
+
+// RecordEbpfprofHeapTimeToVerdictDataPoint adds a data point to ebpfprof.heap.time_to_verdict metric.
+func (mb *MetricsBuilder) RecordEbpfprofHeapTimeToVerdictDataPoint(ts pcommon.Timestamp, val float64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofHeapTimeToVerdict.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapKindAttributeValue, options...)
+}
+
+// RecordEbpfprofHeapWithheldDataPoint adds a data point to ebpfprof.heap.withheld metric.
+func (mb *MetricsBuilder) RecordEbpfprofHeapWithheldDataPoint(ts pcommon.Timestamp, val int64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofHeapWithheld.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapKindAttributeValue, options...)
 }
 
 // RecordEbpfprofMemoryChangeDataPoint adds a data point to ebpfprof.memory.change metric.

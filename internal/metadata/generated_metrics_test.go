@@ -81,6 +81,8 @@ func TestMetricsBuilder(t *testing.T) {
 			aggMap["ebpfprof.heap.leaked"] = mb.metricEbpfprofHeapLeaked.config.AggregationStrategy
 			aggMap["ebpfprof.heap.overhead"] = mb.metricEbpfprofHeapOverhead.config.AggregationStrategy
 			aggMap["ebpfprof.heap.short_lived"] = mb.metricEbpfprofHeapShortLived.config.AggregationStrategy
+			aggMap["ebpfprof.heap.time_to_verdict"] = mb.metricEbpfprofHeapTimeToVerdict.config.AggregationStrategy
+			aggMap["ebpfprof.heap.withheld"] = mb.metricEbpfprofHeapWithheld.config.AggregationStrategy
 			aggMap["ebpfprof.memory.change"] = mb.metricEbpfprofMemoryChange.config.AggregationStrategy
 			aggMap["ebpfprof.memory.explained"] = mb.metricEbpfprofMemoryExplained.config.AggregationStrategy
 			aggMap["ebpfprof.memory.resident"] = mb.metricEbpfprofMemoryResident.config.AggregationStrategy
@@ -227,6 +229,24 @@ func TestMetricsBuilder(t *testing.T) {
 			}
 			defaultMetricsCount++
 			allMetricsCount++
+			mb.RecordEbpfprofHeapTimeToVerdictDataPoint(ts, 1, "ebpfprof.heap.kind-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofHeapTimeToVerdictDataPoint(ts, 3, "ebpfprof.heap.kind-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofHeapTimeToVerdictDataPoint(ts+1, 3, "ebpfprof.heap.kind-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofHeapTimeToVerdict.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofHeapWithheldDataPoint(ts, 1, "ebpfprof.heap.kind-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofHeapWithheldDataPoint(ts, 3, "ebpfprof.heap.kind-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofHeapWithheldDataPoint(ts+1, 3, "ebpfprof.heap.kind-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofHeapWithheld.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
 			mb.RecordEbpfprofMemoryChangeDataPoint(ts, 1, "ebpfprof.memory.region-val", WithProcessPidMetricAttribute(11))
 			if tt.name == "reaggregate_set" {
 				mb.RecordEbpfprofMemoryChangeDataPoint(ts, 3, "ebpfprof.memory.region-val-2", WithProcessPidMetricAttribute(11))
@@ -331,6 +351,8 @@ func TestMetricsBuilder(t *testing.T) {
 				assert.Empty(t, mb.metricEbpfprofHeapLeaked.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapOverhead.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapShortLived.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofHeapTimeToVerdict.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofHeapWithheld.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofMemoryChange.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofMemoryExplained.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofMemoryResident.aggDataPoints)
@@ -1115,6 +1137,102 @@ func TestMetricsBuilder(t *testing.T) {
 						assert.Equal(t, ts, dp.Timestamp())
 						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
 						switch aggMap["ebpfprof.heap.short_lived"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.heap.kind")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.heap.time_to_verdict":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.heap.time_to_verdict"], "Found a duplicate in the metrics slice: ebpfprof.heap.time_to_verdict")
+						validatedMetrics["ebpfprof.heap.time_to_verdict"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "An estimate of how long it takes to gather the samples that a leak verdict needs. It is sent only while something grows that has none yet.", mi.Description())
+						assert.Equal(t, "s", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofHeapKindAttrVal, ok := dp.Attributes().Get("ebpfprof.heap.kind")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.heap.kind-val", ebpfprofHeapKindAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.heap.time_to_verdict"], "Found a duplicate in the metrics slice: ebpfprof.heap.time_to_verdict")
+						validatedMetrics["ebpfprof.heap.time_to_verdict"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "An estimate of how long it takes to gather the samples that a leak verdict needs. It is sent only while something grows that has none yet.", mi.Description())
+						assert.Equal(t, "s", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						switch aggMap["ebpfprof.heap.time_to_verdict"] {
+						case "sum":
+							assert.InDelta(t, float64(4), dp.DoubleValue(), 0.01)
+						case "avg":
+							assert.InDelta(t, float64(2), dp.DoubleValue(), 0.01)
+						case "min":
+							assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						case "max":
+							assert.InDelta(t, float64(3), dp.DoubleValue(), 0.01)
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.heap.kind")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.heap.withheld":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.heap.withheld"], "Found a duplicate in the metrics slice: ebpfprof.heap.withheld")
+						validatedMetrics["ebpfprof.heap.withheld"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "Old bytes of the stacks that keep growing but get no leak verdict, because the heap as a whole does not grow to match. It is sent only while there are any.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofHeapKindAttrVal, ok := dp.Attributes().Get("ebpfprof.heap.kind")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.heap.kind-val", ebpfprofHeapKindAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.heap.withheld"], "Found a duplicate in the metrics slice: ebpfprof.heap.withheld")
+						validatedMetrics["ebpfprof.heap.withheld"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "Old bytes of the stacks that keep growing but get no leak verdict, because the heap as a whole does not grow to match. It is sent only while there are any.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.heap.withheld"] {
 						case "sum":
 							assert.Equal(t, int64(4), dp.IntValue())
 						case "avg":

@@ -86,6 +86,10 @@ func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, proc
 			b.RecordEbpfprofHeapInUseDataPoint(now, m.Int, kind, pid...)
 		case profile.HeapLeaked:
 			b.RecordEbpfprofHeapLeakedDataPoint(now, m.Int, kind, pid...)
+		case profile.HeapWithheld:
+			b.RecordEbpfprofHeapWithheldDataPoint(now, m.Int, kind, pid...)
+		case profile.HeapTimeToVerdict:
+			b.RecordEbpfprofHeapTimeToVerdictDataPoint(now, m.Float, kind, pid...)
 		case profile.HeapOverhead:
 			b.RecordEbpfprofHeapOverheadDataPoint(now, m.Float, m.HeapSource, pid...)
 		case profile.HeapCoreOverhead:

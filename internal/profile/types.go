@@ -58,21 +58,23 @@ type MetricName string
 
 // The metrics.
 const (
-	CPUTime          MetricName = "ebpfprof.cpu.time"
-	OffCPUTime       MetricName = "ebpfprof.off_cpu.time"
-	CUDACopied       MetricName = "ebpfprof.cuda.copied"
-	HeapAllocated    MetricName = "ebpfprof.heap.allocated"
-	HeapAllocations  MetricName = "ebpfprof.heap.allocations"
-	HeapShortLived   MetricName = "ebpfprof.heap.short_lived"
-	HeapInUse        MetricName = "ebpfprof.heap.in_use"
-	HeapLeaked       MetricName = "ebpfprof.heap.leaked"
-	HeapOverhead     MetricName = "ebpfprof.heap.overhead"
-	HeapCoreOverhead MetricName = "ebpfprof.heap.core_overhead"
+	CPUTime           MetricName = "ebpfprof.cpu.time"
+	OffCPUTime        MetricName = "ebpfprof.off_cpu.time"
+	CUDACopied        MetricName = "ebpfprof.cuda.copied"
+	HeapAllocated     MetricName = "ebpfprof.heap.allocated"
+	HeapAllocations   MetricName = "ebpfprof.heap.allocations"
+	HeapShortLived    MetricName = "ebpfprof.heap.short_lived"
+	HeapInUse         MetricName = "ebpfprof.heap.in_use"
+	HeapLeaked        MetricName = "ebpfprof.heap.leaked"
+	HeapWithheld      MetricName = "ebpfprof.heap.withheld"
+	HeapTimeToVerdict MetricName = "ebpfprof.heap.time_to_verdict"
+	HeapOverhead      MetricName = "ebpfprof.heap.overhead"
+	HeapCoreOverhead  MetricName = "ebpfprof.heap.core_overhead"
 )
 
 // IsGauge reports whether the metric is a state rather than a sum.
 func (n MetricName) IsGauge() bool {
-	return n == HeapInUse || n == HeapLeaked || n.IsOverhead() || n.IsMemoryGauge()
+	return n == HeapInUse || n == HeapLeaked || n == HeapWithheld || n == HeapTimeToVerdict || n.IsOverhead() || n.IsMemoryGauge()
 }
 
 // IsOverhead reports whether the metric is a share of time that probes cost.

@@ -19,6 +19,8 @@ const (
 	// The rest stand for a whole stack.
 	noFrames
 	noRoom
+	// manyCallers stands for the frames in which the stacks of one leak differ.
+	manyCallers
 )
 
 // Overflow takes the place of the stacks for which there is no room.
@@ -47,6 +49,8 @@ func (m marker) function() string {
 		return "[no stack]"
 	case noRoom:
 		return "[too many stacks]"
+	case manyCallers:
+		return "[many callers]"
 	default:
 		return "[truncated: " + m.reason() + "]"
 	}

@@ -34,12 +34,15 @@ const (
 	MappingsMapCalls          = "calls"
 	MappingsMapChannel        = "channel"
 	MappingsMapEvents         = "events"
+	MappingsMapFaultClocks    = "fault_clocks"
 	MappingsMapMappers        = "mappers"
 	MappingsMapRules          = "rules"
 	MappingsMapScratch        = "scratch"
 	MappingsMapSelected       = "selected"
 	MappingsMapSentMappings   = "sent_mappings"
+	MappingsProgOnAreaFound   = "on_area_found"
 	MappingsProgOnMappingCall = "on_mapping_call"
+	MappingsProgOnPageFault   = "on_page_fault"
 	MappingsVarSettings       = "settings"
 )
 
@@ -85,7 +88,9 @@ type MappingsSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type MappingsProgramSpecs struct {
+	OnAreaFound   *ebpf.ProgramSpec `ebpf:"on_area_found"`
 	OnMappingCall *ebpf.ProgramSpec `ebpf:"on_mapping_call"`
+	OnPageFault   *ebpf.ProgramSpec `ebpf:"on_page_fault"`
 }
 
 // MappingsMapSpecs contains maps before they are loaded into the kernel.
@@ -96,6 +101,7 @@ type MappingsMapSpecs struct {
 	Calls        *ebpf.MapSpec `ebpf:"calls"`
 	Channel      *ebpf.MapSpec `ebpf:"channel"`
 	Events       *ebpf.MapSpec `ebpf:"events"`
+	FaultClocks  *ebpf.MapSpec `ebpf:"fault_clocks"`
 	Mappers      *ebpf.MapSpec `ebpf:"mappers"`
 	Rules        *ebpf.MapSpec `ebpf:"rules"`
 	Scratch      *ebpf.MapSpec `ebpf:"scratch"`
@@ -134,6 +140,7 @@ type MappingsMaps struct {
 	Calls        *ebpf.Map `ebpf:"calls"`
 	Channel      *ebpf.Map `ebpf:"channel"`
 	Events       *ebpf.Map `ebpf:"events"`
+	FaultClocks  *ebpf.Map `ebpf:"fault_clocks"`
 	Mappers      *ebpf.Map `ebpf:"mappers"`
 	Rules        *ebpf.Map `ebpf:"rules"`
 	Scratch      *ebpf.Map `ebpf:"scratch"`
@@ -147,6 +154,7 @@ func (m *MappingsMaps) Close() error {
 		m.Calls,
 		m.Channel,
 		m.Events,
+		m.FaultClocks,
 		m.Mappers,
 		m.Rules,
 		m.Scratch,
@@ -166,12 +174,16 @@ type MappingsVariables struct {
 //
 // It can be passed to LoadMappingsObjects or ebpf.CollectionSpec.LoadAndAssign.
 type MappingsPrograms struct {
+	OnAreaFound   *ebpf.Program `ebpf:"on_area_found"`
 	OnMappingCall *ebpf.Program `ebpf:"on_mapping_call"`
+	OnPageFault   *ebpf.Program `ebpf:"on_page_fault"`
 }
 
 func (p *MappingsPrograms) Close() error {
 	return _MappingsClose(
+		p.OnAreaFound,
 		p.OnMappingCall,
+		p.OnPageFault,
 	)
 }
 

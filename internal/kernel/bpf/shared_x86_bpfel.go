@@ -104,6 +104,7 @@ const (
 	SharedEventKindEVENT_SYSCALL_MAP     SharedEventKind = 25
 	SharedEventKindEVENT_SYSCALL_MOVE    SharedEventKind = 26
 	SharedEventKindEVENT_SYSCALL_UNMAP   SharedEventKind = 27
+	SharedEventKindEVENT_PAGE_FAULT      SharedEventKind = 28
 )
 
 type SharedFree struct {

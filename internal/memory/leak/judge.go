@@ -1,115 +1,125 @@
+// Package leak tells the stacks whose old blocks keep growing from those that
+// merely hold old blocks. docs/heap.md explains the rule. A review has four steps:
+//
+//  1. trend.go: does a stack grow, by its own figures? group.go asks the same of stacks that share frames.
+//  2. end.go: has what grew stopped?
+//  3. period.go: has the heap as a whole grown to match, and by how much?
+//  4. outlook.go: if there is no verdict, when can there be one?
 package leak
 
-// largeBlock is the mean size from which a stack's growth may show in the bytes
-// of a heap even though it is lost in the count of its blocks.
-const largeBlock = 4096
+import "github.com/ebpfprof/ebpfprof/internal/stack"
 
-// minorStack is how many times less than another a stack has to grow to be minor.
-const minorStack = 8
+// Stack is the evidence for one stack. It outlives any change in how the heap is measured.
+type Stack struct {
+	Frames stack.Stack
+	// Seen is to be set before each review, and Verdict is its result.
+	Seen    Observation
+	Verdict Verdict
 
-// Totals is what is known of a heap as a whole. Only differences between
-// intervals matter.
-type Totals struct {
-	// Late is set when the heap held blocks before it was watched. Replacing those
-	// looks like growth, so the heap as a whole then has to grow too.
-	Late bool
-	// Counted is set when Blocks and UnknownFrees are measured, and Exact when
-	// every block is tracked.
-	Counted, Exact bool
-	// Blocks is all allocations less all frees.
-	Blocks float64
-	// UnknownFrees is the frees of blocks that were not tracked.
-	UnknownFrees float64
-	// Bytes is the memory that the process holds for the heap.
-	Bytes float64
-	// Estimated is set when blocks are only presumed live, and their weights rough.
-	Estimated bool
+	trend trend
+	// traffic is the bytes that it has allocated lately.
+	traffic float64
 }
 
-// Judge gives a verdict to the stacks that grow. It returns how many it has to
-// leave undecided, because the growth of the heap does not need them.
-func Judge(trends []*Trend, heap Totals) (withheld int) {
-	var growing []*Trend
-	for _, t := range trends {
-		if t.grows() {
-			growing = append(growing, t)
-		}
+// Verdict says how much of a stack's old blocks has leaked. The zero value is none.
+type Verdict struct {
+	// Share is 1 for all of them. It is more where they are known to stand for more.
+	Share float64
+	// Under, unless it is empty, is what the stack shares with the others of one spread leak.
+	Under stack.Stack
+}
+
+// IsEmpty reports whether the evidence is worth nothing more than none.
+func (s *Stack) IsEmpty() bool { return s.trend.peak == 0 }
+
+// IsSuspect reports whether the stack has a verdict, or has risen lately.
+func (s *Stack) IsSuspect() bool {
+	return s.Verdict.Share > 0 || s.trend.run != nil && s.trend.quiet <= extraPatience*s.trend.patience()
+}
+
+// Forget takes away blocks that are no longer followed, though they may be live. That is no fall.
+func (s *Stack) Forget(old, settled Amount) { s.trend.forget(old, settled) }
+
+// Judge gives the verdicts of one heap. Its zero value is ready for use.
+type Judge struct {
+	heap   readings
+	groups map[stack.Stack]*group
+}
+
+// suspect is a stack that grows, or else a group.
+type suspect struct {
+	trend *trend
+	stack *Stack
+	group *group
+}
+
+// Review takes in an interval, and sets the Verdict of every stack. It may reorder them.
+func (j *Judge) Review(stacks []*Stack, totals Totals) Outlook {
+	now := j.heap.add(totals, stacks)
+	for _, s := range stacks {
+		s.Verdict, s.traffic = Verdict{}, trafficDecay*s.traffic+s.Seen.Allocated
+		s.trend.observe(s.Seen, now)
+		j.endIfStopped(&s.trend)
+	}
+	parts := j.regroup(stacks, now)
+	for _, g := range j.groups {
+		j.endIfStopped(&g.trend)
+	}
+	suspects := findSuspects(nil, parts)
+
+	growing := make([]*trend, len(suspects))
+	for i, s := range suspects {
+		growing[i] = s.trend
 	}
 	// Runs of equal length began together, and share their sums.
 	periods := map[int]*period{}
+	periodOf := func(t *trend) *period {
+		if periods[t.run.intervals] == nil {
+			periods[t.run.intervals] = newPeriod(t.run, now, growing)
+		}
+		return periods[t.run.intervals]
+	}
 	for _, t := range growing {
-		if t.leaking || !heap.Late {
-			t.leaking = true
+		t.run.leaking = t.run.leaking || !totals.Late || periodOf(t).isReal(t)
+	}
+	for _, s := range suspects {
+		if !s.trend.run.leaking {
 			continue
 		}
-		p := periods[t.run.intervals]
-		if p == nil {
-			p = newPeriod(t.run, heap, growing)
-			periods[t.run.intervals] = p
+		scale := 1.0
+		if now.unsure > s.trend.run.heap.unsure {
+			scale = periodOf(s.trend).scale(s.trend)
 		}
-		t.leaking = p.needs(t.growth())
-		if !t.leaking {
-			withheld++
+		if s.group != nil {
+			s.group.condemn(scale)
+		} else {
+			s.stack.Verdict = Verdict{Share: scale}
 		}
 	}
-	return withheld
+	return j.outlook(stacks, growing)
 }
 
-// period is what happened to the heap during one run.
-type period struct {
-	heap         Totals
-	unknownFrees float64
-	// slack is the factor by which an estimate of growth may exceed the truth.
-	slack float64
-	// largest is the bytes of the stack that grew most and fits.
-	largest float64
-	// grown is the heap's true growth, and claimed that of the stacks that fit in it.
-	grown, claimed Amount
+func (j *Judge) endIfStopped(t *trend) {
+	if t.run != nil && t.run.rises >= RisesForVerdict && t.hasEnded(&j.heap) {
+		t.run = nil
+	}
 }
 
-func newPeriod(r run, heap Totals, growing []*Trend) *period {
-	p := &period{
-		heap:         heap,
-		slack:        2,
-		unknownFrees: heap.UnknownFrees - r.heap.UnknownFrees,
-		grown:        Amount{Bytes: heap.Bytes - r.heap.Bytes, Blocks: heap.Blocks - r.heap.Blocks},
-	}
-	within := func(t *Trend) Amount { return t.growth().Times(min(1, float64(r.intervals)/float64(t.run.intervals))) }
-	if heap.Estimated {
-		p.slack = 3
-	}
-	if heap.Exact {
-		// What other tracked stacks gained or gave back is known, and beside the point.
-		p.grown.Blocks = -p.unknownFrees
-		for _, t := range growing {
-			p.grown.Blocks += within(t).Blocks
+// findSuspects appends what grows, so that each stack is in one suspect at most.
+func findSuspects(found []suspect, parts []part) []suspect {
+	for _, p := range parts {
+		switch g := p.group; {
+		case g == nil:
+			for _, s := range p.members {
+				if s.trend.grows() {
+					found = append(found, suspect{trend: &s.trend, stack: s})
+				}
+			}
+		case g.isOneLeak():
+			found = append(found, suspect{trend: &g.trend, group: g})
+		default:
+			found = findSuspects(found, g.parts)
 		}
 	}
-	for _, t := range growing {
-		g := within(t)
-		if g.Blocks <= p.slack*p.grown.Blocks {
-			p.claimed.Blocks += g.Blocks
-		}
-		if g.Bytes <= p.slack*p.grown.Bytes {
-			p.claimed.Bytes += g.Bytes
-			p.largest = max(p.largest, g.Bytes)
-		}
-	}
-	return p
-}
-
-// needs reports whether a stack's growth is real: the heap grew by enough to hold
-// it, and the other growing stacks do not account for that on their own.
-func (p *period) needs(g Amount) bool {
-	explains := func(own, grown, claimed float64) bool {
-		return own > 0 && own <= p.slack*grown && claimed-own < grown-own/(2*p.slack)
-	}
-	// Rough figures cannot show that a minor stack is needed beside a major one.
-	if p.heap.Estimated && g.Bytes < p.largest/minorStack {
-		return false
-	}
-	if p.heap.Counted && (p.unknownFrees <= g.Blocks/2 || explains(g.Blocks, p.grown.Blocks, p.claimed.Blocks)) {
-		return true
-	}
-	return (!p.heap.Counted || g.Bytes >= largeBlock*g.Blocks) && explains(g.Bytes, p.grown.Bytes, p.claimed.Bytes)
+	return found
 }

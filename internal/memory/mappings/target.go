@@ -1,6 +1,8 @@
 package mappings
 
 import (
+	"slices"
+
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
@@ -10,8 +12,11 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
-// Source labels the profiles.
-const Source = "syscalls"
+// These label the profiles: of the stacks that make mappings, and of those that fill large blocks.
+const (
+	Source       = "syscalls"
+	SourceFaults = "faults"
+)
 
 // A range's Tag is a region.Kind, and these flags.
 const (
@@ -26,16 +31,20 @@ const (
 type Target struct {
 	tracer  *Tracer
 	process *process.Process
-	// sizes has the mappings by the size of their addresses, and is never reported. resident has
-	// what each stack's mappings hold in memory. A leak must grow in both.
-	sizes    memory.Ranges
-	resident *memory.Heap
-	sites    map[Owner]*memory.Site
+	// sizes has the mappings by the size of their addresses, and is never reported. mapped and large have
+	// what each stack's mappings hold in memory, the latter those of large blocks. A leak must grow in both.
+	sizes         memory.Ranges
+	mapped, large residentHeap
+	// filled has the large blocks again, by the stacks that fill them.
+	filled     residentHeap
+	containers containers
+	hasLeak    bool
+	// WantsFaults is set by the caller while large blocks are filling.
+	WantsFaults bool
 
 	// held is as of the last Measured, and changed is set if there have been events since its Survey.
-	held          map[Owner]holding
-	changed       bool
-	lossesHandled uint64
+	held    map[Owner]holding
+	changed bool
 	// growing has the stacks whose mappings keep growing in number or size.
 	growing map[stack.Stack]bool
 }
@@ -46,29 +55,36 @@ type Owner struct {
 	Kind  region.Kind
 }
 
-// holding is estimated from the mappings that were sampled.
-type holding struct {
-	bytes, mappings float64
-	// excused is set if they can be no leak of the stack's, or are judged elsewhere.
-	excused bool
-}
-
 func newTarget(t *Tracer, p *process.Process) *Target {
 	open := func(name string) *memory.Heap {
 		return t.env.Heaps.Open(p, memory.Spec{Name: name, Kind: profile.HeapMmap, NeedsGrowth: true})
 	}
-	return &Target{tracer: t, process: p, sizes: memory.Ranges{Heap: open("mapped sizes")}, resident: open("mapped memory"), sites: map[Owner]*memory.Site{}}
+	resident := func(name string) residentHeap { return residentHeap{Heap: open(name), sites: map[Owner]*memory.Site{}} }
+	return &Target{
+		tracer: t, process: p, sizes: memory.Ranges{Heap: open("mapped sizes")},
+		mapped: resident("mapped memory"), large: resident("large blocks"), filled: resident("filled blocks"),
+	}
+}
+
+func (t *Target) heaps() []*memory.Heap {
+	return []*memory.Heap{t.sizes.Heap, t.mapped.Heap, t.large.Heap, t.filled.Heap}
 }
 
 func (t *Target) discard() {
 	// The heaps of a process that has ended go by themselves, after their last report.
 	if t.process.Ended == 0 {
-		t.tracer.env.Heaps.Discard(t.sizes.Heap)
-		t.tracer.env.Heaps.Discard(t.resident)
+		for _, h := range t.heaps() {
+			t.tracer.env.Heaps.Discard(h)
+		}
 	}
 }
 
 func (t *Target) handle(s kernel.Sample) {
+	if s.Event.Kind == bpf.SharedEventKindEVENT_PAGE_FAULT {
+		resolved := t.withoutLibc(t.tracer.env.Stacks.Resolve(t.process, s, "faults", false))
+		t.containers.addFault(fault{s.Time(), *kernel.Payload[uint64](s), stack.Stack(resolved)})
+		return
+	}
 	t.changed = true
 	switch s.Event.Kind {
 	case bpf.SharedEventKindEVENT_SYSCALL_UNMAP:
@@ -85,15 +101,20 @@ func (t *Target) handle(s kernel.Sample) {
 	}
 }
 
-// describe returns the stack of a call, from where it entered the C library, and the Tag of its range.
-func (t *Target) describe(s kernel.Sample, use bpf.SharedMappingUse) (resolved []byte, tag uint32) {
-	resolved = t.tracer.env.Stacks.ResolveStopped(t.process, s, "mappings")
-	var caller region.Traits
+// withoutLibc returns a stack from where it entered the C library.
+func (t *Target) withoutLibc(resolved []byte) []byte {
 	for o := range t.process.Objects() {
 		if o.IsNamed("libc") || o.IsNamed("libpthread") || o.IsNamed("ld-musl-x86_64") || o.IsNamed("ld-musl-aarch64") {
 			resolved = stack.TrimLeaf(resolved, o)
 		}
 	}
+	return resolved
+}
+
+// describe returns the stack of a call, and the Tag of its range.
+func (t *Target) describe(s kernel.Sample, use bpf.SharedMappingUse) (resolved []byte, tag uint32) {
+	resolved = t.withoutLibc(t.tracer.env.Stacks.ResolveStopped(t.process, s, "mappings"))
+	var caller region.Traits
 	for o := range t.process.Objects() {
 		if stack.HasLeafIn(resolved, o) {
 			caller = region.TraitsByName(o)
@@ -125,13 +146,8 @@ type Survey struct {
 	stacks []stack.Stack
 }
 
-// Survey returns the mappings whose memory is to be measured.
+// Survey returns the mappings whose memory is to be measured. That also finds those whose end was lost.
 func (t *Target) Survey() Survey {
-	if lost := t.tracer.lostEvents(t.process); lost != t.lossesHandled {
-		// Any of them may be gone.
-		t.lossesHandled = lost
-		t.sizes.Restart()
-	}
 	t.changed = false
 	s := Survey{at: kernel.Now()}
 	for r, site := range t.sizes.All() {
@@ -144,6 +160,7 @@ func (t *Target) Survey() Survey {
 // Measured takes in what has become of the mappings of a Survey.
 func (t *Target) Measured(s Survey, layout *region.Layout) {
 	t.held = map[Owner]holding{}
+	t.containers.observe(layout.Blocks)
 	probed := t.probedMappings()
 	var claimed [region.Kinds]float64
 	for i, use := range layout.Uses {
@@ -159,6 +176,9 @@ func (t *Target) Measured(s Survey, layout *region.Layout) {
 			h := t.held[owner]
 			h.bytes, h.mappings = h.bytes+r.Weight*float64(use.Resident), h.mappings+r.Weight
 			h.excused = h.excused || r.Tag&runtimesOwn != 0 || probed[r.Start]
+			if use.Kind == region.LargeBlocks {
+				h.spans = append(h.spans, region.Span{Start: r.Start, End: r.End})
+			}
 			t.held[owner] = h
 			claimed[use.Kind] += r.Weight * float64(use.Resident)
 		}
@@ -190,7 +210,7 @@ func WithCreators(sizes *region.Sizes) (sum int64) {
 func (t *Target) probedMappings() map[uint64]bool {
 	probed := map[uint64]bool{}
 	for _, h := range t.tracer.env.Heaps.Of(t.process) {
-		if h.Kind() == profile.HeapMmap && h != t.sizes.Heap && !h.Status.Silent {
+		if h.Kind() == profile.HeapMmap && !slices.Contains(t.heaps(), h) && !h.Status.Silent {
 			for id := range h.Blocks() {
 				probed[id.Address] = true
 			}
@@ -204,6 +224,12 @@ func (t *Target) Held() map[Owner]float64 {
 	held := map[Owner]float64{}
 	for owner, h := range t.held {
 		held[owner] = h.bytes
+	}
+	// A block from before has no stack that mapped it, but may have one that fills it.
+	for _, b := range t.containers.blocks {
+		if b.filler != "" && !t.sizes.Holds(b.Start) {
+			held[Owner{b.filler, region.LargeBlocks}] += float64(b.Resident)
+		}
 	}
 	return held
 }

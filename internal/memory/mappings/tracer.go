@@ -3,16 +3,20 @@
 package mappings
 
 import (
+	"errors"
+
 	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/memory/region"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 )
 
-// Tracer follows the mappings of some processes. Its program costs every system call on the host
-// a little, so it is attached only while there is such a process.
+// Tracer follows the mappings of some processes. Its programs cost every process on the host a little
+// for each mapping and page fault, so they are attached only while they are needed.
 //
 // Its methods need the event lock, unless they say otherwise.
 type Tracer struct {
@@ -21,8 +25,9 @@ type Tracer struct {
 	targets map[*process.Process]*Target
 	// dropped has the processes that may have left entries in the kernel's table.
 	dropped map[bpf.SharedProcessId]bool
-	// links belongs to the caller of Apply and Close.
-	links kernel.Links
+	// These belong to the caller of Apply and Close. faults is nil while none are sampled.
+	links  kernel.Links
+	faults *kernel.PerCPU
 }
 
 // Open loads the program, but does not attach it.
@@ -41,11 +46,13 @@ func Open(env memory.Env) (*Tracer, error) {
 }
 
 // Follow begins to follow a process, from the next Apply at the latest. It returns nil if there is no room.
-func (t *Tracer) Follow(p *process.Process) *Target {
+// large is its largest blocks so far.
+func (t *Tracer) Follow(p *process.Process, large []region.Block) *Target {
 	if t.dropped[p.ID] || t.objects.Mappers.Put(&p.ID, uint64(0)) != nil {
 		return nil
 	}
 	t.targets[p] = newTarget(t, p)
+	t.targets[p].containers.observe(large)
 	return t.targets[p]
 }
 
@@ -60,18 +67,41 @@ func (t *Tracer) Drop(target *Target) {
 // Apply attaches or detaches the program, and tidies its table. It is called without the event
 // lock, by one goroutine at a time.
 func (t *Tracer) Apply() error {
-	var wanted bool
+	var wanted, wantsFaults bool
 	var dropped map[bpf.SharedProcessId]bool
-	t.env.Do(func() { wanted, dropped, t.dropped = len(t.targets) > 0, t.dropped, map[bpf.SharedProcessId]bool{} })
+	t.env.Do(func() {
+		wanted, dropped, t.dropped = len(t.targets) > 0, t.dropped, map[bpf.SharedProcessId]bool{}
+		for _, target := range t.targets {
+			wantsFaults = wantsFaults || target.WantsFaults
+		}
+	})
 	if len(dropped) > 0 {
 		t.removeEntries(dropped)
 	}
+	err := t.sampleFaults(wantsFaults)
 	if !wanted {
 		t.links.Close()
 	} else if len(t.links) == 0 {
-		return t.links.AttachTracing(t.objects.OnMappingCall)
+		// In this order, so that no call is seen without the addresses that were found for it.
+		err = errors.Join(err, t.links.AttachTracing(t.objects.OnAreaFound, t.objects.OnMappingCall))
 	}
-	return nil
+	return err
+}
+
+func (t *Tracer) sampleFaults(wanted bool) (err error) {
+	switch {
+	case !wanted:
+		t.faults.Close()
+		t.faults = nil
+	case t.faults != nil:
+		_, err = t.faults.Refresh()
+	default:
+		attr := unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_PAGE_FAULTS, Sample: 1, Sample_type: unix.PERF_SAMPLE_ADDR}
+		t.faults, err = kernel.OpenPerCPU(attr, func(fd int) (func(), error) {
+			return func() {}, unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_BPF, t.objects.OnPageFault.FD())
+		})
+	}
+	return err
 }
 
 func (t *Tracer) removeEntries(of map[bpf.SharedProcessId]bool) {
@@ -91,12 +121,6 @@ func (t *Tracer) removeEntries(of map[bpf.SharedProcessId]bool) {
 	}
 }
 
-// lostEvents returns how many events of a process have been lost.
-func (t *Tracer) lostEvents(p *process.Process) (lost uint64) {
-	_ = t.objects.Mappers.Lookup(&p.ID, &lost) // Its entry stays until Drop.
-	return lost
-}
-
 // Handle takes in an event.
 func (t *Tracer) Handle(from *process.Process, s kernel.Sample) {
 	if target := t.targets[from]; target != nil {
@@ -107,5 +131,6 @@ func (t *Tracer) Handle(from *process.Process, s kernel.Sample) {
 // Close detaches the program. It is called without the event lock.
 func (t *Tracer) Close() {
 	t.links.Close()
+	t.faults.Close()
 	_ = t.objects.Close()
 }

@@ -82,6 +82,9 @@ func (r *reader) read() (Layout, error) {
 	}
 	r.out.Resident = r.tally.fit(anonymous, noise)
 	r.out.Resident[Shared] = shared
+	r.out.ReservesAhead = r.Program.Traits&(Unreserving|Tcmalloc) != 0
+	slices.SortFunc(r.out.Blocks, func(a, b Block) int { return cmp.Compare(b.size(), a.size()) })
+	r.out.Blocks = slices.Clone(r.out.Blocks[:min(len(r.out.Blocks), maxBlocks)])
 	return r.out, nil
 }
 
@@ -278,6 +281,12 @@ func (r *reader) count(kind Kind, piece Span) {
 	r.out.Size[kind] += piece.size()
 	if kind != Shared {
 		r.tally.add(kind, &r.pages, piece)
+	}
+	if kind == LargeBlocks {
+		r.out.Blocks = append(r.out.Blocks, Block{piece, r.pages.bytesIn(r.pages.counted, piece)})
+	}
+	if i, _ := slices.BinarySearch(r.Addresses, piece.Start); i < len(r.Addresses) && piece.Holds(r.Addresses[i]) {
+		r.out.Homes[kind] = true
 	}
 	r.eachRangeIn(piece, func(use *Use, part Span) {
 		switch resident := r.pages.bytesIn(r.pages.counted, part); {

@@ -45,6 +45,9 @@ func (s *Sizes) Total() (total int64) {
 // Span is a range of addresses.
 type Span struct{ Start, End uint64 }
 
+// Holds reports whether an address lies in the span.
+func (s Span) Holds(address uint64) bool { return s.Start <= address && address < s.End }
+
 func (s Span) size() int64 { return int64(s.End - s.Start) }
 
 // Range is a mapping that was seen being made.
@@ -65,12 +68,27 @@ type Use struct {
 	AreaEnd uint64
 }
 
+// Block is a block of a C allocator that has a mapping to itself.
+type Block struct {
+	Span
+	Resident int64
+}
+
+// maxBlocks bounds Layout.Blocks.
+const maxBlocks = 32
+
 // Layout is a process's memory at one moment.
 type Layout struct {
 	// Size is of the mappings that can be touched, and Resident of what has been.
 	Resident, Size Sizes
 	// Uses has an entry for each of Request.Ranges.
 	Uses []Use
+	// Blocks has the largest of the kind LargeBlocks.
+	Blocks []Block
+	// Homes has the kinds in which Request.Addresses lie.
+	Homes [Kinds]bool
+	// ReservesAhead is set if the allocator maps its arenas long before it needs them, so that their size says little.
+	ReservesAhead bool
 	// Landmarks is for the next Request.
 	Landmarks []uint64
 	// Partial is set if the process ended during the read, or time ran out. What was not read is Other.
@@ -86,6 +104,8 @@ type Request struct {
 	// Landmarks are addresses at which something was recognised last time. They are looked at
 	// even beyond where the search for headers gives up.
 	Landmarks []uint64
+	// Addresses is sorted. They are those of some blocks of the process's heap.
+	Addresses []uint64
 	// Noise is by how much the kernel's counts may be off.
 	Noise int64
 	// AreUnreserved says which addresses lie in mappings that were made with MAP_NORESERVE. An

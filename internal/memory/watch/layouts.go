@@ -80,6 +80,7 @@ func (p *Probe) planJobs(round []*subject) (jobs []*job) {
 		// Without its files, the heap of its runtime would not be recognised.
 		if s.wantsLayout() && s.process.OpenFiles() == nil {
 			j.planLayout(p.files)
+			j.request.Addresses = someAddresses(p.env.Heaps.OfAllocator(s.process))
 		}
 		jobs = append(jobs, j)
 	}

@@ -52,7 +52,7 @@ func (s *subject) report(f *probe.Figures) {
 		held = d.mappings.Held()
 	}
 	leaked, _ := f.Metrics.Part(profile.HeapLeaked, string(profile.HeapMmap))
-	d.hasLeakingMappings = leaked > 0
+	d.hasLeakingMappings = leaked > 0 || d.mappings != nil && d.mappings.HasLeakingBlocks()
 
 	resident, change := regionsOf(d.regions(s.now)), regionsOf(d.change(s.now))
 	explained, unexplained := d.explain(change, heldByStacks(f, held))

@@ -92,6 +92,12 @@ type detail struct {
 	mapsMore    bool
 	mappedBytes int64
 
+	// fillsBlocks is set if large blocks have gained resident bytes since the last reading. Page
+	// faults are sampled until the reading of number faultsUntil.
+	fillsBlocks bool
+	faultsUntil int
+	heapMemory
+
 	// heldAtFirst is what each region's stacks held at the first reading, or the least since.
 	heldAtFirst map[profile.Region]float64
 	// growingSince is 0 unless something grows. advised is set once that has been logged.
@@ -163,6 +169,7 @@ func (s *subject) endRound(at kernel.Time, ps *pools) {
 	d.rounds++
 	mapped := mappings.WithCreators(&d.layout.Size)
 	d.mapsMore, d.mappedBytes = d.rounds > 1 && mapped > d.mappedBytes, mapped
+	d.measureHeap(s.now)
 	d.room = map[region.Kind]int64{}
 	var filling float64
 	var room int64

@@ -83,11 +83,16 @@ func (p *Probe) Unavailable() error { return p.noStacks }
 
 // Kinds implements probe.EventHandler.
 func (*Probe) Kinds() []bpf.SharedEventKind {
-	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_SYSCALL_MAP, bpf.SharedEventKindEVENT_SYSCALL_MOVE, bpf.SharedEventKindEVENT_SYSCALL_UNMAP}
+	return []bpf.SharedEventKind{
+		bpf.SharedEventKindEVENT_SYSCALL_MAP, bpf.SharedEventKindEVENT_SYSCALL_MOVE, bpf.SharedEventKindEVENT_SYSCALL_UNMAP, bpf.SharedEventKindEVENT_PAGE_FAULT,
+	}
 }
 
 // PrepareStack implements probe.StackPreparer.
 func (p *Probe) PrepareStack(from *process.Process, s kernel.Sample) error {
+	if s.Event.Kind == bpf.SharedEventKindEVENT_PAGE_FAULT {
+		return p.env.Stacks.Prepare(from, s, false)
+	}
 	return p.env.Stacks.PrepareStopped(from, s)
 }
 
@@ -156,9 +161,6 @@ func (p *Probe) readAll(onlyNew bool) {
 		p.chooseDetailed(round, onlyNew)
 		jobs = p.planJobs(round)
 	})
-	if p.tracer != nil {
-		err = errors.Join(err, p.tracer.Apply())
-	}
 	p.layouts.run(jobs)
 	p.env.Do(func() {
 		for _, j := range jobs {
@@ -166,13 +168,21 @@ func (p *Probe) readAll(onlyNew bool) {
 		}
 		for _, s := range round {
 			s.endRound(at, &p.pools)
+			if s.detail != nil && p.tracer != nil && s.process.Ended == 0 {
+				p.chooseFollowed(s)
+			}
 		}
 		p.trouble = err
 		p.alarm.watch(p.pools.nearestLimits(p.subjects))
 	})
+	if p.tracer != nil {
+		if err := p.tracer.Apply(); err != nil {
+			p.env.Do(func() { p.trouble = errors.Join(p.trouble, err) })
+		}
+	}
 }
 
-// chooseDetailed says which processes get regions and metrics, and whose mappings are followed.
+// chooseDetailed says which processes get regions and metrics.
 // At the start that is only the included, so that a large host does not hold it up.
 func (p *Probe) chooseDetailed(round []*subject, onlyIncluded bool) {
 	// Where a cgroup grows outside its processes, the largest of them carries the news.
@@ -187,30 +197,35 @@ func (p *Probe) chooseDetailed(round []*subject, onlyIncluded bool) {
 		if s.detail == nil && s.process.Ended == 0 && (s.process.Included() || stands && !onlyIncluded) {
 			s.detail = newDetail(s.now)
 		}
-		if s.detail != nil && p.tracer != nil && s.process.Ended == 0 {
-			p.chooseFollowed(s)
-		}
 	}
 }
 
 // linger is for how many readings mappings are still followed when growth has stopped. By
 // then a verdict has lapsed.
-const linger = 10
+// Page faults are sampled for faultsLinger readings after large blocks last filled.
+const linger, faultsLinger = 10, 2
 
 func (p *Probe) chooseFollowed(s *subject) {
 	d := s.detail
-	if s.trend.Growing && d.mapsMore || d.hasLeakingMappings || s.process.Included() && p.env.Config.Memory.Stacks == config.StacksIfIncluded {
+	if d.fillsBlocks && (s.trend.Growing || s.process.Included()) {
+		d.faultsUntil = s.readings + faultsLinger
+	}
+	wantsFaults := s.readings < d.faultsUntil
+	if s.trend.Growing && d.mapsMore || d.hasLeakingMappings || wantsFaults || s.process.Included() && p.env.Config.Memory.Stacks == config.StacksIfIncluded {
 		d.followUntil = s.readings + linger
 	}
 	switch wanted := s.readings < d.followUntil; {
 	case wanted && d.mappings == nil:
-		d.mappings = p.tracer.Follow(s.process)
+		d.mappings = p.tracer.Follow(s.process, d.layout.Blocks)
 		if d.mappings == nil {
 			p.unfollowed++
 		}
 	case !wanted && d.mappings != nil:
 		p.tracer.Drop(d.mappings)
 		d.mappings = nil
+	}
+	if d.mappings != nil {
+		d.mappings.WantsFaults = wantsFaults
 	}
 }
 
@@ -229,6 +244,10 @@ func (p *Probe) eachDetailed(visit func(*subject)) {
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
 	p.eachDetailed(func(s *subject) {
+		if h := p.env.Heaps.OfAllocator(s.process); h != nil && s.detail != nil && s.detail.heapStep != nil {
+			h.AddMemory(*s.detail.heapStep)
+			s.detail.heapStep = nil
+		}
 		if d := s.detail; d != nil && d.mappings != nil {
 			now, change := d.regions(s.now), d.change(s.now)
 			d.mappings.Collect(r, &now, &change)

@@ -1,13 +1,11 @@
 package window
 
 import (
-	"math/rand/v2"
 	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
-	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
@@ -24,21 +22,14 @@ const (
 // Estimator turns what windows see into the figures of a heap. It is not safe for
 // concurrent use.
 type Estimator struct {
-	// HasHeaders says that the word before each block is glibc's.
-	HasHeaders bool
-	// Dropped counts the survivors for which there was no room.
-	Dropped int64
+	*Survivors
+	// NetBlocks estimates all allocations less all frees, up to the last Scale.
+	NetBlocks float64
 
-	heap       *memory.Heap
 	shortLived config.ShortLived
-	random     *rand.Rand
-	// blocks holds those that may still be live. An address that is allocated again
-	// ends the block before, so one that always gets the same bytes counts once.
-	blocks map[uint64]*block
 
-	// These are of the open window: its allocations by site and in all, and their blocks.
+	// These are of the open window: its allocations by site, and their blocks.
 	allocations map[*memory.Site]int
-	total       int
 	fresh       []*block
 	// slowdown is about how many times slower the process runs in a window.
 	slowdown float64
@@ -49,56 +40,33 @@ type Estimator struct {
 	// It was made estimateAge windows ago.
 	perSecond   float64
 	estimateAge int
-	// Since the last Scale, unscaledWindows windows have seen unscaled allocations. Those stand
-	// for all that the process has made since its CPU time was scaledAt.
-	unscaled, unscaledWindows int
-	scaledAt                  time.Duration
-	// unread is those of them whose windows were not whole, and so left no survivors.
+	unscaled    unscaled
 	// unclaimed is the estimated allocations that no whole window stands for yet.
-	unread    int
 	unclaimed float64
 }
 
-type block struct {
-	id   memory.BlockID
-	size uint64
-	site *memory.Site
-	// weight is how many blocks it stands for, and 0 until that is known.
-	weight float64
-	// print is nil until the window ends. checked is set once the block has been read again since.
-	print   *fingerprint
-	checked bool
-}
-
-func (b *block) amount(weight float64) leak.Amount {
-	return leak.Amount{Bytes: weight * float64(b.size), Blocks: weight}
-}
-
-// NewEstimator returns an estimator that starts when the process had used the given CPU
+// NewEstimator returns an estimator that starts now, when the process has used the given CPU
 // time, not counting that of probes.
-func NewEstimator(heap *memory.Heap, shortLived config.ShortLived, cpu time.Duration) *Estimator {
-	return &Estimator{
-		heap:        heap,
-		shortLived:  shortLived,
-		random:      rand.New(rand.NewPCG(uint64(cpu), 1)),
-		blocks:      map[uint64]*block{},
-		allocations: map[*memory.Site]int{},
-		slowdown:    1,
-		scaledAt:    cpu,
+func NewEstimator(s *Survivors, shortLived config.ShortLived, cpu time.Duration, now kernel.Time) *Estimator {
+	// The blocks that an earlier one has left keep their weights.
+	for _, kept := range s.blocks {
+		kept.rough = false
 	}
+	return &Estimator{Survivors: s, shortLived: shortLived, allocations: map[*memory.Site]int{}, slowdown: 1, unscaled: unscaled{cpu: cpu, at: now}}
 }
 
 // Allocate takes in an allocation of the open window.
 func (e *Estimator) Allocate(id memory.BlockID, size uint64, site *memory.Site) {
-	e.drop(e.blocks[id.Address], id.Born)
-	made := &block{id: id, size: size, site: site}
-	e.blocks[id.Address], e.fresh = made, append(e.fresh, made)
-	e.heap.Track(id, site, leak.Amount{})
+	if later := e.blocks[id.Address]; later != nil && later.id.Born > id.Born {
+		e.forget(later)
+	}
+	made := &block{id: id, size: size, site: site, inOpenWindow: true}
+	e.add(made)
+	e.fresh = append(e.fresh, made)
 	site.Observe(profile.Allocated, made.amount(1))
 	e.heap.LogAllocation(id, size, site)
 	e.allocations[site]++
-	e.total++
-	e.unscaled++
+	e.unscaled.allocations++
 }
 
 // Free takes in a free that began at one time and was seen at another. freedBy is as in Heap.Free.
@@ -107,7 +75,7 @@ func (e *Estimator) Free(address uint64, at, seen kernel.Time, freedBy func() *m
 	if freed == nil || freed.id.Born > at {
 		return
 	}
-	e.drop(freed, at)
+	e.EndAt(address, at)
 	e.heap.LogFree(address, freed.size, seen)
 	if c := e.shortLived; c.Enabled && !freed.checked && float64(at.Sub(freed.id.Born)) < e.slowdown*float64(c.MaxLifetime) {
 		site := freed.site
@@ -120,23 +88,14 @@ func (e *Estimator) Free(address uint64, at, seen kernel.Time, freedBy func() *m
 	}
 }
 
-func (e *Estimator) isLive(of *block) bool { return of != nil && e.blocks[of.id.Address] == of }
-
-func (e *Estimator) drop(gone *block, at kernel.Time) {
-	if e.isLive(gone) {
-		delete(e.blocks, gone.id.Address)
-		e.heap.Retire(gone.id, at)
-	}
-}
-
-// Survivors returns the blocks of the open window that have not been freed. They
+// Fresh returns the blocks of the open window that have not been freed. They
 // must be read, and passed to Close, while frees are still seen. Otherwise a later
 // owner's bytes could pass for theirs.
-func (e *Estimator) Survivors(p Period) (readings []Reading) {
+func (e *Estimator) Fresh(p Period) (readings []Reading) {
 	for _, made := range e.fresh {
 		// An event of an earlier window may have come late.
 		if e.isLive(made) && made.id.Born >= p.Began {
-			readings = append(readings, e.reading(made))
+			readings = append(readings, readingOf(made))
 		}
 	}
 	return readings
@@ -145,33 +104,41 @@ func (e *Estimator) Survivors(p Period) (readings []Reading) {
 // Close ends the window. If its events were not all seen, nothing survives it, and
 // the survivors of other windows stand for its part too.
 func (e *Estimator) Close(p Period, survivors []Reading, whole bool) {
-	if !whole {
-		e.unread = min(e.unread+e.total, e.unscaled)
+	u, total := &e.unscaled, len(e.fresh)
+	u.windows, u.watched, u.spent = u.windows+1, u.watched+p.Length, u.spent+p.Spent
+	if whole {
+		u.net += p.NetBlocks
+	} else {
+		u.unread = min(u.unread+total, u.allocations)
 	}
 	for i := range survivors {
-		if r := &survivors[i]; r.OK && whole {
-			taken := r.fingerprint()
-			r.block.print = &taken
+		if r := &survivors[i]; r.head.ok && whole {
+			r.block.print = new(r.fingerprint())
 		}
 	}
-	for _, made := range e.fresh {
-		if made.print == nil {
-			e.drop(made, made.id.Born)
-		}
-	}
-	e.rate.addWindow(e.total, p, e.references.chosen())
-	if e.total > 0 {
+	e.Abandon()
+	e.rate.addWindow(total, p, e.references.chosen())
+	if total > 0 {
 		e.followReference(p)
 	}
 	e.renewEstimate()
-	e.unscaledWindows++
-	e.fresh, e.total = nil, 0
 	clear(e.allocations)
+}
+
+// Abandon drops the blocks of the open window that have not been read.
+func (e *Estimator) Abandon() {
+	for _, made := range e.fresh {
+		made.inOpenWindow = false
+		if made.print == nil {
+			e.forget(made)
+		}
+	}
+	e.fresh = nil
 }
 
 func (e *Estimator) followReference(p Period) {
 	_, direct := e.rate.inWindows.perSecond()
-	if direct {
+	if direct || e.rate.goesByClock() {
 		e.references.current = stack.Call{}
 		e.rate.forgetReference()
 		return
@@ -189,12 +156,16 @@ func (e *Estimator) followReference(p Period) {
 func (e *Estimator) renewEstimate() {
 	e.estimateAge++
 	if estimate, ok := e.rate.estimate(); ok {
-		e.perSecond, e.estimateAge = estimate, 0
-		if seen := e.rate.inWindows; seen.events > 0 {
-			e.slowdown = max(1, estimate*seen.cpu/seen.events)
-		}
+		e.setEstimate(estimate)
 	} else if e.estimateAge > staleAfter {
 		e.perSecond = 0
+	}
+}
+
+func (e *Estimator) setEstimate(perSecond float64) {
+	e.perSecond, e.estimateAge = perSecond, 0
+	if seen := e.rate.inWindows; seen.events > 0 {
+		e.slowdown = max(1, perSecond*seen.cpu/seen.events)
 	}
 }
 
@@ -229,39 +200,4 @@ func (e *Estimator) AddReferenceOnly(p Period) {
 		e.RejectReference()
 	}
 	e.renewEstimate()
-}
-
-// Scale makes what has been seen since the last call stand for all that happened,
-// given the process's CPU time without that of probes. ok is false if there is no estimate
-// of the allocation rate, and hopeless is set if none could be made for staleAfter windows.
-func (e *Estimator) Scale(cpu time.Duration) (ok, hopeless bool) {
-	hopeless = e.estimateAge > staleAfter
-	if e.unscaledWindows == 0 || e.perSecond == 0 && !hopeless {
-		return e.perSecond > 0, hopeless
-	}
-	weight := 0.0
-	if e.unscaled > 0 && e.perSecond > 0 {
-		weight = max(1, e.perSecond*(cpu-e.scaledAt).Seconds()/float64(e.unscaled))
-	}
-	e.heap.Scale(weight)
-	e.unclaimed += weight * float64(e.unscaled)
-	if read := e.unscaled - e.unread; read > 0 && weight > 0 {
-		weight, e.unclaimed = e.unclaimed/float64(read), 0
-	}
-	for _, kept := range e.blocks {
-		if kept.weight != 0 {
-			continue
-		}
-		e.setWeight(kept, weight)
-		if weight == 0 {
-			e.drop(kept, kept.id.Born)
-		}
-	}
-	e.unscaled, e.unread, e.unscaledWindows, e.scaledAt = 0, 0, 0, cpu
-	return e.perSecond > 0, hopeless
-}
-
-func (e *Estimator) setWeight(of *block, weight float64) {
-	of.weight = weight
-	e.heap.Track(of.id, of.site, of.amount(weight))
 }

@@ -1,55 +1,117 @@
-// Package window estimates a heap from short moments in which all its calls
-// are seen. docs/heap.md explains the method and its errors.
+// Package window estimates a heap from short moments in which all its calls are seen, and
+// follows in memory the blocks whose frees go unseen. docs/heap.md explains the method and its errors.
 package window
 
-import (
-	"encoding/binary"
-)
+import "encoding/binary"
 
 const (
 	// fingerprintWords is how much of a block is compared.
 	fingerprintWords = 8
-	// glibcFlags are the bits of a chunk's size that change with its neighbours.
-	glibcFlags = 7
+	// The low bits of glibc's header: the chunk before is in use, and this one has a mapping to itself.
+	previousInUse, isMapped, glibcFlags = 1, 2, 7
 )
 
-// fingerprint is the word before a block, if that is its header, and its first words.
+// fingerprint is the word before a block, if that is glibc's header, and its first words.
 type fingerprint struct {
 	header uint64
 	words  [fingerprintWords]uint64
 }
 
+func (f *fingerprint) chunkSize() uint64 { return f.header &^ glibcFlags }
+
 // Reading is a block whose memory is to be read.
 type Reading struct {
-	// Address and Bytes say what to read, and Bytes takes it. OK is to be set if
-	// that worked.
-	Address uint64
-	Bytes   []byte
-	OK      bool
-
 	block *block
+	// head is the block's start, and next the header of glibc's next chunk. That has no bytes unless it is wanted.
+	head, next piece
 }
 
-func (e *Estimator) reading(of *block) Reading {
-	r := Reading{Address: of.id.Address, block: of}
+type piece struct {
+	address uint64
+	bytes   []byte
+	ok      bool
+}
+
+func readingOf(b *block) Reading {
+	r := Reading{block: b, head: piece{address: b.id.Address}}
 	// Every allocator hands out whole words.
-	size := min(max((of.size+7)&^7, 8), 8*fingerprintWords)
-	if e.HasHeaders {
-		r.Address, size = r.Address-8, size+8
+	size := min(max((b.size+7)&^7, 8), 8*fingerprintWords)
+	if b.hasHeader {
+		r.head.address, size = r.head.address-8, size+8
+		if b.print != nil && b.print.header&isMapped == 0 {
+			r.next = piece{address: r.head.address + b.print.chunkSize(), bytes: make([]byte, 8)}
+		}
 	}
-	r.Bytes = make([]byte, size)
+	r.head.bytes = make([]byte, size)
 	return r
 }
 
+// Read fills in the readings, by a function like process.ReadScattered. It needs no lock. It
+// returns false if the process did not answer in time, which says nothing of the blocks.
+func Read(readings []Reading, scattered func(addresses []uint64, buffers [][]byte) []bool) (answered bool) {
+	var pieces []*piece
+	var addresses []uint64
+	var buffers [][]byte
+	for i := range readings {
+		for _, p := range []*piece{&readings[i].head, &readings[i].next} {
+			if p.bytes != nil {
+				pieces, addresses, buffers = append(pieces, p), append(addresses, p.address), append(buffers, p.bytes)
+			}
+		}
+	}
+	read := scattered(addresses, buffers)
+	for i, ok := range read {
+		pieces[i].ok = ok
+	}
+	return read != nil
+}
+
 func (r *Reading) fingerprint() (f fingerprint) {
-	bytes := r.Bytes
-	if r.Address != r.block.id.Address {
-		f.header, bytes = binary.NativeEndian.Uint64(bytes)&^glibcFlags, bytes[8:]
+	bytes := r.head.bytes
+	if r.block.hasHeader {
+		f.header, bytes = binary.NativeEndian.Uint64(bytes)&^previousInUse, bytes[8:]
 	}
 	for i := range len(bytes) / 8 {
 		f.words[i] = binary.NativeEndian.Uint64(bytes[8*i:])
 	}
 	return f
+}
+
+// fate is what a reading says of a block.
+type fate int
+
+const (
+	same fate = iota
+	// written is either the same block with other contents, or another that has taken its place.
+	written
+	gone
+)
+
+// fate compares now with the block's fingerprint, if it has one yet.
+func (r *Reading) fate(now *fingerprint) fate {
+	b := r.block
+	switch {
+	case !r.head.ok, b.hasHeader && r.glibcHasFreed(now):
+		return gone
+	case b.print == nil, b.print.sameBlock(now):
+		return same
+	case b.hasHeader, b.print.sharesData(now):
+		return written
+	}
+	return gone
+}
+
+// glibcHasFreed asks the allocator's own records.
+func (r *Reading) glibcHasFreed(now *fingerprint) bool {
+	b := r.block
+	// Chunks in a thread's cache or a fast bin look in use, but begin with a link that is mangled by their address.
+	link := now.words[0]
+	isListed := isLink(link^b.id.Address>>12) && !isLink(link) || link == b.id.Address>>12
+	if b.print == nil {
+		return isListed || now.chunkSize() < b.size || now.header&isMapped == 0 && now.chunkSize() > b.size+64
+	}
+	return now.header != b.print.header || isListed && link != b.print.words[0] ||
+		r.next.ok && binary.NativeEndian.Uint64(r.next.bytes)&previousInUse == 0
 }
 
 // isLink reports whether a word could be a pointer to another block, or none.
@@ -71,5 +133,20 @@ func (f *fingerprint) sameBlock(now *fingerprint) bool {
 			return false
 		}
 	}
-	return f.header == now.header && (stayed || !changed)
+	return stayed || !changed
+}
+
+// sharesData reports whether the first word is as it was, or only relinked, and most words are. Allocators
+// keep their lists in the first.
+func (f *fingerprint) sharesData(now *fingerprint) bool {
+	var stayed, changed int
+	for i, was := range f.words {
+		switch is := now.words[i]; {
+		case was != is:
+			changed++
+		case was != 0:
+			stayed++
+		}
+	}
+	return stayed >= changed && (f.words[0] == now.words[0] || !isLink(now.words[0]))
 }

@@ -25,6 +25,10 @@ type Period struct {
 	// CPU is the process's CPU time, and Spent the part of it that the probes took.
 	CPU, Spent    time.Duration
 	ReferenceHits uint64
+	// NetBlocks is the allocations less the frees, also of blocks from before.
+	NetBlocks int64
+	// CutShort is set if it ended early because of its cost.
+	CutShort bool
 }
 
 // tempo is decaying sums of events, of CPU seconds, and of the part of those that probes took.
@@ -45,23 +49,37 @@ func (t *tempo) perSecond() (float64, bool) {
 // rate estimates how many allocations the process makes per second of CPU time
 // when nothing slows it.
 //
-// If the probes take a modest part of a window, they are subtracted. Otherwise a
+// If the probes take a modest part of a window, they are subtracted. If the process sleeps through most
+// of a window even so, it does no less than usual, and the wall clock serves. Otherwise a
 // reference call is used: one call instruction that runs rarely. Windows show how many
 // allocations go with each of its hits, and probed alone it shows the true rate.
 type rate struct {
 	inWindows, alone tempo
+	// Of all windows: how long they lasted, for how long the process ran in them, and the
+	// allocations of those that were cut short.
+	length, awake, cut float64
 	// Of the windows in which the reference call was probed too.
 	allocations, hits float64
 }
 
 func (r *rate) addWindow(allocations int, p Period, withReference bool) {
 	r.inWindows.add(float64(allocations), p)
+	r.length, r.awake, r.cut = r.length*decay+p.Length.Seconds(), r.awake*decay+max(p.CPU, p.Spent).Seconds(), r.cut*decay
+	if p.CutShort {
+		r.cut += float64(allocations)
+	}
 	if withReference {
 		r.allocations, r.hits = r.allocations*decay+float64(allocations), r.hits*decay+float64(p.ReferenceHits)
 	}
 }
 
-func (r *rate) forgetReference() { *r = rate{inWindows: r.inWindows} }
+func (r *rate) forgetReference() { r.alone, r.allocations, r.hits = tempo{}, 0, 0 }
+
+// goesByClock reports whether the wall clock gives the best estimate.
+func (r *rate) goesByClock() bool {
+	_, direct := r.inWindows.perSecond()
+	return !direct && r.length >= minCleanCPU && r.awake < r.length/2 && r.cut <= r.inWindows.events/2
+}
 
 func (r *rate) estimate() (float64, bool) {
 	if direct, ok := r.inWindows.perSecond(); ok {

@@ -52,7 +52,7 @@ func newHeap() *memory.Heap {
 
 func newProcess() *process {
 	heap := newHeap()
-	p := &process{Estimator: NewEstimator(heap, config.ShortLived{}, 0), heap: heap, memory: map[uint64]uint64{}}
+	p := &process{Estimator: NewEstimator(NewSurvivors(heap), config.ShortLived{}, 0, 0), heap: heap, memory: map[uint64]uint64{}}
 	p.HasHeaders = true
 	return p
 }
@@ -60,29 +60,32 @@ func newProcess() *process {
 func (p *process) allocate(site string, address, content uint64) {
 	p.now++
 	p.memory[address-8], p.memory[address] = 0x21, content
+	p.memory[address+0x18] |= previousInUse
 	p.Allocate(memory.BlockID{Address: address, Born: p.now}, 8, p.heap.Site([]byte(site), stack.Thread{}))
 }
 
 func (p *process) read(readings []Reading) []Reading {
-	for i := range readings {
-		r := &readings[i]
-		for at := 0; at < len(r.Bytes); at += 8 {
-			binary.NativeEndian.PutUint64(r.Bytes[at:], p.memory[r.Address+uint64(at)])
+	Read(readings, func(addresses []uint64, buffers [][]byte) (ok []bool) {
+		for i, buffer := range buffers {
+			for at := 0; at < len(buffer); at += 8 {
+				binary.NativeEndian.PutUint64(buffer[at:], p.memory[addresses[i]+uint64(at)])
+			}
+			ok = append(ok, true)
 		}
-		r.OK = true
-	}
+		return ok
+	})
 	return readings
 }
 
 // cheap is a window whose probes cost little: a tenth of a second of the program's own time.
 var cheap = Period{CPU: 110 * time.Millisecond, Spent: 10 * time.Millisecond}
 
-func (p *process) endWindow(whole bool) { p.Close(cheap, p.read(p.Survivors(cheap)), whole) }
+func (p *process) endWindow(whole bool) { p.Close(cheap, p.read(p.Fresh(cheap)), whole) }
 
 func (p *process) report(cpu time.Duration, sampleType string) map[string]int64 {
 	p.Check(p.read(p.ToCheck(true)), p.now, false)
-	p.Scale(cpu)
-	last, _ := p.heap.EndInterval(p.now)
+	p.Scale(cpu, p.now)
+	last := p.heap.EndInterval(p.now)
 	sums := map[string]int64{}
 	for _, site := range last.Sites {
 		value := map[string]float64{"alloc_objects": site.Allocated.Blocks, "leak_objects": site.Leaked.Blocks, "leak_space": site.Leaked.Bytes}[sampleType]

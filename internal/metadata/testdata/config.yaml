@@ -45,6 +45,12 @@ all_set:
     ebpfprof.heap.short_lived:
       enabled: true
       attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.time_to_verdict:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.withheld:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.heap.kind"]
     ebpfprof.memory.change:
       enabled: true
       attributes: ["process.pid","ebpfprof.memory.region"]
@@ -137,6 +143,12 @@ reaggregate_set:
     ebpfprof.heap.short_lived:
       enabled: true
       attributes: []
+    ebpfprof.heap.time_to_verdict:
+      enabled: true
+      attributes: []
+    ebpfprof.heap.withheld:
+      enabled: true
+      attributes: []
     ebpfprof.memory.change:
       enabled: true
       attributes: []
@@ -227,6 +239,12 @@ none_set:
       enabled: false
       attributes: ["process.pid","ebpfprof.heap.source"]
     ebpfprof.heap.short_lived:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.time_to_verdict:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.withheld:
       enabled: false
       attributes: ["process.pid","ebpfprof.heap.kind"]
     ebpfprof.memory.change:

@@ -126,7 +126,7 @@ func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 	case bpf.SharedEventKindEVENT_CUDA_FREE:
 		h.free(s)
 	case bpf.SharedEventKindEVENT_CUDA_RESET:
-		h.blocks.ForgetUntil(kernel.Time(kernel.Payload[bpf.SharedCudaFree](s).Began))
+		h.blocks.FreeUntil(kernel.Time(kernel.Payload[bpf.SharedCudaFree](s).Began))
 	default:
 		h.copy(s)
 	}

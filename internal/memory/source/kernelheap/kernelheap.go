@@ -139,7 +139,7 @@ func (p *Probe) Prepare() {
 		held, err := readKernelMemory()
 		p.trouble = errors.Join(p.trouble, err)
 		if err == nil {
-			p.totals.Bytes = float64(held)
+			p.totals.Memory.Used = float64(held)
 		}
 	}
 }

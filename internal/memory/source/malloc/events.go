@@ -13,6 +13,7 @@ func (h *heapState) handle(s kernel.Sample) {
 		made := kernel.Payload[bpf.SharedAllocation](s)
 		id, site := memory.BlockID{Address: made.Address, Born: s.Time()}, h.site(h.blocks, s)
 		amount := memory.Weigh(made.Size, uint64(h.probe.env.Config.Heap.SampleBytes))
+		h.survivors.EndAt(id.Address, id.Born)
 		h.blocks.Allocate(id, made.Size, site, amount)
 		if kind == bpf.SharedEventKindEVENT_ALLOC {
 			h.blocks.Track(id, site, amount)

@@ -21,6 +21,7 @@ const (
 	// windowCost is what a window is meant to cost a process per core that it uses.
 	// Its length follows from that, up to budget.MaxWindow.
 	windowCost = 3 * time.Millisecond
+	maxStretch = 4
 	// Every refreshEvery-th window probes the functions that have not been seen in use too.
 	refreshEvery = 16
 	// Every eighth step measures only the reference call. Until its rate is known, three steps in four do.
@@ -39,6 +40,9 @@ type sampler struct {
 	// the process uses, as of last.
 	load, cores float64
 	last        reading
+	// stretch is how many times longer than usual a window may be. grows is set while the heap's memory does.
+	stretch float64
+	grows   bool
 
 	reference struct {
 		call   stack.Call
@@ -57,18 +61,17 @@ type reading struct {
 func readingOf(u budget.Usage) reading { return reading{kernel.Now(), u.CPU - u.Children, u.Traps} }
 
 func newSampler(t *tracer, s *slot) *sampler {
-	w := &sampler{tracer: t, slot: s, load: 1, cores: 1, last: readingOf(t.session.Usage())}
+	w := &sampler{tracer: t, slot: s, load: 1, cores: 1, stretch: 1, last: readingOf(t.session.Usage())}
 	t.probe.env.Do(func() {
 		if t.isWanted() {
 			t.openState()
-			t.state.startWindows(s, w.last, slices.ContainsFunc(t.plans, w.isGlibcInUse))
+			if file := slices.IndexFunc(t.plans, func(pl *plan) bool { return pl.isGlibc }); file >= 0 {
+				t.state.glibcFile = 1 << file
+			}
+			t.state.startWindows(s, w.last)
 		}
 	})
 	return w
-}
-
-func (w *sampler) isGlibcInUse(pl *plan) bool {
-	return pl.isGlibc && w.slot.UsedFiles == 1<<slices.Index(w.plans, pl)
 }
 
 // withEstimator calls f under the event lock, unless the session has ended.
@@ -82,7 +85,7 @@ func (w *sampler) withEstimator(f func(*window.Estimator)) {
 
 // step runs one window, or one measurement of the reference call.
 func (w *sampler) step() (outcome budget.Window) {
-	w.checkSurvivors()
+	w.probe.check(w.tracer, false, false)
 	wanted, hasReference := w.prepareReference()
 	w.steps++
 	if hasReference && (w.steps%referenceOnlyEvery == 0 || wanted && w.steps%4 != 1) {
@@ -94,11 +97,33 @@ func (w *sampler) step() (outcome budget.Window) {
 	if elapsed := now.at.Sub(w.last.at); elapsed > budget.MaxWindow {
 		w.cores, w.last = float64(now.cpu-w.last.cpu)/float64(elapsed), now
 	}
-	w.withEstimator(func(e *window.Estimator) { outcome.Restraint = e.Restraint() })
+	w.withEstimator(func(e *window.Estimator) {
+		outlook := w.state.blocks.Outlook()
+		w.grows, e.HasHeaders = outlook.Grows, w.state.usesOnlyGlibc()
+		// Growth that has no verdict yet is worth the whole budget.
+		if !outlook.Grows || outlook.Leaks {
+			outcome.Restraint = e.Restraint()
+		}
+	})
 	return outcome
 }
 
-func (w *sampler) cost() time.Duration { return time.Duration(float64(windowCost) * max(1, w.cores)) }
+func (w *sampler) cost() time.Duration {
+	return time.Duration(float64(windowCost) * max(w.stretch, w.cores))
+}
+
+// adjustStretch makes windows longer and rarer for a growing process that mostly sleeps. Its windows begin
+// while it does, so those that are cut short would only ever see the start of a request.
+func (w *sampler) adjustStretch(p window.Period) {
+	switch {
+	case !w.grows || w.cores > 0.5:
+		w.stretch = 1
+	case p.CutShort:
+		w.stretch = min(2*w.stretch, maxStretch)
+	case p.Spent > 0 && p.Spent < w.cost()/3:
+		w.stretch = max(w.stretch/2, 1)
+	}
+}
 
 // record attaches probes, and lets them record for the given time or up to the given cost. It
 // returns a window that is still open, but sends only frees, or nil if there was none.
@@ -111,6 +136,7 @@ func (w *sampler) record(stagesOf func(*process.Object) []attach.Stage, length, 
 		return nil, window.Period{}
 	}
 	from, hits := readingOf(open.Begin()), atomic.LoadUint64(&w.slot.ReferenceHits)
+	net := atomic.LoadInt64(&w.slot.NetBlocks)
 	w.probe.programs.table.renew(w.slot)
 	w.slot.setMode(bpf.HeapHeapModeMODE_WINDOW)
 	atomic.StoreUint64(&w.slot.Enabled, math.MaxUint64)
@@ -121,6 +147,7 @@ func (w *sampler) record(stagesOf func(*process.Object) []attach.Stage, length, 
 	// The process is slowed until the window's events are handled, so catch up while they still count.
 	w.probe.env.Do(func() {})
 	w.slot.setMode(bpf.HeapHeapModeMODE_WINDOW_FREES)
+	net = atomic.LoadInt64(&w.slot.NetBlocks) - net
 	to := readingOf(w.session.Usage())
 	return open, window.Period{
 		Began:         from.at,
@@ -128,6 +155,8 @@ func (w *sampler) record(stagesOf func(*process.Object) []attach.Stage, length, 
 		CPU:           to.cpu - from.cpu,
 		Spent:         to.traps - from.traps,
 		ReferenceHits: atomic.LoadUint64(&w.slot.ReferenceHits) - hits,
+		NetBlocks:     net,
+		CutShort:      to.traps-from.traps >= maxCost,
 	}
 }
 
@@ -157,20 +186,22 @@ func (w *sampler) window(withReference bool) budget.Window {
 	lost := atomic.LoadUint64(&w.slot.LostEvents)
 	open, period := w.record(stagesOf, min(time.Duration(float64(w.cost())/w.load), budget.MaxWindow), 3*w.cost()/2)
 	if open == nil {
+		w.withEstimator((*window.Estimator).Abandon)
 		return budget.Window{Failed: true}
 	}
 
 	var survivors []window.Reading
-	w.withEstimator(func(e *window.Estimator) { survivors = e.Survivors(period) })
-	answered := w.read(survivors)
+	w.withEstimator(func(e *window.Estimator) { survivors = e.Fresh(period) })
+	answered := read(w.session.Target().Thread, survivors)
 	// The frees up to here are in the ring, and are all that the fingerprints need.
 	whole := answered && atomic.LoadUint64(&w.slot.LostEvents) == lost
 	whole = open.Remove() && whole
 	w.withEstimator(func(e *window.Estimator) { e.Close(period, survivors, whole) })
 	if c := w.probe.env.Config.ShortLived; c.Enabled && !c.ByFreeStack() && w.session.Sleep(min(time.Duration(c.MaxLifetime), budget.MaxWindow)) {
-		w.check(false, true)
+		w.probe.check(w.tracer, false, true)
 	}
 	w.load = max((w.load+float64(period.Spent)/float64(period.Length))/2, float64(windowCost)/float64(budget.MaxWindow))
+	w.adjustStretch(period)
 	return budget.Window{Watched: period.Length, CutShort: w.close(open)}
 }
 
@@ -220,43 +251,4 @@ func (w *sampler) prepareReference() (wanted, ok bool) {
 	}
 	w.withEstimator((*window.Estimator).RejectReference)
 	return false, false
-}
-
-// checkSurvivors reads the blocks of the last window, and now and then all.
-func (w *sampler) checkSurvivors() {
-	all := false
-	w.withEstimator(func(*window.Estimator) { all = w.state.windows.checkIsDue() })
-	w.check(all, false)
-}
-
-func (w *sampler) check(all, young bool) {
-	var readings []window.Reading
-	w.withEstimator(func(e *window.Estimator) { readings = e.ToCheck(all) })
-	began := kernel.Now()
-	if !w.read(readings) {
-		return
-	}
-	w.withEstimator(func(e *window.Estimator) {
-		// What was read of a process that is ending says nothing of its blocks.
-		if !w.process.IsCurrent() || process.CPUTime(w.session.Target().PID) == 0 {
-			return
-		}
-		e.Check(readings, began, young)
-		if all {
-			w.state.windows.checked(began)
-		}
-	})
-}
-
-// read returns false if the process did not answer in time, which says nothing of the blocks.
-func (w *sampler) read(readings []window.Reading) (answered bool) {
-	addresses, buffers := make([]uint64, len(readings)), make([][]byte, len(readings))
-	for i := range readings {
-		addresses[i], buffers[i] = readings[i].Address, readings[i].Bytes
-	}
-	read := process.ReadScattered(w.session.Target().Thread, addresses, buffers)
-	for i, ok := range read {
-		readings[i].OK = ok
-	}
-	return read != nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
+	"github.com/ebpfprof/ebpfprof/internal/memory/window"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -23,14 +24,19 @@ type heapState struct {
 	process *process.Process
 	session *attach.Session
 	blocks  *memory.Heap
+	// survivors has those of its blocks that are only presumed live. All were last seen at checkedAt.
+	survivors *window.Survivors
+	checkedAt kernel.Time
 	// ranges is nil unless mappings are profiled.
 	ranges *memory.Ranges
 	// libraries holds the allocators that are apart from the program.
 	libraries map[*process.Object]bool
+	// glibcFile is glibc's bit among the slot's files, or 0.
+	glibcFile uint64
 	// slot is nil while no probes are attached.
 	slot *slot
-	// lossesHandled is how many of the slot's lost events have been made up for.
-	lossesHandled uint64
+	// counted is the slot's counts as far as they have been taken in.
+	counted slotCounts
 	// blockTotals and rangeTotals are the two heaps as wholes. Both are Late, because probes come
 	// after a process's start, if only by a millisecond, in which a program can fill a cache.
 	blockTotals, rangeTotals leak.Totals
@@ -47,35 +53,49 @@ type heapState struct {
 	reportedAt  kernel.Time
 }
 
+type slotCounts struct {
+	netBlocks                int64
+	unknownFrees, lostEvents uint64
+}
+
 func newHeapState(p *Probe, s *attach.Session) *heapState {
 	c, heaps := &p.env.Config.Heap, p.env.Heaps
 	h := &heapState{
 		probe:       p,
 		process:     s.Process(),
 		session:     s,
-		blocks:      heaps.Open(s.Process(), memory.Spec{Name: "malloc", Kind: profile.HeapUser, HasLifetimes: true, WhyWithheld: whyWithheld}),
+		blocks:      heaps.Open(s.Process(), memory.Spec{Name: "malloc", Kind: profile.HeapUser, HasLifetimes: true, OfAllocator: true, WhyWithheld: whyWithheld}),
 		libraries:   map[*process.Object]bool{},
 		blockTotals: leak.Totals{Late: true, Counted: true, Exact: c.SampleBytes == 1 && c.MinSize == 0 && c.MaxSize == 0},
 		rangeTotals: leak.Totals{Late: true},
 		usageBefore: budget.Usage{CPU: s.Usage().CPU},
 		reportedAt:  kernel.Now(),
 	}
+	h.survivors, h.checkedAt = window.NewSurvivors(h.blocks), h.reportedAt
 	if c.Mmap {
 		h.ranges = &memory.Ranges{Heap: heaps.Open(s.Process(), memory.Spec{Name: "mmap", Kind: profile.HeapMmap, WhyWithheld: whyWithheld})}
 	}
 	return h
 }
 
-func (h *heapState) attach(s *slot, pl *plan) {
+func (h *heapState) attach(s *slot, pl *plan, file int) {
 	h.slot, h.tracedInInterval, h.missesFrees = s, true, false
 	h.libraries[pl.object] = !pl.isProgram
+	if pl.isGlibc {
+		h.glibcFile = 1 << file
+	}
+}
+
+// usesOnlyGlibc reports whether every call that the slot has seen was one of glibc's.
+func (h *heapState) usesOnlyGlibc() bool {
+	return h.glibcFile != 0 && atomic.LoadUint64(&h.slot.UsedFiles) == h.glibcFile
 }
 
 // detach lets go of the slot, and returns the addresses of the live blocks.
 func (h *heapState) detach() (addresses []uint64) {
 	h.readSlot()
-	h.slot, h.lossesHandled = nil, 0
-	for id := range h.blocks.Blocks() {
+	h.slot, h.counted = nil, slotCounts{}
+	for id := range h.blocks.Traced() {
 		addresses = append(addresses, id.Address)
 	}
 	return addresses
@@ -89,16 +109,28 @@ func (h *heapState) discard() {
 	}
 }
 
-// restart forgets what is live, because frees have gone unseen.
+// restart follows a time in which frees have gone unseen. What was live is presumed so from now on, as evidence
+// for verdicts. Where old blocks count as leaked without one, that is too little to go by.
 func (h *heapState) restart() {
 	if h.windows != nil {
+		h.windows.Abandon()
 		h.windows.update()
 		h.windows, h.estimatedInInterval = nil, true
 	}
-	h.blocks.Restart()
+	if h.probe.env.Config.Leak.NeedsVerdict() {
+		h.survivors.Adopt(kernel.Now())
+	} else {
+		h.survivors.Clear()
+		h.blocks.DoubtAll()
+	}
+	h.blocks.Scale(0)
+	h.noteSight(leak.Estimated)
 	h.missesFrees = true
 	h.restartRanges()
 }
+
+// noteSight keeps the worst of the interval.
+func (h *heapState) noteSight(s leak.Sight) { h.blockTotals.Sight = max(h.blockTotals.Sight, s) }
 
 func (h *heapState) restartRanges() {
 	if h.ranges != nil {
@@ -108,19 +140,19 @@ func (h *heapState) restartRanges() {
 
 // readSlot takes in the kernel's counts, and drops the blocks whose frees were lost.
 func (h *heapState) readSlot() {
-	if h.slot == nil {
+	if h.slot == nil || h.windows != nil {
 		return
 	}
-	h.blockTotals.Blocks = float64(atomic.LoadInt64(&h.slot.NetBlocks))
-	h.blockTotals.UnknownFrees = float64(atomic.LoadUint64(&h.slot.UnknownFrees))
-	lost := atomic.LoadUint64(&h.slot.LostEvents)
-	if lost == h.lossesHandled || h.windows != nil {
+	before := h.counted
+	h.counted = slotCounts{atomic.LoadInt64(&h.slot.NetBlocks), atomic.LoadUint64(&h.slot.UnknownFrees), atomic.LoadUint64(&h.slot.LostEvents)}
+	h.blockTotals.Blocks += float64(h.counted.netBlocks - before.netBlocks)
+	h.blockTotals.UnknownFrees += float64(h.counted.unknownFrees - before.unknownFrees)
+	if h.counted.lostEvents == before.lostEvents {
 		return
 	}
-	h.lossesHandled = lost
 	// If the table cannot be read, forgetting too much is the safe mistake.
 	live, _ := h.probe.programs.table.blocksOf(h.slot)
-	for id := range h.blocks.Blocks() {
+	for id := range h.blocks.Traced() {
 		if !live[id] {
 			h.blocks.Untrack(id)
 		}
@@ -130,6 +162,12 @@ func (h *heapState) readSlot() {
 
 // collect brings the status of the heaps up to date, and reports the overhead.
 func (h *heapState) collect(r *probe.Report) {
+	h.readSlot()
+	if h.probe.env.Config.Leak.NeedsVerdict() {
+		if use, ok := h.process.MemoryUse(); ok {
+			h.blockTotals.Memory.Used, h.rangeTotals.Memory.Used = float64(use.Anonymous), float64(use.Mapped)
+		}
+	}
 	source := config.SourceUprobe
 	if h.windows != nil {
 		source = sourceWindows
@@ -143,6 +181,10 @@ func (h *heapState) collect(r *probe.Report) {
 		figures.Metrics = append(figures.Metrics, h.overhead(source)...)
 	}
 	h.tracedInInterval, h.estimatedInInterval = h.slot != nil && h.windows == nil, false
+	if !r.Early {
+		h.blockTotals.Sight = leak.Traced
+	}
+	h.probe.lostBlocks, h.survivors.Dropped = h.probe.lostBlocks+h.survivors.Dropped, 0
 }
 
 // overhead returns what the probes have cost the process and its children since the last call.
@@ -159,14 +201,11 @@ func (h *heapState) overhead(source string) []profile.Metric {
 
 func (h *heapState) setTracedStatus() {
 	c := h.probe.env.Config
-	h.readSlot()
-	if c.Leak.NeedsVerdict() {
-		if use, ok := h.process.MemoryUse(); ok {
-			h.blockTotals.Bytes, h.rangeTotals.Bytes = float64(use.Anonymous), float64(use.Mapped)
-		}
+	if h.missesFrees {
+		h.noteSight(leak.Blind)
 	}
 	status := memory.Status{
-		Source: config.SourceUprobe, Period: int64(c.Heap.SampleBytes), Totals: h.blockTotals,
+		Source: config.SourceUprobe, Period: int64(c.Heap.SampleBytes), KnownUntil: h.checkedAt, Totals: h.blockTotals,
 		NoAllocated: !h.tracedInInterval && !h.estimatedInInterval,
 		NoInUse:     h.missesFrees || h.estimatedInInterval,
 		NoLeaks:     h.missesFrees,

@@ -97,7 +97,7 @@ func (t *tracer) claimSlot() error {
 func (t *tracer) placed(o *process.Object) {
 	slot, file := t.slot.Load(), t.fileNumber(o)
 	t.openState()
-	t.state.attach(slot, t.plans[file])
+	t.state.attach(slot, t.plans[file], file)
 	atomic.OrUint64(&slot.Enabled, 1<<file)
 }
 
@@ -114,6 +114,7 @@ func (t *tracer) Pause() { atomic.StoreUint64(&t.slot.Load().Enabled, 0) }
 // leaveSlot has the heap let go of the slot. It needs the event lock.
 func (t *tracer) leaveSlot() {
 	if t.state != nil && t.state.slot != nil {
+		t.state.survivors.HasHeaders = t.state.usesOnlyGlibc()
 		t.forgotten = append(t.forgotten, t.state.detach()...)
 	}
 }

@@ -41,7 +41,7 @@ func newHeapState(p *Probe, target *process.Process) *heapState {
 		probe:   p,
 		process: target,
 		heap: p.env.Heaps.Open(target, memory.Spec{
-			Name: config.SourceUSDT, Kind: profile.HeapUser, HasLifetimes: true,
+			Name: config.SourceUSDT, Kind: profile.HeapUser, HasLifetimes: true, OfAllocator: true,
 			WhyWithheld: "Some stacks hold more and more old blocks, but get no leak verdict, because the process's memory does not grow to match",
 		}),
 		blocks: memory.NewAddresses(&p.pool),
@@ -124,8 +124,12 @@ func (h *heapState) setStatus() {
 	c := h.probe.env.Config
 	if c.Leak.NeedsVerdict() {
 		if use, ok := h.process.MemoryUse(); ok {
-			h.totals.Bytes = float64(use.Anonymous)
+			h.totals.Memory.Used = float64(use.Anonymous)
 		}
+	}
+	h.totals.Sight = leak.Traced
+	if h.missesFrees {
+		h.totals.Sight = leak.Blind
 	}
 	// The period is only a label, since the probes do not tell the target's own.
 	h.heap.Status = memory.Status{
