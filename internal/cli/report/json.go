@@ -28,6 +28,7 @@ type (
 		SecondsToLimit   *int64       `json:"seconds_to_limit"`
 		Regions          []jsonRegion `json:"regions"`
 		Leaks            []jsonLeak   `json:"leaks"`
+		NoVerdict        *string      `json:"no_verdict"`
 		Advice           []string     `json:"advice"`
 		// NotKnown has the reasons, by field.
 		NotKnown map[string]string `json:"not_known"`
@@ -88,7 +89,7 @@ func (p *process) json() jsonProcess {
 		PID: nullIfZero(p.pid), Service: p.service, End: nullIfZero(string(m.End())),
 		GrowthBytes: ifKnown(m.Sum(profile.MemoryChange)), UnexplainedBytes: ifKnown(m.Sum(profile.MemoryUnexplained)),
 		BytesPerSecond: ifKnown(m.Sum(profile.MemoryGrowth)), SecondsToLimit: ifKnown(m.Sum(profile.MemoryTimeToLimit)),
-		Leaks: p.leaks(), Advice: append([]string{}, p.advice()...), NotKnown: map[string]string{},
+		Leaks: p.leaks(), NoVerdict: nullIfZero(advice.WhyNoVerdict(m)), Advice: append([]string{}, p.advice()...), NotKnown: map[string]string{},
 	}
 	for _, region := range profile.Regions() {
 		if bytes, known := m.Part(profile.MemoryResident, string(region)); known {

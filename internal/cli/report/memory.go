@@ -49,6 +49,9 @@ func Memory(r *Recording, detail Detail, limit int) []byte {
 		fmt.Fprintf(&text, "memory of %v: %s%s\n", p, advice.Summary(m), ending(m.End()))
 		if detail != Lines {
 			writeRegions(&text, m)
+			if why := advice.WhyNoVerdict(m); why != "" {
+				fmt.Fprintf(&text, "  No leak verdict: %s.\n", why)
+			}
 			for _, sentence := range p.advice() {
 				fmt.Fprintf(&text, "  %s\n", sentence)
 			}

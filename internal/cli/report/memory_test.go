@@ -42,7 +42,7 @@ func TestJSONHasGrowthRegionsAndTheLeaksOfAllHeapsInAnyOrderOfLines(t *testing.T
 				 "frames": [{"function": "spawn", "file": "shop.c", "line": null}]},
 				{"bytes": 500, "bytes_per_second": 100, "evidence": "growing", "heap": "user", "region": null, "type": null, "holder": null,
 				 "frames": [{"function": "lose", "file": "shop.c", "line": 7}, {"function": "main", "file": "shop.c", "line": 3}]}],
-			"advice": ["The kernel killed it for lack of memory (OOM kill)."],
+			"no_verdict": null, "advice": ["The kernel killed it for lack of memory (OOM kill)."],
 			"not_known": {"bytes_per_second": "it had too few readings"}}]}`, string(text))
 		slices.Reverse(lines)
 	}
@@ -59,7 +59,7 @@ func TestAnEmptyHeapIsToldFromOneThatWasNotMeasured(t *testing.T) {
 	}{
 		"traced":                       {inWindows, traced, "inuse_space", ""},
 		"in windows":                   {traced, inWindows, "inuse_space", "sampling windows cannot tell what is in use"},
-		"in windows, with no estimate": {traced, inWindows, "leak_space", "no estimate yet"},
+		"in windows, with no estimate": {traced, inWindows, "leak_space", "too few samples so far"},
 		"not read as it exited":        {traced, onlyMemory, "leak_space", ""},
 		"never measured":               {onlyMemory, onlyMemory, "leak_space", "not recorded"},
 		"another heap":                 {traced, traced, "kernel_leak_space", "not recorded"},

@@ -171,7 +171,7 @@ func (p *process) whyUnknown(typeName string) string {
 	case s != nil && !p.hasGauges:
 		return ""
 	case inWindows && part == profile.HeapUser:
-		return "it was too busy for full tracing, and sampling windows had no estimate yet"
+		return "it was too busy for full tracing, and sampling windows had too few samples so far"
 	case s != nil && part == profile.HeapUser && s.metrics.HeapSource() != "":
 		return "its probes were off, or that was not asked for"
 	}

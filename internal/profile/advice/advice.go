@@ -114,6 +114,7 @@ func forRegions(m profile.Metrics) (advice []string) {
 		grew := fmt.Sprintf("The %s region grew by %s", region, Bytes(change))
 		switch {
 		case change < total/4:
+		case filling && region == profile.RegionMalloc && hasLeak(m):
 		case filling && region == profile.RegionMalloc:
 			advice = append(advice, fmt.Sprintf("%s, within large blocks that are filling and have room for %s more. A buffer of fixed size stops there. "+
 				"A list or vector is then replaced by a larger one, and goes on growing.", grew, Bytes(room)))
