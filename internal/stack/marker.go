@@ -1,6 +1,9 @@
 package stack
 
-import "github.com/ebpfprof/ebpfprof/internal/stack/unwind"
+import (
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack/unwind"
+)
 
 // marker says why frames are missing. Its low values are those of unwind.End.
 type marker uint64
@@ -19,6 +22,8 @@ const (
 	// The rest stand for a whole stack.
 	noFrames
 	noRoom
+	// goroutines stands for the callers of a go statement, which the runtime does not keep.
+	goroutines
 )
 
 // Overflow takes the place of the stacks for which there is no room.
@@ -47,6 +52,8 @@ func (m marker) function() string {
 		return "[no stack]"
 	case noRoom:
 		return "[too many stacks]"
+	case goroutines:
+		return profile.GoroutinesFrame
 	default:
 		return "[truncated: " + m.reason() + "]"
 	}

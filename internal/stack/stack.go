@@ -86,6 +86,9 @@ func (s Stack) Under(r profile.Region) Stack {
 	return Stack(appendFrame([]byte(s), frame{kind: isRegion, address: uint64(slices.Index(profile.Regions(), r))}))
 }
 
+// OfGoroutines returns the stack of a go statement beneath a root frame that says so.
+func (s Stack) OfGoroutines() Stack { return Stack(appendFrame([]byte(s), goroutines.frame())) }
+
 // Call is a call instruction: an address within it, in the file with that ID.
 type Call struct{ Object, Address uint64 }
 

@@ -109,13 +109,3 @@ $(OUT)/libundecodable.so: announcer.c ../../preload/probes.h $(COMMON)
 # For a C program to load, which has no C++ library of its own.
 $(OUT)/libthrower.so: thrower.cc $(COMMON)
 	$(CXX) $(CFLAGS) -shared -fPIC -o $@ $<
-
-go.plain := go build
-go.stripped := go build -ldflags='-s -w'
-go.pie := go build -buildmode=pie -ldflags='-s -w'
-go.1.27 := GOTOOLCHAIN=go1.27.3 go build -ldflags='-s -w'
-go.cgo := CGO_ENABLED=1 CC='$(CC)' go build -ldflags=-linkmode=external
-go.arm64 := GOARCH=arm64 go build
-
-$(OUT)/goheap-%: goheap/main.go Makefile
-	$(go.$*) -o $@ $<

@@ -2,6 +2,7 @@ package goheap
 
 import (
 	"bytes"
+	"debug/dwarf"
 	"debug/elf"
 	"encoding/binary"
 	"io"
@@ -17,26 +18,74 @@ import (
 )
 
 func TestTheCodeLeadsToTheVariablesThatTheSymbolsName(t *testing.T) {
-	for _, build := range []string{"plain", "arm64"} {
-		path := workload.Path(t, "goheap-"+build)
-		runtime, err := Inspect(elftest.Open(t, path))
-		require.NoError(t, err, build)
-		f, err := elf.NewFile(bytes.NewReader(elftest.Read(t, path)))
-		require.NoError(t, err)
-		symbols, err := f.Symbols()
-		require.NoError(t, err)
-		addresses := map[string]uint64{}
-		for _, s := range symbols {
-			addresses[s.Name] = s.Value
+	for _, build := range []string{"plain", "arm64", "1.19-plain"} {
+		checkAgainstDebugInformation(t, build)
+	}
+}
+
+//test:slow
+func TestTheLayoutOfEachReleaseIsThatOfItsDebugInformation(t *testing.T) {
+	for _, release := range workload.GoReleases() {
+		checkAgainstDebugInformation(t, release+"-plain")
+		if workload.WantsEveryGoRelease() {
+			checkAgainstDebugInformation(t, release+"-arm64")
 		}
-		assert.Equal(t, addresses["runtime.mbuckets"], runtime.buckets, build)
-		assert.Equal(t, addresses["runtime.MemProfileRate"], runtime.rate, build)
+	}
+}
+
+func checkAgainstDebugInformation(t *testing.T, build string) {
+	path := workload.Path(t, "goheap-"+build)
+	runtime, err := Inspect(elftest.Open(t, path))
+	require.NoError(t, err, build)
+	require.NoError(t, runtime.goroutinesErr, build)
+	f, err := elf.NewFile(bytes.NewReader(elftest.Read(t, path)))
+	require.NoError(t, err)
+	symbols, err := f.Symbols()
+	require.NoError(t, err)
+	want := structures(t, f, "runtime.g", "runtime.gobuf", "runtime.memRecordCycle")
+	for _, s := range symbols {
+		want[s.Name] = s.Value
+	}
+	for name, got := range map[string]uint64{
+		"runtime.mbuckets": runtime.buckets, "runtime.MemProfileRate": runtime.rate,
+		"runtime.allglen": runtime.goroutineCount, "runtime.allgptr": runtime.goroutineList,
+		"runtime.memRecordCycle": runtime.groupBytes,
+		"runtime.g.atomicstatus": runtime.status, "runtime.g.goid": runtime.status + idAfterStatus,
+		"runtime.g.gopc": runtime.creator, "runtime.g.startpc": runtime.creator + entryAfterCreator,
+		"runtime.g.sched": 8*wordSelf - want["runtime.gobuf.g"],
+	} {
+		assert.Equal(t, want[name], got, "%s of %s", name, build)
+	}
+}
+
+// structures returns the sizes of some, and the offsets of their fields.
+func structures(t *testing.T, f *elf.File, names ...string) map[string]uint64 {
+	data, err := f.DWARF()
+	require.NoError(t, err)
+	found := map[string]uint64{}
+	for entries := data.Reader(); ; {
+		entry, err := entries.Next()
+		require.NoError(t, err)
+		if entry == nil {
+			return found
+		}
+		if name, _ := entry.Val(dwarf.AttrName).(string); entry.Tag == dwarf.TagStructType && slices.Contains(names, name) {
+			described, err := data.Type(entry.Offset)
+			require.NoError(t, err)
+			structure, ok := described.(*dwarf.StructType)
+			require.True(t, ok)
+			found[name] = uint64(structure.ByteSize)
+			for _, field := range structure.Field {
+				found[name+"."+field.Name] = uint64(field.ByteOffset)
+			}
+		}
 	}
 }
 
 func TestAnUnknownRuntimeIsRefused(t *testing.T) {
 	image := elftest.Read(t, workload.Path(t, "goheap-plain"))
-	for old, changed := range map[string]string{"go1.26": "go1.99", "runtime.mProf_FlushLocked": "runtime.mProf_AnotherName"} {
+	for _, c := range [][2]string{{"go1.26", "go1.99"}, {"go1.26", "go1.18"}, {"runtime.mProf_FlushLocked", "runtime.mProf_AnotherName"}} {
+		old, changed := c[0], c[1]
 		f, err := elffile.FromBytes(bytes.ReplaceAll(image, []byte(old), []byte(changed)))
 		require.NoError(t, err)
 		_, err = Inspect(f)
@@ -63,7 +112,7 @@ func words(values ...uint64) image {
 	return m
 }
 
-func newReader() *Reader { return (&Runtime{rate: 8, groupBytes: 16}).NewReader(0) }
+func newReader() *Reader { return (&Runtime{rate: 8, layout: layout{groupBytes: 16}}).NewReader(0) }
 
 // oneBucket has objects of 64 bytes and no stack, at address 16.
 func oneBucket(next, kind uint64, counters ...uint64) image {
@@ -80,6 +129,15 @@ func TestInUseIsWhatTheCollectorHasPublished(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, &Profile{Rate: 4096, Collected: true, Buckets: []Bucket{{Size: 64, Allocated: 13, Freed: 3, InUse: 7}}}, p)
 	assert.InDelta(t, 1.58198, p.Scale(4096), 1e-5)
+}
+
+func TestARateThatIsYetToBeAssignedIsNotSamplingThatIsOff(t *testing.T) {
+	r := (&Runtime{rate: 8, goroutineCount: 16, layout: layout{rateIsAssigned: true}}).NewReader(0)
+	p, err := r.Read(words(0, 0, 1))
+	require.NoError(t, err)
+	assert.Empty(t, p.Buckets)
+	_, err = r.Read(words(0, 0, 2))
+	assert.ErrorIs(t, err, ErrSamplingOff)
 }
 
 func TestATableThatIsNoneIsAnError(t *testing.T) {

@@ -21,8 +21,6 @@ const (
 
 	typeMemory = 1
 	maxDepth   = 1024
-	// runtimeDepth is where the runtime cuts stacks, unless GODEBUG says otherwise.
-	runtimeDepth = 128
 )
 
 const (
@@ -34,10 +32,11 @@ const (
 	maxAmount = 1 << 56
 )
 
-// Errors of Read, beside ErrUnknownLayout and those of the memory.
+// Errors of Read and Goroutines, beside ErrUnknownLayout and those of the memory.
 var (
 	ErrSamplingOff = errors.New("the Go runtime's heap sampling is off: the linker does that to programs that never " +
 		"use runtime/pprof, and so does a runtime.MemProfileRate of 0")
+	ErrMoved    = errors.New("the Go runtime replaced its list of goroutines during the read")
 	ErrTooLarge = fmt.Errorf("the Go runtime's heap profile has more than %d records or %d frames", maxBuckets, maxStackWords)
 )
 
@@ -78,12 +77,19 @@ type Reader struct {
 	stackWords uint64 // Of all that are known.
 	// tooLarge spares later reads the walk, since the list never shrinks.
 	tooLarge bool
+
+	// goroutines has those of the last read, by address.
+	goroutines map[uint64]goroutine
+	// statements has the answers of isStatement.
+	statements map[[2]uint64]bool
 }
 
 type header struct{ address, size, depth uint64 }
 
 // NewReader returns a reader of a process whose loader added bias to ELF addresses.
-func (r *Runtime) NewReader(bias uint64) *Reader { return &Reader{runtime: r, bias: bias} }
+func (r *Runtime) NewReader(bias uint64) *Reader {
+	return &Reader{runtime: r, bias: bias, statements: map[[2]uint64]bool{}}
+}
 
 func word(b []byte, i uint64) uint64 { return binary.LittleEndian.Uint64(b[8*i:]) }
 
@@ -96,6 +102,9 @@ func (r *Reader) Read(m Memory) (*Profile, error) {
 	}
 	p := &Profile{Rate: int64(word(variables[:], 1))}
 	if p.Rate <= 0 {
+		if r.isStarting(m) {
+			return &Profile{}, nil
+		}
 		return nil, ErrSamplingOff
 	}
 	if err := r.discover(m, word(variables[:], 0)); err != nil {
@@ -113,6 +122,13 @@ func (r *Reader) Read(m Memory) (*Profile, error) {
 		}
 	}
 	return p, nil
+}
+
+// isStarting reports a runtime that has yet to assign its rate. It does so before it starts its second goroutine.
+func (r *Reader) isStarting(m Memory) bool {
+	var count [8]byte
+	return r.runtime.rateIsAssigned && r.runtime.goroutinesErr == nil &&
+		m.Gather(count[:], r.runtime.goroutineCount+r.bias) == nil && word(count[:], 0) < 2
 }
 
 // discover follows the list from its head to the newest bucket that is known.

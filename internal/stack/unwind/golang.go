@@ -5,6 +5,9 @@ import "debug/elf"
 // setFramePointer is mov %rsp,%rbp.
 const setFramePointer = "\x48\x89\xe5"
 
+// framePrologue is more bytes than a function without a stack check takes to make its frame.
+const framePrologue = 16
+
 // goPlan makes a plan from the frame sizes in Go's function table.
 func (o *object) goPlan(address uint64, exact bool) (plan, bool) {
 	if o.goTable == nil {
@@ -51,6 +54,13 @@ func (o *object) goPlan(address uint64, exact bool) (plan, bool) {
 	}
 	if isARM64 {
 		return o.goARM64Plan(fn, name, p, address, exact), true
+	}
+	if size == 0 && (name == "runtime.asmcgocall" || name == "runtime.systemstack") {
+		// Before Go 1.21 these switch stacks without a frame of their own,
+		// so the frame pointer is still that of their caller, which is then skipped.
+		if within, _ := o.goTable.FrameSize(fn, fn.Entry+framePrologue); within == 0 {
+			return o.arch.frameRecord, true
+		}
 	}
 	if fn.WritesSP && size > 0 {
 		// The stack pointer may be on the system stack by now, but the frame

@@ -1,5 +1,6 @@
 // Goheap allocates in known ways at each step, and then writes its own heap
-// profile to the file that its argument names.
+// profile to the file that its argument names. Each step also abandons as many
+// goroutines as ABANDON says. It must compile with Go 1.18.
 package main
 
 import (
@@ -7,12 +8,14 @@ import (
 	"os"
 	"runtime"
 	"runtime/pprof"
+	"strconv"
 )
 
 var (
 	leaked  [][]byte
 	cache   [4096][]byte
 	garbage []byte
+	deepest []byte
 )
 
 // block is inlined into its callers.
@@ -20,7 +23,7 @@ func block(size int) []byte { return make([]byte, size) }
 
 //go:noinline
 func leak() {
-	for range 2048 {
+	for i := 0; i < 2048; i++ {
 		leaked = append(leaked, block(4096))
 	}
 }
@@ -34,8 +37,42 @@ func refill() {
 
 //go:noinline
 func churn() {
-	for i := range 40000 {
+	for i := 0; i < 40000; i++ {
 		garbage = block(64 << (i % 6))
+	}
+}
+
+// descend allocates beneath so many frames of its own. The block is so large that it is always sampled.
+//
+//go:noinline
+func descend(frames int) {
+	if frames == 1 {
+		deepest = make([]byte, 12<<20)
+		return
+	}
+	descend(frames - 1)
+}
+
+// abandon starts goroutines that never end.
+//
+//go:noinline
+func abandon(count int) {
+	for i := 0; i < count; i++ {
+		go func() { select {} }()
+	}
+}
+
+// shift is closed to end the goroutines of the pool.
+var shift = make(chan struct{})
+
+// replacePool ends 200 goroutines, and starts as many.
+//
+//go:noinline
+func replacePool() {
+	close(shift)
+	shift = make(chan struct{})
+	for i := 0; i < 200; i++ {
+		go func(over chan struct{}) { <-over }(shift)
 	}
 }
 
@@ -46,11 +83,15 @@ func check(err error) {
 }
 
 func main() {
+	abandoned, _ := strconv.Atoi(os.Getenv("ABANDON"))
 	leaked = make([][]byte, 0, 1<<16)
 	for {
 		leak()
 		refill()
 		churn()
+		descend(50)
+		abandon(abandoned)
+		replacePool()
 		runtime.GC()
 		out, err := os.Create(os.Args[1])
 		check(err)

@@ -1,0 +1,12 @@
+# goheap-BUILD is built with the project's own Go, and goheap-1.N-BUILD with that release.
+go.plain = $1 build
+go.stripped = $1 build -ldflags='-s -w'
+go.pie = $1 build -buildmode=pie -ldflags='-s -w'
+go.cgo = CGO_ENABLED=1 CC='$(CC)' $1 build -ldflags=-linkmode=external
+go.arm64 = GOARCH=arm64 $1 build
+
+$(OUT)/goheap-%: goheap/main.go goheap.mk
+	CGO_ENABLED=0 $(call go.$*,go) -o $@ $<
+
+$(OUT)/goheap-1.%: goheap/main.go goheap.mk
+	CGO_ENABLED=0 $(call go.$(word 2,$(subst -, ,$*)),../../scripts/go-release 1.$(word 1,$(subst -, ,$*))) -o $@ $<
