@@ -12,6 +12,7 @@ enum action : __u8 {
 	ACTION_RETURNING, /* A return instruction. */
 	ACTION_ALLOC, /* Stores through argument 1 a block of argument 2 bytes. */
 	ACTION_ALLOC_ROWS, /* The same, of argument 3 times argument 4 bytes. */
+	ACTION_ALLOC_BOX, /* The same, of the volume of argument 2, a cudaExtent. */
 	ACTION_FREE, /* Argument 1. */
 	ACTION_COPY, /* Argument 3 bytes, in the direction of argument 4. */
 	ACTION_RESET, /* Frees blocks without naming them. */
@@ -65,6 +66,17 @@ static __always_inline void send_plain(struct sample *sample, const struct cuda_
 		note_lost_free(FREES_OF_CUDA, sample->event.process.pid);
 }
 
+/* Its three words are too many for registers: amd64 passes them on the stack, arm64 by address. */
+static __always_inline __u64 volume_of_extent(const struct registers *regs)
+{
+#ifdef __TARGET_ARCH_x86
+	__u64 extent = regs->sp + CALL_PUSHES;
+#else
+	__u64 extent = argument(regs, 2);
+#endif
+	return user_word(extent) * user_word(extent + 8) * user_word(extent + 16);
+}
+
 static __always_inline void enter(struct registers *regs, struct sample *sample,
 				  struct cuda_site site)
 {
@@ -94,6 +106,8 @@ static __always_inline void enter(struct registers *regs, struct sample *sample,
 	};
 	if (site.action == ACTION_ALLOC_ROWS) {
 		call.size = argument(regs, 3) * argument(regs, 4);
+	} else if (site.action == ACTION_ALLOC_BOX) {
+		call.size = volume_of_extent(regs);
 	} else if (site.action == ACTION_COPY) {
 		call.size = argument(regs, 3);
 		call.pointer = (__u32)argument(regs, 4);
@@ -116,7 +130,7 @@ static __always_inline bool leave(struct registers *regs, struct sample *sample,
 		return false;
 	if ((int)RESULT(regs)) {
 		/* It failed, and whatever the out-pointer holds is old. */
-	} else if (call->site.action > ACTION_ALLOC_ROWS) {
+	} else if (call->site.action > ACTION_ALLOC_BOX) {
 		send_plain(sample, call);
 	} else if (bpf_probe_read_user(&sample->payload.address, 8, (void *)call->pointer)) {
 		count_loss(LOSS_ALLOCATION);

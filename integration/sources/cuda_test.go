@@ -44,6 +44,13 @@ func TestCUDAThreadsThatReuseAddressesBalance(t *testing.T) {
 	assert.Equal(t, map[string]int{"kept": 8000}, f.ByLeaf("cuda_inuse_space"))
 }
 
+//test:arm64
+func TestACUDABoxCountsAsItsVolume(t *testing.T) {
+	f := rig.Record(t, workload.Start(t, "cuda-shared", "boxes"), rig.WithCUDA)
+	assert.Equal(t, map[string]int{"boxes": 300*7*11 + 2*3*5}, f.ByLeaf("cuda_alloc_space"))
+	assert.Equal(t, map[string]int{"boxes": 300 * 7 * 11}, f.ByLeaf("cuda_inuse_space"))
+}
+
 func TestADeviceResetEndsItsBlocks(t *testing.T) {
 	f := rig.Record(t, workload.Start(t, "cuda-shared", "reset"), rig.WithCUDA)
 	assert.Equal(t, map[string]int{"kept": 1000}, f.ByLeaf("cuda_inuse_space"))

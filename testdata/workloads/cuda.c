@@ -107,6 +107,15 @@ SITE static void reset(long unused)
 	kept();
 }
 
+SITE static void boxes(long unused)
+{
+	struct cudaPitchedPtr held, freed;
+
+	CHECK(!cudaMalloc3D(&held, (struct cudaExtent){300, 7, 11}));
+	CHECK(!cudaMalloc3D(&freed, (struct cudaExtent){2, 3, 5}) && !cudaFree(freed.ptr));
+	CHECK(cudaMalloc3D(&held, (struct cudaExtent){1 << 20, 1 << 20, 1 << 20}));
+}
+
 SITE static void *cached(void)
 {
 	void *block;
@@ -153,11 +162,8 @@ SITE static void timed(long pairs)
 }
 
 static const struct scenario scenarios[] = {
-	{"everything", everything},
-	{"threads", threads},
-	{"reset", reset},
-	{"steps", steps},
-	{"hold_then_free", hold_then_free},
+	{"everything", everything}, {"threads", threads}, {"reset", reset},
+	{"boxes", boxes},	    {"steps", steps},	  {"hold_then_free", hold_then_free},
 	{"timed", timed},
 };
 

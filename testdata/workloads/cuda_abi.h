@@ -21,7 +21,16 @@ enum cudaMemcpyKind {
 	cudaMemcpyDeviceToDevice,
 	cudaMemcpyDefault
 };
+struct cudaExtent {
+	size_t width, height, depth;
+};
+struct cudaPitchedPtr {
+	void *ptr;
+	size_t pitch, xsize, ysize;
+};
 #endif
+_Static_assert(sizeof(struct cudaExtent) == 24 && offsetof(struct cudaPitchedPtr, ptr) == 0,
+	       "the arguments of cudaMalloc3D");
 _Static_assert(cudaMemcpyHostToHost == 0 && cudaMemcpyHostToDevice == 1 &&
 		       cudaMemcpyDeviceToHost == 2 && cudaMemcpyDeviceToDevice == 3 &&
 		       cudaMemcpyDefault == 4,
@@ -35,6 +44,7 @@ cudaError_t cudaMallocManaged(void **out, size_t size, unsigned flags);
 cudaError_t cudaMallocAsync(void **out, size_t size, cudaStream_t);
 cudaError_t cudaMallocFromPoolAsync(void **out, size_t size, cudaMemPool_t, cudaStream_t);
 cudaError_t cudaMallocPitch(void **out, size_t *pitch, size_t width, size_t height);
+cudaError_t cudaMalloc3D(struct cudaPitchedPtr *out, struct cudaExtent extent);
 cudaError_t cudaMallocHost(void **out, size_t size);
 cudaError_t cudaHostAlloc(void **out, size_t size, unsigned flags);
 cudaError_t cudaFree(void *block);

@@ -13,7 +13,7 @@ int main(void)
 		cudaMalloc,	 cudaMallocManaged, cudaMallocAsync,	  cudaMallocAsync_ptsz,
 		cudaMallocPitch, cudaMallocHost,    cudaHostAlloc,	  cudaFree,
 		cudaFreeAsync,	 cudaFreeHost,	    cudaFreeAsync_ptsz,	  cudaMemcpy,
-		cudaMemcpy_ptds, cudaMemcpyAsync,   cudaMemcpyAsync_ptsz,
+		cudaMemcpy_ptds, cudaMemcpyAsync,   cudaMemcpyAsync_ptsz, cudaMalloc3D,
 	};
 	char before[COUNT(functions)][32];
 	void *old = before;
@@ -26,6 +26,8 @@ int main(void)
 	CHECK(cudaMalloc(&old, ABSURD) && cudaMallocManaged(&old, ABSURD, 1));
 	CHECK(cudaMallocAsync(&old, ABSURD, NULL) && cudaMallocAsync_ptsz(&old, ABSURD, NULL));
 	CHECK(cudaMallocPitch(&old, &pitch, 1 << 30, 1 << 30));
+	CHECK(cudaMalloc3D(&(struct cudaPitchedPtr){old},
+			   (struct cudaExtent){1 << 20, 1 << 20, 1 << 20}));
 	CHECK(cudaMallocHost(&old, ABSURD) && cudaHostAlloc(&old, ABSURD, 0));
 	CHECK(cudaFree(before) && cudaFreeHost(before));
 	CHECK(cudaMemcpy(NULL, NULL, 8, cudaMemcpyHostToDevice));

@@ -39,6 +39,12 @@ cudaError_t cudaMallocPitch(void **out, size_t *pitch, size_t width, size_t heig
 	return cuMemAllocPitch_v2((CUdeviceptr *)out, pitch, width, height, 4);
 }
 
+SITE cudaError_t cudaMalloc3D(struct cudaPitchedPtr *out, struct cudaExtent extent)
+{
+	return cuMemAllocPitch_v2((CUdeviceptr *)&out->ptr, &out->pitch, extent.width + 256,
+				  extent.height * extent.depth, 4);
+}
+
 cudaError_t cudaMallocHost(void **out, size_t size)
 {
 	return cuMemAllocHost_v2(out, size);

@@ -20,9 +20,10 @@ const (
 	CUDAActionACTION_RETURNING  CUDAAction = 1
 	CUDAActionACTION_ALLOC      CUDAAction = 2
 	CUDAActionACTION_ALLOC_ROWS CUDAAction = 3
-	CUDAActionACTION_FREE       CUDAAction = 4
-	CUDAActionACTION_COPY       CUDAAction = 5
-	CUDAActionACTION_RESET      CUDAAction = 6
+	CUDAActionACTION_ALLOC_BOX  CUDAAction = 4
+	CUDAActionACTION_FREE       CUDAAction = 5
+	CUDAActionACTION_COPY       CUDAAction = 6
+	CUDAActionACTION_RESET      CUDAAction = 7
 )
 
 type CUDACudaSite struct {

@@ -39,6 +39,7 @@ func catalog() map[string]function {
 		"cuMemAlloc_v2", "cuMemAllocManaged", "cuMemAllocAsync", "cuMemAllocAsync_ptsz",
 		"cuMemAllocFromPoolAsync", "cuMemAllocFromPoolAsync_ptsz")
 	add(bpf.CUDAActionACTION_ALLOC_ROWS, false, "cudaMallocPitch", "cuMemAllocPitch_v2")
+	add(bpf.CUDAActionACTION_ALLOC_BOX, false, "cudaMalloc3D")
 	add(bpf.CUDAActionACTION_ALLOC, true, "cudaMallocHost", "cudaHostAlloc", "cuMemAllocHost_v2", "cuMemHostAlloc")
 	add(bpf.CUDAActionACTION_FREE, false,
 		"cudaFree", "cudaFreeAsync", "cudaFreeAsync_ptsz", "cuMemFree_v2", "cuMemFreeAsync", "cuMemFreeAsync_ptsz")
