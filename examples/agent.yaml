@@ -4,6 +4,8 @@
 #     --feature-gates=service.profilesSupport --config examples/agent.yaml
 receivers:
   ebpfprof:
+    heap:
+      discover: true
     include:
       - executable: ^/opt/shop/bin/
 

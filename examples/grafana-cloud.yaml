@@ -8,6 +8,8 @@
 #   sudo -E dist/otelcol-ebpfprof --feature-gates=service.profilesSupport --config examples/grafana-cloud.yaml
 receivers:
   ebpfprof:
+    heap:
+      discover: true
     include:
       - executable: ^/opt/shop/bin/
 

@@ -4,6 +4,8 @@
 #   sudo dist/otelcol-ebpfprof --feature-gates=service.profilesSupport --config examples/pyroscope.yaml
 receivers:
   ebpfprof:
+    heap:
+      discover: true
 
 processors:
   # The batch processor cannot be used in a profiles pipeline.

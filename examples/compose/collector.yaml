@@ -3,6 +3,7 @@ receivers:
     include:
       - comm: ^shop$
     heap:
+      discover: true
       sample_bytes: 64KiB
     calls:
       groups: [syscalls]

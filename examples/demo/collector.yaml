@@ -7,6 +7,7 @@ receivers:
     cpu:
       frequency: 99
     heap:
+      discover: true
       source: uprobe
       sample_bytes: 1
       max_overhead_percent: unlimited

@@ -5,12 +5,15 @@ package sources_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	pprof "github.com/google/pprof/profile"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/rig"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -21,10 +24,10 @@ type goProgram struct {
 	profilePath string
 }
 
-func startGo(t *testing.T, build, debug string) goProgram {
+func startGo(t *testing.T, build, debug string, environment ...string) goProgram {
 	path := filepath.Join(t.TempDir(), "heap.pprof")
 	cmd := workload.Command(t, "goheap-"+build, path)
-	cmd.Env = append(os.Environ(), "GODEBUG="+debug)
+	cmd.Env = slices.Concat(os.Environ(), environment, []string{"GODEBUG=" + debug})
 	return goProgram{workload.StartCommand(t, cmd), path}
 }
 
@@ -47,10 +50,24 @@ func (p goProgram) own(t *testing.T) map[[2]string]int {
 	return sums
 }
 
+// goBuilds returns every kind of build of the project's own release and of Debian's, and one of the others.
+func goBuilds() []string {
+	kinds := []string{"plain", "stripped", "pie", "cgo"}
+	builds := slices.Clone(kinds)
+	for _, release := range workload.GoReleases() {
+		for _, kind := range kinds {
+			if kind == "plain" || release == "1.19" || workload.WantsEveryGoRelease() {
+				builds = append(builds, release+"-"+kind)
+			}
+		}
+	}
+	return builds[:rig.Sized(len(builds), len(kinds))]
+}
+
 //test:slow
 //test:timed
 func TestGoHeapsMatchTheProgramsOwnProfile(t *testing.T) {
-	for _, build := range []string{"plain", "stripped", "pie", "cgo", "1.27"}[:rig.Sized(5, 4)] {
+	for _, build := range goBuilds() {
 		t.Run(build, func(t *testing.T) {
 			program := startGo(t, build, "")
 			before := program.own(t)
@@ -76,6 +93,11 @@ func TestGoHeapsMatchTheProgramsOwnProfile(t *testing.T) {
 				stacks = append(stacks, rig.Functions(s))
 			}
 			assert.Contains(t, stacks, []string{"main.block", "main.leak", "main.main", "runtime.main", "runtime.goexit"})
+			deep := append(slices.Repeat([]string{"main.descend"}, 50), "main.main", "runtime.main", "runtime.goexit")
+			if build >= "1.19" && build < "1.23" {
+				deep = append(deep[:32], "[truncated: depth_limit]")
+			}
+			assert.Contains(t, stacks, deep)
 			assert.Zero(t, r.Take().Under("alloc_space", "main.block"), "nothing was allocated in this interval")
 		})
 	}
@@ -95,6 +117,35 @@ func TestGoLeakIsToldFromACacheAndFromGarbage(t *testing.T) {
 	assert.Positive(t, heap.Under("inuse_space", "main.refill"))
 	assert.Zero(t, heap.Under("leak_space", "main.refill"))
 	assert.Zero(t, heap.Under("leak_space", "main.churn"))
+}
+
+//test:slow
+//test:timed
+func TestGoroutinesThatPileUpAreALeakOfTheirGoStatement(t *testing.T) {
+	for _, build := range goBuilds() {
+		t.Run(build, func(t *testing.T) { checkGoroutines(t, build) })
+	}
+}
+
+//test:arm64
+func TestGoroutinesAreCountedWithoutHeapSampling(t *testing.T) {
+	checkGoroutines(t, "pie", "memprofilerate=0")
+}
+
+func checkGoroutines(t *testing.T, build string, debug ...string) {
+	program := startGo(t, build, strings.Join(append(debug, "adaptivestackstart=0"), ","), "ABANDON=100")
+	r := rig.Start(t, rig.ExactHeap, rig.PIDs(program.Program), func(c *rig.Settings) { c.Leak.RequireGrowth = true })
+	var heap rig.Figures
+	for range 6 {
+		program.Step()
+		heap = r.Take()
+	}
+	// Those of the last step are not old yet. The pool's 200 are replaced, and are no leak.
+	assert.Equal(t, 6*100, heap.Under("leak_objects", profile.GoroutinesFrame))
+	assert.Equal(t, 6*100, heap.Under("leak_objects", profile.GoroutinesFrame, "main.abandon"))
+	assert.Equal(t, 6*100*2048, heap.Under("leak_space", profile.GoroutinesFrame))
+	assert.Zero(t, heap.Under("inuse_space", profile.GoroutinesFrame))
+	assert.Equal(t, 1, r.Logs.FilterMessage("Goroutines pile up in a process").Len())
 }
 
 func TestGoSizeFiltersApply(t *testing.T) {

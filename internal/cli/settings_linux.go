@@ -40,6 +40,7 @@ func settings() []setting {
 		{"heap-source", "heap::source", "", "`source` of heap figures: auto, usdt, go or uprobe"},
 		{"library", "heap::libraries", []string(nil), "further library that holds an allocator, by name or path"},
 		{"symbol-prefix", "heap::symbol_prefixes", []string(nil), "further prefix of the allocator's functions, as my_ for my_malloc"},
+		{"discover", "heap::discover", true, "also probe the C heap of a Go program, and allocators that a library keeps to itself"},
 		{"mmap", "heap::mmap", false, "also track anonymous mappings"},
 		{"mapping-stacks", "memory::stacks", "included", "`when` new mappings get stacks, which costs every system call on the host a little: included, growing or never"},
 		{"min-age", "leak::min_age", 2 * time.Second, "how old a block must be to count as leaked"},

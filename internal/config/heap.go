@@ -17,6 +17,8 @@ type Heap struct {
 	Libraries          []string `mapstructure:"libraries" check:"no_empty_entry"`
 	SymbolPrefixes     []string `mapstructure:"symbol_prefixes" check:"no_empty_entry"`
 	Mmap               bool     `mapstructure:"mmap"`
+	// Discover also probes the C heap of a Go program, and allocators that a library keeps to itself.
+	Discover bool `mapstructure:"discover"`
 }
 
 // The values of heap.source. All but the first also label profiles.

@@ -39,11 +39,16 @@ func each[T any](ps *probes) iter.Seq[T] {
 func (ps *probes) start(env memory.Env, o *Options) error {
 	if env.Config.Heap.Enabled {
 		ps.chooser = source.NewChooser(env.Env, Candidates(env.Config), ps.Update)
-		env.SourceOf = ps.chooser.SourceOf
 	}
 	for _, w := range wiring(env.Config, o) {
 		if !w.wanted {
 			continue
+		}
+		if ps.chooser != nil {
+			env.SourceOf = ps.chooser.SourceOfC
+			if w.hasC != nil {
+				env.SourceOf = ps.chooser.SourceOf
+			}
 		}
 		started, err := w.start(env)
 		switch {

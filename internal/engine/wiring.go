@@ -29,6 +29,8 @@ type wire struct {
 	optional bool
 	// detect is set for a source that competes for the main heap of processes. See source.Candidate.
 	detect func(f *elffile.File, isProgram bool) (bool, error)
+	// hasC is set for the one of those that reads the heap of a runtime, and not that of C.
+	hasC func(f *elffile.File) bool
 }
 
 // wiring lists every probe, in the order in which they start. Of the sources that compete, the
@@ -38,7 +40,7 @@ func wiring(c *config.Config, o *Options) []wire {
 		// First, because it may refuse a pattern.
 		{name: "counting calls", wanted: c.Calls.Enabled(), start: func(env memory.Env) (probe.Probe, error) { return calls.Start(env.Env, o.KernelProbes) }},
 		{name: "CPU profiling", wanted: c.CPU.Enabled, start: withoutHeaps(cpu.Start)},
-		{name: config.SourceGo, wanted: c.Heap.Allows(config.SourceGo), start: goruntime.Start, detect: goruntime.Detect},
+		{name: config.SourceGo, wanted: c.Heap.Allows(config.SourceGo), start: goruntime.Start, detect: goruntime.Detect, hasC: goruntime.HasC},
 		{name: config.SourceUSDT, wanted: c.Heap.Allows(config.SourceUSDT), start: usdtheap.Start, detect: usdtheap.Detect},
 		{name: "heap profiling", wanted: c.ProbesAllocators(), start: malloc.Start},
 		{name: "off_cpu", wanted: c.OffCPU.Enabled, start: withoutHeaps(offcpu.Start), optional: true},
@@ -57,7 +59,7 @@ func withoutHeaps(start func(probe.Env) (probe.Probe, error)) func(memory.Env) (
 func Candidates(c *config.Config) (candidates []source.Candidate) {
 	for _, w := range wiring(c, &Options{}) {
 		if w.wanted && w.detect != nil {
-			candidates = append(candidates, source.Candidate{Source: w.name, Detect: w.detect})
+			candidates = append(candidates, source.Candidate{Source: w.name, Detect: w.detect, HasC: w.hasC})
 		}
 	}
 	return candidates

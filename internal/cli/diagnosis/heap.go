@@ -66,10 +66,13 @@ func explain(p *process.Process, features kernel.Features) (_, why string) {
 	chosen, file, refusal := source.Explain(p, engine.Candidates(config.Default()))
 	switch {
 	case chosen == config.SourceGo:
-		if err := goruntime.Check(p); err != nil {
-			return noSource, fmt.Sprintf("It is a Go program, but its heap profile cannot be read: %v.", err)
+		if _, err := malloc.Allocators(p, features); err == nil {
+			why = " It also has a C heap, which record probes, as the collector does with heap.discover."
 		}
-		return chosen, "It is a Go program, and its runtime keeps a sampled table that is read from outside."
+		if err := goruntime.Check(p); err != nil {
+			return noSource, fmt.Sprintf("It is a Go program, but its heap profile cannot be read: %v.%s", err, why)
+		}
+		return chosen, "It is a Go program, and its runtime keeps a sampled table that is read from outside." + why
 	case chosen == config.SourceUSDT:
 		return chosen, fmt.Sprintf("%s has USDT heap probes, which fire only for sampled blocks.", file)
 	case refusal != nil:

@@ -45,6 +45,7 @@ type (
 		Region         *string          `json:"region"`
 		Type           *string          `json:"type"`
 		Holder         *string          `json:"holder"`
+		Goroutines     int64            `json:"goroutines,omitempty"`
 		Frames         []jsonFrame      `json:"frames"`
 	}
 	jsonFrame struct {
@@ -132,14 +133,14 @@ func (p *process) hasOtherHeap() bool {
 
 // leaks returns those of all heaps, the largest first. The receiver gives each byte to one heap.
 func (p *process) leaks() []jsonLeak {
-	leaks := []jsonLeak{}
+	leaks, goroutines := []jsonLeak{}, p.leakedGoroutines()
 	for _, kind := range heapKinds() {
 		name, sums := kind.Space(profile.Leaked).Name, map[*stack]int64{}
 		for key, value := range p.state(name) {
 			sums[key.stack] += value
 		}
 		for _, s := range slices.SortedFunc(maps.Keys(sums), func(a, b *stack) int { return cmp.Compare(a.id, b.id) }) {
-			leak := jsonLeak{Bytes: sums[s], Evidence: "growing", Heap: kind}
+			leak := jsonLeak{Bytes: sums[s], Evidence: "growing", Heap: kind, Goroutines: goroutines[s]}
 			leak.Frames, leak.Region = framesOf(s.locations)
 			if first, last := p.firstLeaks[leakKey{name, s}], p.parts[kind].time; first != nil && first.time < last {
 				leak.BytesPerSecond = ifKnown(float64(leak.Bytes-first.bytes)/last.AsTime().Sub(first.time.AsTime()).Seconds(), true)

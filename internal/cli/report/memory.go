@@ -3,6 +3,7 @@ package report
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -61,7 +62,7 @@ func Memory(r *Recording, detail Detail, limit int) []byte {
 }
 
 func (p *process) advice() []string {
-	sentences := advice.For(p.metrics())
+	sentences := slices.Concat(p.goroutineAdvice(), p.libraryAdvice(), advice.For(p.metrics()))
 	for i := range sentences {
 		sentences[i] = strings.ReplaceAll(sentences[i], "PID", strconv.Itoa(p.pid))
 	}

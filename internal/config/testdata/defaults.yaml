@@ -14,6 +14,7 @@ heap:
   libraries: []
   symbol_prefixes: []
   mmap: false
+  discover: false
 leak: {enabled: true, min_age: 1m, require_growth: true}
 short_lived: {enabled: false, max_lifetime: 1ms, stack: allocation}
 kernel_heap: {enabled: false, sample_bytes: 524288}

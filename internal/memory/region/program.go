@@ -61,7 +61,7 @@ func TraitsByName(o *process.Object) (t Traits) {
 	return t
 }
 
-// TraitsBySymbols returns those of what an executable has linked in.
+// TraitsBySymbols returns those of what an executable or a library has linked in.
 func TraitsBySymbols(f *elffile.File) (t Traits) {
 	signs := map[string]Traits{
 		"mallctl": Unreserving, "je_mallctl": Unreserving, "_rjem_mallocx": Unreserving, "_rjem_malloc": Unreserving, "mi_free": Unreserving,

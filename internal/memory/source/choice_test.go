@@ -11,15 +11,26 @@ import (
 )
 
 func candidate(source string, possible bool, err error) Candidate {
-	return Candidate{source, func(*elffile.File, bool) (bool, error) { return possible, err }}
+	return Candidate{Source: source, Detect: func(*elffile.File, bool) (bool, error) { return possible, err }}
 }
 
 func TestAFileOffersTheBestCandidateThatItMakesPossible(t *testing.T) {
 	refusal := errors.New("its probes cannot be read")
 	yes, no, refusing := candidate("", true, nil), candidate("", false, nil), candidate("", false, refusal)
-	assert.Equal(t, offer{best: 1, refusedBy: 3}, examine([]Candidate{no, yes, yes}, nil, true))
-	assert.Equal(t, offer{best: 2, refusedBy: 1, refusal: refusal}, examine([]Candidate{no, refusing}, nil, true))
-	assert.Equal(t, offer{best: 0, refusedBy: 2}, examine([]Candidate{yes, refusing}, nil, true), "a refusal that changes nothing is no news")
+	assert.Equal(t, offer{best: 1, forC: 1, refusedBy: 3}, examine([]Candidate{no, yes, yes}, nil, true, false))
+	assert.Equal(t, offer{best: 2, forC: 2, refusedBy: 1, refusal: refusal}, examine([]Candidate{no, refusing}, nil, true, false))
+	assert.Equal(t, offer{best: 0, forC: 0, refusedBy: 2}, examine([]Candidate{yes, refusing}, nil, true, false), "a refusal that changes nothing is no news")
+}
+
+func TestOnlyDiscoveryLooksPastTheSourceOfARuntime(t *testing.T) {
+	runtime := func(hasC bool) []Candidate {
+		c := candidate("", true, nil)
+		c.HasC = func(*elffile.File) bool { return hasC }
+		return []Candidate{c, candidate("", true, nil)}
+	}
+	assert.Equal(t, offer{hasC: true, forC: 1, refusedBy: 2}, examine(runtime(true), nil, true, true))
+	assert.Equal(t, offer{forC: 2, refusedBy: 2}, examine(runtime(true), nil, true, false))
+	assert.Equal(t, offer{forC: 2, refusedBy: 2}, examine(runtime(false), nil, true, true))
 }
 
 func TestUprobesAreOnlyForAnIncludedProcessThatOffersNothingCheaper(t *testing.T) {

@@ -34,10 +34,21 @@ type Chooser struct {
 
 type choice struct {
 	source, logged string
-	// best is the lowest rank that the process's files have offered.
-	best int
+	// sourceForC measures the C heap that source leaves out, or is "".
+	sourceForC string
+	// best and forC are the lowest ranks that the process's files have offered, and hasC is set if any had it.
+	best, forC int
+	hasC       bool
 	// refused is set once a refusal has been counted, and incomplete while some files are yet to be read.
 	refused, incomplete bool
+}
+
+// sources names them for the log.
+func (c *choice) sources() string {
+	if c.sourceForC == "" {
+		return c.source
+	}
+	return c.source + " and " + c.sourceForC
 }
 
 // NewChooser returns a Chooser among the given candidates, the best first. The caller must Close it.
@@ -64,6 +75,14 @@ func (c *Chooser) SourceOf(p *process.Process) string {
 	return ""
 }
 
+// SourceOfC is SourceOf for the sources that measure a C heap, which need not be the main one.
+func (c *Chooser) SourceOfC(p *process.Process) string {
+	if made := c.choices[p]; made != nil {
+		return cmp.Or(made.sourceForC, made.source)
+	}
+	return ""
+}
+
 // Update implements process.Listener. It comes before the Update of any source.
 func (c *Chooser) Update(p *process.Process) {
 	switch wanted := c.env.Config.Heap.Source; {
@@ -72,7 +91,7 @@ func (c *Chooser) Update(p *process.Process) {
 		c.choices[p] = &choice{source: wanted, logged: wanted}
 	case p.Included() && c.canInherit(p.CopyOf()):
 		inherited := *c.choices[p.CopyOf()]
-		inherited.logged = inherited.source
+		inherited.logged = inherited.sources()
 		c.choices[p] = &inherited
 	case p.Included() || c.choices[p] != nil:
 		c.revise(p)
@@ -97,7 +116,7 @@ func (c *Chooser) Forget(o *process.Object) { delete(c.offers, o) }
 func (c *Chooser) revise(p *process.Process) {
 	made := c.choices[p]
 	if made == nil {
-		made = &choice{best: len(c.candidates)}
+		made = &choice{best: len(c.candidates), forC: len(c.candidates)}
 		c.choices[p] = made
 	}
 	made.incomplete = p.OpenFiles() != nil
@@ -108,8 +127,8 @@ func (c *Chooser) revise(p *process.Process) {
 			made.incomplete = true
 			continue
 		}
-		made.best = min(made.best, o.best)
-		if o.refusal != nil && o.refusedBy <= made.best && !made.refused {
+		made.best, made.forC, made.hasC = min(made.best, o.best), min(made.forC, o.forC), made.hasC || o.hasC
+		if o.refusal != nil && (o.refusedBy <= made.best || made.hasC && p.Included()) && !made.refused {
 			made.refused = true
 			source := c.candidates[o.refusedBy].Source
 			c.failures[source+"_refused"]++
@@ -118,6 +137,9 @@ func (c *Chooser) revise(p *process.Process) {
 		}
 	}
 	made.source = cmp.Or(choose(c.env.Config.Heap.Source, c.candidates, made.best, p.Included(), !made.incomplete), made.source)
+	if made.hasC && p.Included() {
+		made.sourceForC = cmp.Or(choose(c.env.Config.Heap.Source, c.candidates, made.forC, true, !made.incomplete), made.sourceForC)
+	}
 }
 
 // offerOf fails if the file could not be read in time.
@@ -127,7 +149,7 @@ func (c *Chooser) offerOf(object *process.Object) (offer, error) {
 		return o, nil
 	}
 	c.waiter.Clear()
-	o = examine(c.candidates, object.ELF.Via(c.waiter), object.IsProgram())
+	o = examine(c.candidates, object.ELF.Via(c.waiter), object.IsProgram(), c.env.Config.Heap.Discover)
 	if c.waiter.Err() == nil {
 		c.offers[object] = o
 	}
@@ -153,9 +175,9 @@ func Explain(p *process.Process, candidates []Candidate) (source, file string, r
 // EndInterval logs the choices, since by now a new process has mapped its libraries.
 func (c *Chooser) EndInterval(health *profile.Health) {
 	for p, made := range c.choices {
-		if made.source != made.logged {
-			made.logged = made.source
-			c.notices.About(made.source, p).Info("Chose a heap source", zap.String("source", made.source))
+		if sources := made.sources(); sources != made.logged {
+			made.logged = sources
+			c.notices.About(sources, p).Info("Chose a heap source", zap.String("source", sources))
 		} else if made.source == "" && p.Included() && !made.incomplete {
 			c.notices.About("lacking", p).Info("A process does not have the heap source that heap.source asks for",
 				zap.String("source", c.env.Config.Heap.Source))

@@ -143,7 +143,7 @@ func (c *Chooser) offersAnything(files iter.Seq2[elffile.ID, *slowio.File], w *s
 		offers, known := peeked[id]
 		if !known {
 			if f, err := elffile.FromReader(w.Reader(file), uint64(id.Size)); err == nil {
-				o := examine(c.candidates, f, true)
+				o := examine(c.candidates, f, true, false)
 				offers = o.best < len(c.candidates) || o.refusal != nil
 			}
 			if w.Err() != nil {

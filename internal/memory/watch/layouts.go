@@ -2,6 +2,7 @@ package watch
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -24,7 +25,7 @@ const (
 	maxJobs = 256
 )
 
-// fileTraits has what the symbols of each executable say. It needs the event lock.
+// fileTraits has what the name and the symbols of each file say. It needs the event lock.
 type fileTraits map[*process.Object]region.Traits
 
 // job is the reading of one process. It is planned and finished under the event lock, and run without.
@@ -35,9 +36,9 @@ type job struct {
 	wantsLayout, wantsShares bool
 	request                  region.Request
 	survey                   mappings.Survey
-	// program is an executable whose symbols are yet to be searched, or nil. traits is the result.
-	program *process.Object
-	traits  *region.Traits
+	// unsearched has the files whose symbols are yet to be searched. traits has the results.
+	unsearched []*process.Object
+	traits     fileTraits
 
 	hasRun bool
 	layout *region.Layout
@@ -79,14 +80,14 @@ func (p *Probe) planJobs(round []*subject) (jobs []*job) {
 		j := &job{subject: s, at: s.now, wantsShares: s.wantsShares(), request: region.Request{Thread: s.process.LiveThread()}}
 		// Without its files, the heap of its runtime would not be recognised.
 		if s.wantsLayout() && s.process.OpenFiles() == nil {
-			j.planLayout(p.files)
+			j.planLayout(p.files, p.env.Config.Heap.Discover)
 		}
 		jobs = append(jobs, j)
 	}
 	return jobs
 }
 
-func (j *job) planLayout(files fileTraits) {
+func (j *job) planLayout(files fileTraits, searchLibraries bool) {
 	d := j.subject.detail
 	j.wantsLayout = true
 	j.request.Landmarks, j.request.Noise = d.layout.Landmarks, counterNoise()
@@ -94,8 +95,8 @@ func (j *job) planLayout(files fileTraits) {
 		traits, known := files[o]
 		if !known {
 			traits = region.TraitsByName(o)
-			if o.IsProgram() {
-				j.program = o
+			if o.IsProgram() || searchLibraries && traits == 0 {
+				j.unsearched = append(j.unsearched, o)
 			} else {
 				files[o] = traits
 			}
@@ -110,9 +111,7 @@ func (j *job) planLayout(files fileTraits) {
 
 func (j *job) finish(files fileTraits) {
 	s, d := j.subject, j.subject.detail
-	if j.traits != nil {
-		files[j.program] = *j.traits
-	}
+	maps.Copy(files, j.traits)
 	if j.shares != nil {
 		d.takeShares(j.shares, j.at.descriptors)
 	}
@@ -158,7 +157,7 @@ func (r *layoutReader) run(jobs []*job) {
 	began := time.Now()
 	r.credit = min(maxCredit, r.credit+time.Duration(readingShare*float64(began.Sub(r.paidAt))))
 	defer r.waiter.Renew()
-	searched := map[*process.Object]*region.Traits{}
+	searched := fileTraits{}
 	for i, j := range jobs {
 		if time.Since(began) > r.credit && (i > 0 || r.credit < -maxCredit) {
 			break
@@ -167,33 +166,32 @@ func (r *layoutReader) run(jobs []*job) {
 		if j.wantsShares {
 			j.shares, _ = process.DescriptorShares(j.request.Thread)
 		}
-		if j.program != nil {
-			if searched[j.program] == nil {
-				searched[j.program] = r.search(j.program)
-			}
-			j.traits = searched[j.program]
-		}
-		if j.wantsLayout && (j.program == nil || j.traits != nil) {
+		if j.wantsLayout && r.search(j, searched) {
 			r.readLayout(j)
 		}
 	}
 	r.credit, r.paidAt = r.credit-time.Since(began), began
 }
 
-// search returns nil if the file did not answer in time.
-func (r *layoutReader) search(program *process.Object) *region.Traits {
-	r.waiter.Clear()
-	traits := region.TraitsByName(program) | region.TraitsBySymbols(program.ELF.Via(r.waiter))
-	if r.waiter.Err() != nil {
-		return nil
+// search gives a job its traits. It reports whether all files answered in time.
+func (r *layoutReader) search(j *job, searched fileTraits) bool {
+	j.traits = fileTraits{}
+	for _, o := range j.unsearched {
+		traits, known := searched[o]
+		if !known {
+			r.waiter.Clear()
+			traits = region.TraitsByName(o) | region.TraitsBySymbols(o.ELF.Via(r.waiter))
+			if r.waiter.Err() != nil {
+				return false
+			}
+		}
+		searched[o], j.traits[o] = traits, traits
+		j.request.Program.Traits |= traits
 	}
-	return &traits
+	return true
 }
 
 func (r *layoutReader) readLayout(j *job) {
-	if j.traits != nil {
-		j.request.Program.Traits |= *j.traits
-	}
 	j.request.AreUnreserved = r.reserves.areUnreserved
 	// If that fails, growth shows as Other, and the advice says why.
 	if layout, err := region.Read(j.request); err == nil {

@@ -103,6 +103,7 @@ func heldByStacks(f *probe.Figures, mapped map[mappings.Owner]float64) byRegion 
 	for owner, bytes := range mapped {
 		held[owner.Kind.Region()] += bytes
 	}
+	var goroutines float64
 	// What has leaked is a part of what is in use, and a large block is a mapping too. So the most counts.
 	for _, p := range f.Profiles {
 		if p.Type != profile.HeapUser.Space(profile.InUse) && p.Type != profile.HeapUser.Space(profile.Leaked) {
@@ -117,7 +118,15 @@ func heldByStacks(f *probe.Figures, mapped map[mappings.Owner]float64) byRegion 
 				bytes += float64(v.Value)
 			}
 		}
+		if p.HeapSource == profile.SourceGoroutines {
+			goroutines = bytes
+			continue
+		}
 		held[r] = max(held[r], bytes)
+	}
+	// Go's table leaves out the stacks of goroutines, though they lie in its heap.
+	if goroutines > 0 {
+		held[profile.RegionManaged] += goroutines
 	}
 	return held
 }

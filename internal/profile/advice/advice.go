@@ -157,7 +157,7 @@ func nextStep(m profile.Metrics, region profile.Region) string {
 			"Record for longer, raise --max-overhead (heap.max_overhead_percent), or preload libebpfprof.so."
 	case region == profile.RegionMalloc && hasHeap:
 		return "It is not in blocks that were seen to be live. It may be free space that the allocator keeps between them, which is fragmentation and no leak. " +
-			"Or it is blocks from while the probes were off, which --exact avoids, or of an allocator that is not probed, which --library (heap.libraries) adds."
+			"Or it is blocks from while the probes were off, which --exact avoids, or of an allocator that is not probed, which --discover (heap.discover) or --library (heap.libraries) adds."
 	case region == profile.RegionMalloc:
 		return "Its allocator is not probed: run ebpfprof record --leaks --pid PID, or add an include rule for it."
 	case region == profile.RegionManaged:

@@ -78,6 +78,9 @@ func ByThread(c *Settings) { c.SampleAttributes = []string{otlp.ThreadID} }
 // FromSource sets heap.source.
 func FromSource(source string) Option { return func(c *Settings) { c.Heap.Source = source } }
 
+// Discovering sets heap.discover.
+func Discovering(c *Settings) { c.Heap.Discover = true }
+
 // LargeRing has room for thousands of stack copies.
 func LargeRing(c *Settings) { c.Limits.RingBytes = 64 << 20 }
 

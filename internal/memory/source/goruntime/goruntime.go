@@ -1,5 +1,5 @@
 // Package goruntime profiles the heaps of Go programs, by reading the table that
-// their runtime keeps. It attaches nothing.
+// their runtime keeps, and finds goroutines that pile up. It attaches nothing.
 package goruntime
 
 import (
@@ -61,6 +61,7 @@ var _ interface {
 	probe.Forgetter
 	probe.Settler
 	probe.Preparer
+	probe.Summarizer
 } = (*Probe)(nil)
 
 // Detect implements source.Candidate's function of that name.
@@ -112,6 +113,10 @@ func (p *Probe) follow(target *process.Process, e *executable, bias uint64) {
 		bias:       bias,
 		heap:       p.env.Heaps.Open(target, memory.Spec{Name: config.SourceGo, Kind: profile.HeapUser, Managed: true}),
 		hasPast:    target.Origin != process.Executed,
+		goroutines: goroutines{
+			heap:       p.env.Heaps.Open(target, memory.Spec{Name: profile.SourceGoroutines, Kind: profile.HeapUser, Managed: true, NeedsGrowth: true}),
+			statements: map[uint64]*statement{},
+		},
 	}
 }
 
@@ -124,7 +129,7 @@ func Check(target *process.Process) error {
 		return errors.New("its executable is not mapped")
 	}
 	g.hasPast = true // A baseline is all that is read.
-	return g.read(target.LiveThread())
+	return g.read(target.LiveThread(), false)
 }
 
 // Forget implements probe.Forgetter.
@@ -150,7 +155,7 @@ func (p *Probe) readAll(wanted func(*program) bool) {
 	})
 	for g, thread := range threads {
 		p.waiter.Clear()
-		if err := g.read(thread); err != nil {
+		if err := g.read(thread, p.env.Config.Leak.Enabled); err != nil {
 			p.env.Do(func() { p.fail(g, err) })
 		}
 	}
@@ -184,6 +189,7 @@ func (p *Probe) fail(g *program, err error) {
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
 	for target, g := range p.programs {
+		g.goroutines.setStatus(g.fresh && !g.heap.Status.NoLeaks)
 		g.heap.Status.Silent, g.fresh = !g.fresh, false
 		if target.Ended != 0 {
 			delete(p.programs, target)

@@ -33,6 +33,7 @@ type program struct {
 	heap *memory.Heap
 	// fresh is set if the heap has had a table since the last Collect.
 	fresh, failed bool
+	goroutines    goroutines
 }
 
 // waitedMemory charges each read to a waiter.
@@ -47,9 +48,9 @@ func (m waitedMemory) Gather(p []byte, addresses ...uint64) error {
 	return m.waiter.Do(m.source, func() error { return m.contents.Gather(p, addresses...) })
 }
 
-// read takes in the runtime's table. Its error leaves the interval without
-// figures, and the next one then has the allocations of both.
-func (g *program) read(thread int) error {
+// read takes in the runtime's table and, if they are wanted, its goroutines. Either can be read
+// without the other, so that a program whose sampling is off still has its goroutines counted.
+func (g *program) read(thread int, withGoroutines bool) error {
 	if g.reader == nil {
 		runtime, err := g.executable.inspect(g.probe.waiter)
 		if err != nil {
@@ -63,6 +64,19 @@ func (g *program) read(thread int) error {
 	}
 	defer opened.Close()
 	contents := waitedMemory{opened, slowio.Source{Thread: thread}, g.probe.waiter}
+	err = g.readTable(contents)
+	if !withGoroutines || g.probe.waiter.Err() != nil {
+		return err
+	}
+	if err := g.readGoroutines(contents); err != nil {
+		g.probe.env.Do(func() { g.probe.failGoroutines(g, err) })
+	}
+	return err
+}
+
+// readTable takes in the runtime's heap profile. Its error leaves the interval without
+// figures, and the next one then has the allocations of both.
+func (g *program) readTable(contents goheap.Memory) error {
 	now := kernel.Now()
 	table, err := g.reader.Read(contents)
 	if err != nil {

@@ -82,10 +82,14 @@ func mimallocFunctions() signatures {
 		add(reallocates(2, 3), "reallocn", "recalloc", "aligned_recalloc", "aligned_offset_recalloc").
 		add(operatorNew(1, 0), "new", "new_nothrow", "new_aligned", "new_aligned_nothrow").
 		add(operatorNew(1, 2), "new_n").
-		add(frees(1), "free_size", "free_aligned", "free_size_aligned").
+		add(frees(1), "free_size", "free_aligned", "free_size_aligned", "free_small", "ufree").
+		// These also tell the usable size, through further arguments.
+		add(allocates(1, 0), "umalloc", "umalloc_small", "umalloc_aligned", "uzalloc_small", "uzalloc_aligned").
+		add(allocates(1, 2), "ucalloc").
+		add(reallocates(2, 0), "urealloc").
 		// A heap of the program's own can be destroyed whole, so its blocks are
 		// not tracked. A block that is reallocated into such a heap counts as freed.
-		add(frees(2), "heap_realloc", "heap_reallocn", "heap_reallocf", "heap_rezalloc", "heap_recalloc")
+		add(frees(2), "heap_realloc", "heap_reallocn", "heap_reallocf", "heap_rezalloc", "heap_recalloc", "theap_realloc")
 	for _, form := range []string{"_aligned", "_aligned_at"} {
 		s.add(allocates(1, 0), "malloc"+form, "zalloc"+form).
 			add(allocates(1, 2), "calloc"+form).
@@ -96,14 +100,33 @@ func mimallocFunctions() signatures {
 	return s
 }
 
+// How C++ mangles the further arguments of new and delete.
+const nothrow, aligned = "RKSt9nothrow_t", "St11align_val_t"
+
 // operators are C++'s global new and delete, without the placement forms.
 func operators() signatures {
-	const nothrow, aligned = "RKSt9nothrow_t", "St11align_val_t"
 	s := signatures{}
 	for _, form := range []string{"", nothrow, aligned, aligned + nothrow} {
 		s.add(operatorNew(1, 0), "_Znwm"+form, "_Znam"+form).add(frees(1), "_ZdlPv"+form, "_ZdaPv"+form)
 	}
 	return s.add(frees(1), "_ZdlPvm", "_ZdaPvm", "_ZdlPvm"+aligned, "_ZdaPvm"+aligned)
+}
+
+// tcmallocOperators are the forms of new that Google's tcmalloc adds: with a hint of how hot the
+// block is, and with the usable size as a second result. The usual delete frees their blocks.
+func tcmallocOperators() signatures {
+	s := signatures{}
+	for _, form := range []string{"", nothrow, aligned, aligned + nothrow} {
+		// The hint's type was once in tcmalloc's namespace.
+		for _, hint := range []string{"12__hot_cold_t", "N8tcmalloc10hot_cold_tE"} {
+			s.add(operatorNew(1, 0), "_Znwm"+form+hint, "_Znam"+form+hint)
+		}
+	}
+	for _, form := range []string{"", "_aligned", "_hot_cold", "_aligned_hot_cold"} {
+		const older = "tcmalloc_size_returning_operator_new"
+		s.add(operatorNew(1, 0), "__size_returning_new"+form, older+form, older+form+"_nothrow")
+	}
+	return s
 }
 
 func mappingFunctions() signatures {
@@ -120,6 +143,23 @@ type family struct {
 	// known is set for an allocator that is known to return from every call in
 	// the ordinary way, on the stack that it was called on.
 	known bool
+	// optional is set if the allocator can be probed without these functions.
+	optional bool
+}
+
+// isIn reports whether a file has enough of the family. Allocations without their frees would all
+// look like leaks. A linker may have left out any of a known allocator's functions, even malloc.
+func (f family) isIn(has func(names ...string) bool) bool {
+	if !f.known {
+		return has(f.prefix+"malloc", f.prefix+"mallocx") && has(f.prefix+"free", f.prefix+"dallocx", f.prefix+"sdallocx")
+	}
+	var allocation, release bool
+	for name, sig := range f.functions {
+		if has(f.prefix + name) {
+			allocation, release = allocation || sig.shape != bpf.HeapShapeSHAPE_FREE, release || sig == frees(1)
+		}
+	}
+	return allocation && release
 }
 
 // These symbols show which C library a file's plain malloc and free belong to.
@@ -132,30 +172,31 @@ const (
 
 // catalog is every function that may be part of an allocator.
 type catalog struct {
-	families            []family
-	operators, mappings signatures
-	names               map[string]bool
+	families                           []family
+	operators, moreOperators, mappings signatures
+	names                              map[string]bool
 }
 
 func newCatalog(prefixes []string, withMappings bool) *catalog {
 	c := &catalog{
-		operators: operators(),
-		names:     map[string]bool{sharedGlibc: true, staticGlibc: true, sharedMusl: true, staticMusl: true},
+		operators:     operators(),
+		moreOperators: tcmallocOperators(),
+		names:         map[string]bool{sharedGlibc: true, staticGlibc: true, sharedMusl: true, staticMusl: true},
 		families: []family{
-			{"", standardFunctions(), false},
-			{"je_", standardFunctions(), true},
-			{"_rjem_", standardFunctions(), true},
-			{"tc_", tcmallocFunctions(), true},
-			{"mi_", mimallocFunctions(), true},
+			{functions: standardFunctions()},
+			{prefix: "je_", functions: standardFunctions(), known: true},
+			{prefix: "_rjem_", functions: standardFunctions(), known: true},
+			{prefix: "tc_", functions: tcmallocFunctions(), known: true},
+			{prefix: "mi_", functions: mimallocFunctions(), known: true},
 		},
 	}
 	for _, prefix := range prefixes {
-		c.families = append(c.families, family{prefix, standardFunctions(), false})
+		c.families = append(c.families, family{prefix: prefix, functions: standardFunctions()})
 	}
 	if withMappings {
 		c.mappings = mappingFunctions()
 	}
-	for _, f := range append(c.families, family{functions: c.operators}, family{functions: c.mappings}) {
+	for _, f := range append(c.families, family{functions: c.operators}, family{functions: c.moreOperators}, family{functions: c.mappings}) {
 		for name := range f.functions {
 			c.names[f.prefix+name] = true
 		}
@@ -173,6 +214,8 @@ type function struct {
 	inGlibc    bool
 	// busiest marks malloc, which most allocations go through.
 	busiest bool
+	// optional marks one that is left out if it cannot be probed safely.
+	optional bool
 }
 
 // find returns the allocator functions of a file in order of address, one for
@@ -192,7 +235,7 @@ func (c *catalog) find(f *elffile.File, internal bool) ([]function, error) {
 	has := func(names ...string) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return defined[name] != nil })
 	}
-	isLibc, isReplacement := has(sharedGlibc, staticGlibc, sharedMusl, staticMusl), has("mallocx", "tc_malloc", "mi_malloc")
+	isLibc, isReplacement := has(sharedGlibc, staticGlibc, sharedMusl, staticMusl), has("mallocx", "tc_malloc", "mi_malloc", "mi_malloc_aligned")
 
 	found := map[uint64]function{}
 	take := func(from family) {
@@ -201,7 +244,7 @@ func (c *catalog) find(f *elffile.File, internal bool) ([]function, error) {
 			for _, address := range defined[from.prefix+name] {
 				fn, aliased := found[address]
 				if !aliased {
-					fn = function{name: from.prefix + name, address: address, signature: sig, inGlibc: from.prefix == "" && !isReplacement && has(sharedGlibc, staticGlibc)}
+					fn = function{name: from.prefix + name, address: address, signature: sig, optional: from.optional, inGlibc: from.prefix == "" && !isReplacement && has(sharedGlibc, staticGlibc)}
 				}
 				if sig.shape == bpf.HeapShapeSHAPE_NEW {
 					fn.shape = sig.shape
@@ -214,8 +257,7 @@ func (c *catalog) find(f *elffile.File, internal bool) ([]function, error) {
 		}
 	}
 	for _, from := range c.families {
-		// Allocations without their frees would all look like leaks.
-		if has(from.prefix+"malloc", from.prefix+"mallocx") && has(from.prefix+"free", from.prefix+"dallocx", from.prefix+"sdallocx") {
+		if from.isIn(has) {
 			from.known = from.known || from.prefix == "" && (isLibc || isReplacement)
 			take(from)
 		}
@@ -223,6 +265,7 @@ func (c *catalog) find(f *elffile.File, internal bool) ([]function, error) {
 	// The C++ library's own operators only call malloc and free, which is cheaper to follow.
 	if len(found) > 0 && (isReplacement || !isLibc && has("malloc")) && has("_ZdlPv") {
 		take(family{functions: c.operators})
+		take(family{functions: c.moreOperators, optional: true})
 	}
 	// glibc's reallocarray only calls realloc, and every probe makes detaching slower.
 	maps.DeleteFunc(found, func(_ uint64, fn function) bool { return fn.inGlibc && fn.name == "reallocarray" })

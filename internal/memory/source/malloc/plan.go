@@ -87,6 +87,9 @@ func (p *Probe) makePlan(o *process.Object) (*plan, error) {
 	pl := &plan{object: o, isProgram: o.IsProgram()}
 	named := slices.ContainsFunc(p.env.Config.Heap.Libraries, o.IsNamed)
 	functions, err := p.catalog.find(o.ELF, pl.isProgram || named)
+	if err == nil && !pl.isProgram && !named && p.env.Config.Heap.Discover && !slices.ContainsFunc(functions, function.isOfBlocks) {
+		functions, err = p.discover(o.ELF, functions)
+	}
 	if err == nil && named && len(functions) == 0 {
 		err = errors.New("it is in heap.libraries, but defines no malloc and free; heap.symbol_prefixes adds other names")
 	}
@@ -99,10 +102,26 @@ func (p *Probe) makePlan(o *process.Object) (*plan, error) {
 	return pl, nil
 }
 
-// Allocators returns the files of a process that would be probed with the default
-// settings, or why there are none.
+func (fn function) isOfBlocks() bool { return fn.shape < bpf.HeapShapeSHAPE_MMAP }
+
+// discover returns the functions of an allocator that a library keeps to itself or, if there is
+// none, the exported ones that it is given.
+func (p *Probe) discover(library *elffile.File, exported []function) ([]function, error) {
+	// The dynamic linker's malloc and free only pass calls on, once the program has started.
+	if strings.HasPrefix(library.Soname(), "ld-linux") {
+		return exported, nil
+	}
+	all, err := p.catalog.find(library, true)
+	if err != nil || slices.ContainsFunc(all, function.isOfBlocks) {
+		return all, err
+	}
+	return exported, nil
+}
+
+// Allocators returns the files of a process that the tool would probe, or why there are none.
 func Allocators(target *process.Process, features kernel.Features) (paths []string, _ error) {
 	p := &Probe{catalog: newCatalog(nil, false), env: memory.Env{Env: probe.Env{Config: config.Default(), Kernel: &kernel.Kernel{Features: features}}}}
+	p.env.Config.Heap.Discover = true
 	for object := range target.Objects() {
 		pl, err := p.makePlan(object)
 		if err != nil {
@@ -123,10 +142,12 @@ func (pl *plan) choose(functions []function, mayHijack bool) error {
 		return fmt.Errorf("it has %d allocator functions, and the limit is %d", len(functions), math.MaxUint8)
 	}
 	code := uprobe.NewCode(pl.object.ELF)
-	for i, fn := range functions {
+	for _, fn := range functions {
 		fn.hijackable = fn.hijackable && mayHijack
-		probes, err := probeFunction(pl.object.ELF, code, fn, uint8(i))
-		if err != nil {
+		probes, err := probeFunction(pl.object.ELF, code, fn, uint8(len(pl.functions)))
+		if err != nil && fn.optional {
+			continue
+		} else if err != nil {
 			return fmt.Errorf("%s: %w", fn.name, err)
 		}
 		pl.functions = append(pl.functions, probes)
