@@ -50,10 +50,12 @@ func (p goProgram) own(t *testing.T) map[[2]string]int {
 	return sums
 }
 
-// goBuilds returns every kind of build of the project's own release and of Debian's, and one of the others.
+// goBuilds returns every kind of build of the project's own release and of Debian's, and one of the
+// others. The arm64 machine has only the first four.
 func goBuilds() []string {
 	kinds := []string{"plain", "stripped", "pie", "cgo"}
 	builds := slices.Clone(kinds)
+	kinds = append(kinds, "hardened")
 	for _, release := range workload.GoReleases() {
 		for _, kind := range kinds {
 			if kind == "plain" || release == "1.19" || workload.WantsEveryGoRelease() {
@@ -61,7 +63,7 @@ func goBuilds() []string {
 			}
 		}
 	}
-	return builds[:rig.Sized(len(builds), len(kinds))]
+	return builds[:rig.Sized(len(builds), 4)]
 }
 
 //test:slow

@@ -72,3 +72,10 @@ func (h *HeapStatus) addOverhead(id processID, ofCPUTime, ofCore float64) {
 		*highest = &value
 	}
 }
+
+// lacksCHeap reports whether a type that is known of a Go program leaves out its C heap, of
+// which sampling windows cannot tell what is in use.
+func (p *process) lacksCHeap(typeName string) bool {
+	user := p.parts[profile.HeapUser]
+	return partOf(typeName) == profile.HeapUser && !isLeak(typeName) && user != nil && user.inWindows
+}

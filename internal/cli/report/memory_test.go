@@ -73,3 +73,13 @@ func TestAnEmptyHeapIsToldFromOneThatWasNotMeasured(t *testing.T) {
 		}
 	}
 }
+
+func TestAGoHeapIsNotTakenForAllThatIsInUseWhileTheCHeapIsInWindows(t *testing.T) {
+	both := profile.Metrics{{Name: profile.HeapInUse, HeapKind: profile.HeapUser, Int: 1}, {Name: profile.HeapOverhead, HeapSource: "windows"}}
+	recording, err := read(encode(t, 1, shop(both))...)
+	require.NoError(t, err)
+	known, reasons := recording.Gaps("inuse_space")
+	assert.True(t, known)
+	require.Len(t, reasons, 1)
+	assert.Contains(t, reasons[0], "Only its Go heap is shown")
+}

@@ -217,6 +217,8 @@ func (r *Recording) Gaps(typeName string) (known bool, reasons []string) {
 		isExpected := !known || p.parts[part] != nil || part == profile.HeapUser && p.parts[wholeMemory] != nil
 		if why := p.whyUnknown(typeName); why != "" && isExpected {
 			reasons = append(reasons, fmt.Sprintf("%v: %s", p, why))
+		} else if why == "" && p.lacksCHeap(typeName) {
+			reasons = append(reasons, fmt.Sprintf("%v: its C heap, which was too busy for full tracing. Only its Go heap is shown", p))
 		}
 	}
 	return known, reasons

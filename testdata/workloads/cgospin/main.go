@@ -1,4 +1,5 @@
 // Cgospin spends its time in C called from Go, and in Go called from that C.
+// It must compile with Go 1.19.
 package main
 
 // void c_work(void);
@@ -15,7 +16,7 @@ var sink int
 //export goCallback
 func goCallback() {
 	for end := time.Now().Add(750 * time.Millisecond); time.Now().Before(end); {
-		for i := range 1000000 {
+		for i := 0; i < 1000000; i++ {
 			sink += i
 		}
 	}

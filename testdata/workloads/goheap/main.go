@@ -1,6 +1,6 @@
 // Goheap allocates in known ways at each step, and then writes its own heap
 // profile to the file that its argument names. Each step also abandons as many
-// goroutines as ABANDON says. It must compile with Go 1.18.
+// goroutines as ABANDON says. It must compile with Go 1.19.
 package main
 
 import (

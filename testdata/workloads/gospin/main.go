@@ -1,11 +1,11 @@
 // Gospin keeps the Go runtime busy: it allocates, switches goroutines, reads the
 // clock and makes system calls, for the given duration after a checkpoint.
+// It must compile with Go 1.19.
 package main
 
 import (
 	"fmt"
 	"os"
-	"sync"
 	"time"
 )
 
@@ -15,7 +15,7 @@ func build(depth int) map[int][]byte {
 		return build(depth - 1)
 	}
 	table := map[int][]byte{}
-	for i := range 200 {
+	for i := 0; i < 200; i++ {
 		table[i] = make([]byte, 100+time.Now().Nanosecond()%100)
 	}
 	return table
@@ -32,12 +32,10 @@ func main() {
 	duration, _ := time.ParseDuration(os.Args[1])
 	checkpoint("ready")
 	tables := make(chan map[int][]byte)
-	var workers sync.WaitGroup
 	for end := time.Now().Add(duration); time.Now().Before(end); {
-		workers.Go(func() { tables <- build(100) })
+		go func() { tables <- build(100) }()
 		<-tables
 		os.Getppid()
 	}
-	workers.Wait()
 	checkpoint("done")
 }
