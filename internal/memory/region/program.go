@@ -1,6 +1,7 @@
 package region
 
 import (
+	"bytes"
 	"debug/elf"
 	"slices"
 
@@ -64,13 +65,20 @@ func TraitsByName(o *process.Object) (t Traits) {
 // TraitsBySymbols returns those of what an executable or a library has linked in.
 func TraitsBySymbols(f *elffile.File) (t Traits) {
 	signs := map[string]Traits{
-		"mallctl": Unreserving, "je_mallctl": Unreserving, "_rjem_mallocx": Unreserving, "_rjem_malloc": Unreserving, "mi_free": Unreserving,
+		"_rjem_mallocx": Unreserving, "_rjem_malloc": Unreserving, "mi_free": Unreserving,
 		"_ZN2v87Isolate3NewERKNS0_12CreateParamsE": V8,
 	}
+	signOf := func(name []byte) Traits {
+		// jemalloc may have any prefix.
+		if bytes.HasSuffix(name, []byte("mallctl")) {
+			return Unreserving
+		}
+		return signs[string(name)]
+	}
 	// A table that is too large tells nothing, like one that is stripped.
-	found, _ := f.Functions(func(name []byte) bool { return signs[string(name)] != 0 })
+	found, _ := f.Functions(func(name []byte) bool { return signOf(name) != 0 })
 	for _, symbol := range found {
-		t |= signs[symbol.Name]
+		t |= signOf([]byte(symbol.Name))
 	}
 	return t
 }

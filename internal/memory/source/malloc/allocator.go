@@ -221,10 +221,19 @@ type function struct {
 // find returns the allocator functions of a file in order of address, one for
 // each. A library's internal symbols count only if internal is set.
 func (c *catalog) find(f *elffile.File, internal bool) ([]function, error) {
-	symbols, err := f.Functions(func(name []byte) bool { return c.names[string(name)] })
+	symbols, err := c.symbolsOf(f)
 	if err != nil {
 		return nil, err
 	}
+	return c.among(symbols, internal), nil
+}
+
+func (c *catalog) symbolsOf(f *elffile.File) ([]elffile.Symbol, error) {
+	return f.Functions(func(name []byte) bool { return c.names[string(name)] })
+}
+
+// among is find, given the file's symbols.
+func (c *catalog) among(symbols []elffile.Symbol, internal bool) []function {
 	defined := map[string][]uint64{}
 	for _, s := range symbols {
 		// A static program may keep glibc's version and bring its own malloc.
@@ -272,5 +281,5 @@ func (c *catalog) find(f *elffile.File, internal bool) ([]function, error) {
 	if has("mmap") && has("munmap") {
 		take(family{functions: c.mappings, known: isLibc || isReplacement})
 	}
-	return slices.SortedFunc(maps.Values(found), func(a, b function) int { return cmp.Compare(a.address, b.address) }), nil
+	return slices.SortedFunc(maps.Values(found), func(a, b function) int { return cmp.Compare(a.address, b.address) })
 }

@@ -81,6 +81,26 @@ func TestInternalSymbolsCountOnlyWhenAskedFor(t *testing.T) {
 	require.Equal(t, "malloc* free*", found(t, c, f, true))
 }
 
+func TestDiscoveryFindsHiddenAllocatorsAndJemallocBehindAnyPrefix(t *testing.T) {
+	c := newCatalog(nil, true)
+	for symbols, want := range map[string][]string{
+		"mi_malloc_aligned mi_free":                          {"mi_malloc_aligned", "mi_free"},
+		"je_arrow_mallocx je_arrow_mallctl je_arrow_dallocx": {"je_arrow_mallocx", "je_arrow_dallocx"},
+		"odd_mallocx odd_free":                               nil,
+		"pool_malloc pool_free":                              nil,
+		"mmap munmap":                                        nil,
+	} {
+		functions, err := c.discover(fileWith(t, elf.SHT_SYMTAB, symbols), false)
+		require.NoError(t, err)
+		var names []string
+		for _, fn := range functions {
+			names = append(names, fn.name)
+		}
+		require.Equal(t, want, names, symbols)
+	}
+	require.False(t, c.names["je_arrow_mallocx"], "one file's prefix is no other's")
+}
+
 func TestAStaticProgramsOwnMallocIsNotTakenForGlibcs(t *testing.T) {
 	f := fileWith(t, elf.SHT_SYMTAB, "malloc free gnu_get_libc_version")
 	require.Equal(t, "malloc free", found(t, newCatalog(nil, false), f, true))

@@ -86,10 +86,11 @@ func (pl *plan) blockProbes(mask uint64) []probeSite {
 func (p *Probe) makePlan(o *process.Object) (*plan, error) {
 	pl := &plan{object: o, isProgram: o.IsProgram()}
 	named := slices.ContainsFunc(p.env.Config.Heap.Libraries, o.IsNamed)
-	functions, err := p.catalog.find(o.ELF, pl.isProgram || named)
-	if err == nil && !pl.isProgram && !named && p.env.Config.Heap.Discover && !slices.ContainsFunc(functions, function.isOfBlocks) {
-		functions, err = p.discover(o.ELF, functions)
+	find := p.catalog.find
+	if p.env.Config.Heap.Discover {
+		find = p.catalog.discover
 	}
+	functions, err := find(o.ELF, pl.isProgram || named)
 	if err == nil && named && len(functions) == 0 {
 		err = errors.New("it is in heap.libraries, but defines no malloc and free; heap.symbol_prefixes adds other names")
 	}
@@ -100,22 +101,6 @@ func (p *Probe) makePlan(o *process.Object) (*plan, error) {
 		return nil, fmt.Errorf("%w in %q: %w", errPlan, o.Path, err)
 	}
 	return pl, nil
-}
-
-func (fn function) isOfBlocks() bool { return fn.shape < bpf.HeapShapeSHAPE_MMAP }
-
-// discover returns the functions of an allocator that a library keeps to itself or, if there is
-// none, the exported ones that it is given.
-func (p *Probe) discover(library *elffile.File, exported []function) ([]function, error) {
-	// The dynamic linker's malloc and free only pass calls on, once the program has started.
-	if strings.HasPrefix(library.Soname(), "ld-linux") {
-		return exported, nil
-	}
-	all, err := p.catalog.find(library, true)
-	if err != nil || slices.ContainsFunc(all, function.isOfBlocks) {
-		return all, err
-	}
-	return exported, nil
 }
 
 // Allocators returns the files of a process that the tool would probe, or why there are none.
