@@ -58,7 +58,7 @@ attributes:
     description: One of `file`, `socket`, `pipe`, `memfd`, `eventfd`, `epoll`, `timerfd`, `inotify` and `other`.
     type: string
   ebpfprof.heap.kind:
-    description: Which heap, of `user`, `mmap`, `kernel`, `cuda` and `cuda_host`.
+    description: Which heap, of `user`, `mmap`, `kernel`, `cuda` and `cuda_host`. `user` is the sum of the Go heap, the C heap and leaked goroutine stacks.
     type: string
   ebpfprof.heap.source:
     description: How the heap is measured.

@@ -1,6 +1,7 @@
 # goheap-BUILD is built with the project's own Go, and goheap-1.N-BUILD with that release.
 go.plain = $1 build
 go.stripped = $1 build -ldflags='-s -w'
+go.debug = $1 build -gcflags='all=-N -l'
 go.pie = $1 build -buildmode=pie -ldflags='-s -w'
 go.cgo = CGO_ENABLED=1 CC='$(CC)' $1 build -ldflags=-linkmode=external
 go.hardened = CGO_ENABLED=1 CC='$(CC)' $1 build -buildmode=pie -ldflags='-s -w -linkmode=external'

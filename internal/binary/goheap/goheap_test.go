@@ -31,6 +31,11 @@ func TestTheLayoutOfEachReleaseIsThatOfItsDebugInformation(t *testing.T) {
 			checkAgainstDebugInformation(t, release+"-arm64")
 		}
 	}
+	// Without inlining, other functions refer to the variables.
+	checkAgainstDebugInformation(t, "1.19-debug")
+	if workload.WantsEveryGoRelease() {
+		checkAgainstDebugInformation(t, "debug")
+	}
 }
 
 func checkAgainstDebugInformation(t *testing.T, build string) {

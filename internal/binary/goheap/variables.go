@@ -47,9 +47,15 @@ func theOnly(found []uint64, name string) (uint64, error) {
 	return found[0], nil
 }
 
-// buckets finds the head of the profile's list.
+// sharedBy returns the variables that fit and that two functions both refer to.
+func (f finder) sharedBy(first, second string, fits func(uint64) bool) []uint64 {
+	inSecond := f.usedBy(second, fits)
+	return f.usedBy(first, func(address uint64) bool { return slices.Contains(inSecond, address) })
+}
+
+// buckets finds the head of the profile's list. The first function also refers to locks, if it was built without inlining.
 func (f finder) buckets() (uint64, error) {
-	return theOnly(f.usedBy("runtime.mProf_FlushLocked", f.startsAsZero), "runtime.mbuckets")
+	return theOnly(f.sharedBy("runtime.mProf_FlushLocked", "runtime.stkbucket", f.startsAsZero), "runtime.mbuckets")
 }
 
 // rate finds the one variable that runtime.nextSample reads. Where that function is inlined,
@@ -59,8 +65,7 @@ func (f finder) rate(isAssigned bool) (uint64, error) {
 	if isAssigned {
 		fits = f.startsAsZero
 	}
-	inOther := f.usedBy("runtime.allocmcache", fits)
-	found := f.usedBy("runtime.profilealloc", func(address uint64) bool { return slices.Contains(inOther, address) })
+	found := f.sharedBy("runtime.profilealloc", "runtime.allocmcache", fits)
 	if len(found) == 0 {
 		found = f.usedBy("runtime.nextSample", fits)
 	}
