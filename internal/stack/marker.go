@@ -1,6 +1,9 @@
 package stack
 
-import "github.com/ebpfprof/ebpfprof/internal/stack/unwind"
+import (
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack/unwind"
+)
 
 // marker says why frames are missing. Its low values are those of unwind.End.
 type marker uint64
@@ -21,6 +24,8 @@ const (
 	noRoom
 	// manyCallers stands for the frames in which the stacks of one leak differ.
 	manyCallers
+	// goroutines stands for the callers of a go statement, which the runtime does not keep.
+	goroutines
 )
 
 // Overflow takes the place of the stacks for which there is no room.
@@ -51,6 +56,8 @@ func (m marker) function() string {
 		return "[too many stacks]"
 	case manyCallers:
 		return "[many callers]"
+	case goroutines:
+		return profile.GoroutinesFrame
 	default:
 		return "[truncated: " + m.reason() + "]"
 	}

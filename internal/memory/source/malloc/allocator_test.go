@@ -53,6 +53,10 @@ func TestAllocatorsAreRecognisedByWhatTheyExport(t *testing.T) {
 		{"jemalloc in Rust", "_rjem_mallocx _rjem_sdallocx", "_rjem_mallocx* _rjem_sdallocx*"},
 		{"tcmalloc, with one probe for aliases", "tc_malloc=malloc tc_free=free=tc_delete tc_new=_Znwm", "malloc* free* tc_new"},
 		{"mimalloc with its operators", "mi_malloc mi_free mi_zalloc _Znwm _ZdlPv", "mi_malloc* mi_free* mi_zalloc* _Znwm _ZdlPv"},
+		{"mimalloc in Rust, without mi_malloc", "mi_malloc_aligned mi_realloc_aligned mi_free", "mi_malloc_aligned* mi_realloc_aligned* mi_free*"},
+		{"mimalloc without a free", "mi_malloc_aligned mi_heap_realloc", ""},
+		{"Google's tcmalloc", "malloc free _ZdlPv _Znwm12__hot_cold_t __size_returning_new", "malloc free _ZdlPv _Znwm12__hot_cold_t __size_returning_new"},
+		{"tcmalloc's fallbacks, which call the usual new", "_Znwm12__hot_cold_t __size_returning_new", ""},
 		{"a malloc that is also new, and so may throw", "malloc=_Znwm free=_ZdlPv mallocx", "malloc free* mallocx*"},
 		{"an unknown allocator", "malloc free", "malloc free"},
 		{"allocations without frees", "malloc calloc je_free", ""},
@@ -75,6 +79,26 @@ func TestInternalSymbolsCountOnlyWhenAskedFor(t *testing.T) {
 	c, f := newCatalog(nil, false), fileWith(t, elf.SHT_SYMTAB, "malloc free _int_malloc")
 	require.Empty(t, found(t, c, f, false))
 	require.Equal(t, "malloc* free*", found(t, c, f, true))
+}
+
+func TestDiscoveryFindsHiddenAllocatorsAndJemallocBehindAnyPrefix(t *testing.T) {
+	c := newCatalog(nil, true)
+	for symbols, want := range map[string][]string{
+		"mi_malloc_aligned mi_free":                          {"mi_malloc_aligned", "mi_free"},
+		"je_arrow_mallocx je_arrow_mallctl je_arrow_dallocx": {"je_arrow_mallocx", "je_arrow_dallocx"},
+		"odd_mallocx odd_free":                               nil,
+		"pool_malloc pool_free":                              nil,
+		"mmap munmap":                                        nil,
+	} {
+		functions, err := c.discover(fileWith(t, elf.SHT_SYMTAB, symbols), false)
+		require.NoError(t, err)
+		var names []string
+		for _, fn := range functions {
+			names = append(names, fn.name)
+		}
+		require.Equal(t, want, names, symbols)
+	}
+	require.False(t, c.names["je_arrow_mallocx"], "one file's prefix is no other's")
 }
 
 func TestAStaticProgramsOwnMallocIsNotTakenForGlibcs(t *testing.T) {
