@@ -9,7 +9,7 @@ KERNEL_TESTS := ./integration/... ./internal/engine
 GO_TEST := go test -p 1 -count 1 -timeout 30m -exec $(CURDIR)/scripts/as-root
 C_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.cc')
 
-.PHONY: bench build demo dist fuzz generate lint soak test test-host test-quick test-race test-vm
+.PHONY: bench build demo dist fuzz generate lint scoreboard soak test test-host test-quick test-race test-vm
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -77,6 +77,11 @@ bench: build
 	scripts/install-packages test bench
 	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -count $(COUNT) -timeout 0 -exec $(CURDIR)/scripts/as-root \
 		./bench ./integration/...
+
+# SCOREBOARD has flags, as in `make scoreboard SCOREBOARD='-run jq -runs 3'`.
+scoreboard: build
+	scripts/install-packages test scoreboard
+	go run -exec $(CURDIR)/scripts/as-root ./scoreboard $(SCOREBOARD)
 
 soak: build
 	scripts/install-packages test

@@ -1,0 +1,180 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+)
+
+const (
+	// Another stack is a wrong cause if it has more than this share of an interval's leaked bytes.
+	wrongCauseShare = 0.1
+	// A full cache may keep its verdict for this many intervals.
+	intervalsToWithdraw = 8
+	// A size may be off by these factors.
+	sizeLimit, sizeLimitInWindows = 1.5, 2.0
+)
+
+// evidence is all that is known of one run of a case.
+type evidence struct {
+	// probed is when the recording began.
+	probed    time.Time
+	intervals []interval
+	advice    []string
+	truth     truth
+}
+
+// An outcome is how the product did on one run of a case.
+type outcome struct {
+	// sources has the number of intervals in which each heap source was used.
+	sources map[string]int
+	// found means that every cause was reported, or the advice given.
+	found bool
+	// wrongCause and falseAlarm describe the first of their kind, and are empty if there was none.
+	wrongCause, falseAlarm string
+	lapses                 int
+	// verdictAfter is the time until the last cause was first reported, or 0 if that is not known.
+	verdictAfter time.Duration
+	// sizeRatio is reported over true bytes, for the cause that is furthest off, or 0 if there is none.
+	sizeRatio float64
+}
+
+func (o outcome) rightCause() bool { return o.found && o.wrongCause == "" }
+
+func (o outcome) sizeIsOff() bool {
+	limit := sizeLimit
+	if o.sources["windows"] > 0 {
+		limit = sizeLimitInWindows
+	}
+	return o.sizeRatio != 0 && factor(o.sizeRatio) > limit
+}
+
+// factor returns how many times too large or too small a ratio is.
+func factor(ratio float64) float64 { return math.Max(ratio, 1/ratio) }
+
+// judge compares what the product said with the truth. An error means that the run cannot be
+// judged, and says nothing about the product.
+func judge(c *Case, p pace, e evidence) (outcome, error) {
+	o := outcome{sources: map[string]int{}}
+	if len(e.intervals) == 0 {
+		return o, errors.New("the recording has no intervals")
+	}
+	for _, i := range e.intervals {
+		for _, source := range i.sources {
+			o.sources[source]++
+		}
+	}
+	if !c.leaks() {
+		var err error
+		o.falseAlarm, err = firstFalseAlarm(c, p, e)
+		return o, err
+	}
+
+	o.found = c.Advice == nil || slices.ContainsFunc(e.advice, c.Advice.MatchString)
+	for cause := range c.Causes {
+		if err := o.addCause(c, cause, p, e); err != nil {
+			return o, err
+		}
+	}
+	if !o.found {
+		o.verdictAfter = 0
+	}
+	for _, i := range e.intervals {
+		o.addOtherStacks(c, i)
+	}
+	return o, nil
+}
+
+// firstFalseAlarm judges a healthy program.
+func firstFalseAlarm(c *Case, p pace, e evidence) (string, error) {
+	full := e.truth.fullAt
+	deadline := full.Add(intervalsToWithdraw * p.interval)
+	if c.Fills && (full.IsZero() || !e.intervals[len(e.intervals)-1].end.After(deadline)) {
+		return "", fmt.Errorf("the run ended before the program had been full for %d intervals", intervalsToWithdraw)
+	}
+	hadVerdict, withdrawn := false, false
+	for _, i := range e.intervals {
+		switch {
+		case len(i.leaks) == 0:
+			withdrawn = hadVerdict && i.end.After(full)
+		case !c.Fills || withdrawn || i.end.After(deadline):
+			return fmt.Sprintf("%v at %.0f s", i.leaks[0], i.end.Sub(e.probed).Seconds()), nil
+		default:
+			hadVerdict = true
+		}
+	}
+	return "", nil
+}
+
+// addCause follows the verdict on one of a case's causes through the run.
+func (o *outcome) addCause(c *Case, cause int, p pace, e evidence) error {
+	if e.truth.leakedBy(cause, e.intervals[len(e.intervals)-1].end) <= e.truth.leakedBy(cause, e.probed) {
+		return errors.New("the program did not leak")
+	}
+	var lastVerdict time.Time
+	var lastBytes int64
+	standing := false
+	for _, i := range e.intervals {
+		bytes, stacks := reportedUnder(c.Causes[cause], i)
+		if c.Once && stacks > 1 && o.wrongCause == "" {
+			o.wrongCause = fmt.Sprintf("one leak as %d stacks", stacks)
+		}
+		if standing && stacks == 0 {
+			o.lapses++
+		}
+		standing = stacks > 0
+		if !standing {
+			continue
+		}
+		if lastVerdict.IsZero() {
+			o.verdictAfter = max(o.verdictAfter, i.end.Sub(e.probed))
+		}
+		lastVerdict, lastBytes = i.end, bytes
+	}
+	if lastVerdict.IsZero() {
+		o.found = false
+		return nil
+	}
+
+	old := e.truth.leakedBy(cause, lastVerdict.Add(-p.minAge))
+	expected := old - e.truth.leakedBy(cause, e.probed)
+	if c.Whole {
+		expected = min(max(lastBytes, old), e.truth.leakedBy(cause, lastVerdict))
+	}
+	ratio := float64(lastBytes) / float64(max(expected, 1))
+	if o.sizeRatio == 0 || factor(ratio) > factor(o.sizeRatio) {
+		o.sizeRatio = ratio
+	}
+	return nil
+}
+
+func reportedUnder(cause framePattern, i interval) (bytes int64, stacks int) {
+	for _, leak := range i.leaks {
+		if cause.isOn(leak) {
+			bytes += leak.bytes
+			stacks++
+		}
+	}
+	return bytes, stacks
+}
+
+// addOtherStacks judges the leaks of an interval that have none of the causes.
+func (o *outcome) addOtherStacks(c *Case, i interval) {
+	var total int64
+	for _, leak := range i.leaks {
+		total += leak.bytes
+	}
+	for _, leak := range i.leaks {
+		switch {
+		case anyIsOn(c.Causes, leak) || anyIsOn(c.Related, leak):
+		case anyIsOn(c.Innocent, leak):
+			if o.falseAlarm == "" {
+				o.falseAlarm = leak.String()
+			}
+		case float64(leak.bytes) > wrongCauseShare*float64(total) && o.wrongCause == "":
+			o.wrongCause = leak.String()
+		}
+	}
+}
