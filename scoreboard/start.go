@@ -19,9 +19,7 @@ func (e *execution) start(ctx context.Context) error {
 	for _, word := range e.Command {
 		command = append(command, e.expand(word))
 	}
-	// The duration only ends a recorder that the scoreboard has left behind.
-	limit := e.pace.runOf(e.Case) + 2*patienceToAttach
-	record := slices.Concat([]string{e.tool, "record", "--leaks", "--top=3", "--duration=" + limit.String(), "-o", e.recording()}, e.pace.flags)
+	record := slices.Concat([]string{e.tool, "record", "--leaks", "--top=3", "--duration=" + e.timeLimit().String(), "-o", e.recording()}, e.pace.flags)
 
 	if e.AttachAfter == 0 {
 		recorder, err := e.startProgram("recorder", slices.Concat(record, []string{"--"}, command))

@@ -104,6 +104,9 @@ func (e *execution) close() {
 
 func (e *execution) recording() string { return filepath.Join(e.dir, "recording.jsonl") }
 
+// timeLimit ends a recorder or a client that the scoreboard has left behind.
+func (e *execution) timeLimit() time.Duration { return e.pace.runOf(e.Case) + 2*patienceToAttach }
+
 // prepare makes the directory and the variables, and runs the case's setup.
 func (e *execution) prepare(ctx context.Context) error {
 	if err := os.RemoveAll(e.dir); err != nil {
@@ -119,6 +122,7 @@ func (e *execution) prepare(ctx context.Context) error {
 	e.variables = map[string]string{
 		"BIN": filepath.Join(e.cache, "bin"), "CACHE": e.cache, "PROGRAMS": e.programs, "DIR": e.dir,
 		"PORT": strconv.Itoa(port), "LOAD": e.mode, "TIME_SCALE": strconv.Itoa(e.pace.timeScale),
+		"TIME_LIMIT": strconv.Itoa(int(e.timeLimit().Seconds())),
 	}
 	if e.spins() {
 		e.variables["LOAD"] = "spin"

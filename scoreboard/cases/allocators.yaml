@@ -58,3 +58,11 @@
 - name: private-jemalloc-stripped
   command: [$BIN/host-of-addon-stripped, forget]
   causes: [libaddon-stripped]
+
+- name: mimalloc-umalloc
+  command: [$BIN/mimalloc_api, umalloc]
+  causes: [lose_object]
+
+- name: rust-mimalloc-box
+  command: [$BIN/rust-mimalloc, box]
+  causes: [leak_box]

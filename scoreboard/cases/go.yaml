@@ -29,3 +29,19 @@
 - name: go-and-cgo
   command: [$BIN/go-cgo, both]
   causes: [keepBody, leak_c]
+
+- name: go1.19-slice
+  command: [$BIN/go1.19, slice]
+  causes: [keepBody]
+  whole: true
+
+- name: go1.22-map
+  command: [$BIN/go1.22, map]
+  causes: [rememberSession]
+  whole: true
+
+- name: go1.24-slice
+  command: [$BIN/go1.24, slice]
+  causes: [keepBody]
+  whole: true
+  attach_after: 5s

@@ -91,3 +91,6 @@
 
 - name: go-garbage
   command: [$BIN/go-cgo, garbage]
+
+- name: mimalloc-ufree
+  command: [$BIN/mimalloc_api, ufree]

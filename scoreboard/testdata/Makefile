@@ -4,6 +4,8 @@ BIN := $(CACHE)/bin
 FLAGS := -g -O2 -Wall -Werror -fno-builtin -fno-optimize-sibling-calls -pthread -D_GNU_SOURCE
 SERVICE := $(BIN)/service.o
 GO_BUILD := build -buildvcs=false
+SCRIPTS := ../../scripts
+MIMALLOC := $(CACHE)/conda/mimalloc-3.4.1
 
 .DELETE_ON_ERROR:
 .SECONDARY:
@@ -41,3 +43,25 @@ $(BIN)/go: goservice/main.go
 
 $(BIN)/go-cgo: goservice/main.go goservice/cgo.go
 	CGO_ENABLED=1 CGO_CFLAGS='-g -O2 -fno-builtin -fno-optimize-sibling-calls' go $(GO_BUILD) -o $@ $^
+
+$(BIN)/go1.%: goservice/main.go
+	CGO_ENABLED=0 $(SCRIPTS)/go-release 1.$* $(GO_BUILD) -o $@ $^
+
+$(BIN)/rust-mimalloc: service.rs | $(SERVICE)
+	rustc --edition 2021 -O -g --cfg mimalloc -C link-arg=-l:libmimalloc.so.2 -o $@ $<
+
+$(BIN)/mimalloc_api: mimalloc_api.c $(SERVICE) | $(MIMALLOC)
+	$(CC) $(FLAGS) -I$(MIMALLOC)/include -o $@ $^ -L$(MIMALLOC)/lib -lmimalloc -Wl,-rpath,$(abspath $(MIMALLOC))/lib
+
+$(BIN)/client: $(wildcard client/*.go)
+	CGO_ENABLED=0 go $(GO_BUILD) -o $@ $^
+
+# The tag takes SQLite from the system, which saves compiling it.
+$(BIN)/golibraries: $(wildcard golibraries/*)
+	CGO_ENABLED=1 go build -C golibraries -buildvcs=false -tags libsqlite3 -o $(abspath $@) .
+
+# conda/jq-1.5 has that version of that package from conda-forge, and any that `with` adds.
+with.python-3.11.8 := lxml=5.4.0 ujson=5.10.0
+
+$(CACHE)/conda/%:
+	$(SCRIPTS)/conda-package scoreboard/conda/$* $$(echo $* | sed 's/\(.*\)-/\1==/') $(with.$*) >/dev/null
