@@ -30,6 +30,7 @@ type Case struct {
 	Cores       float64           `yaml:"cores"`
 
 	Real     bool           `yaml:"real"`
+	OwnCount bool           `yaml:"own_count"`
 	Causes   []framePattern `yaml:"causes"`
 	Related  []framePattern `yaml:"related"`
 	Innocent []framePattern `yaml:"innocent"`
@@ -40,6 +41,9 @@ type Case struct {
 }
 
 func (c *Case) leaks() bool { return len(c.Causes) > 0 || c.Advice != nil }
+
+// countsItself reports whether the program prints the truth. Otherwise that is its memory's growth.
+func (c *Case) countsItself() bool { return !c.Real || c.OwnCount }
 
 // targets returns what testdata/Makefile must make for the case, relative to the cache.
 func (c *Case) targets() []string {

@@ -15,6 +15,8 @@ const (
 	intervalsToWithdraw = 8
 	// A size may be off by these factors.
 	sizeLimit, sizeLimitInWindows = 1.5, 2.0
+	// A program that gains fewer bytes a second is not leaking as its case says.
+	leastLeakRate = 100_000
 )
 
 // evidence is all that is known of one run of a case.
@@ -30,6 +32,10 @@ type evidence struct {
 type outcome struct {
 	// sources has the number of intervals in which each heap source was used.
 	sources map[string]int
+	// watched is the time until the end of the last interval.
+	watched time.Duration
+	// leakRate is the true bytes per second, of all causes.
+	leakRate float64
 	// found means that every cause was reported, or the advice given.
 	found bool
 	// wrongCause and falseAlarm describe the first of their kind, and are empty if there was none.
@@ -61,6 +67,7 @@ func judge(c *Case, p pace, e evidence) (outcome, error) {
 	if len(e.intervals) == 0 {
 		return o, errors.New("the recording has no intervals")
 	}
+	o.watched = e.intervals[len(e.intervals)-1].end.Sub(e.probed)
 	for _, i := range e.intervals {
 		for _, source := range i.sources {
 			o.sources[source]++
@@ -110,9 +117,13 @@ func firstFalseAlarm(c *Case, p pace, e evidence) (string, error) {
 
 // addCause follows the verdict on one of a case's causes through the run.
 func (o *outcome) addCause(c *Case, cause int, p pace, e evidence) error {
-	if e.truth.leakedBy(cause, e.intervals[len(e.intervals)-1].end) <= e.truth.leakedBy(cause, e.probed) {
-		return errors.New("the program did not leak")
+	gained := e.truth.leakedBy(cause, e.probed.Add(o.watched)) - e.truth.leakedBy(cause, e.probed)
+	rate := float64(gained) / o.watched.Seconds()
+	if rate < leastLeakRate {
+		return fmt.Errorf("the program leaked only %.0f bytes a second", rate)
 	}
+	o.leakRate += rate
+
 	var lastVerdict time.Time
 	var lastBytes int64
 	standing := false

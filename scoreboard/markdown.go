@@ -53,15 +53,18 @@ func writeHeading(w io.Writer, cells ...any) {
 
 // writeCases writes a row for each result.
 func writeCases(w io.Writer, results []result) {
-	writeHeading(w, "Case", "Mode", "Run", "Source (intervals)", "Result", "Lapses", "Verdict after", "Size / truth")
+	writeHeading(w, "Case", "Mode", "Run", "True leak", "Source (intervals)", "Result", "Lapses", "Verdict after", "Size / truth")
 	for _, r := range results {
 		var sources []string
 		for _, source := range slices.Sorted(maps.Keys(r.sources)) {
 			sources = append(sources, fmt.Sprintf("%s %d", source, r.sources[source]))
 		}
-		mode, after, size := r.mode, notApplicable, notApplicable
+		mode, rate, after, size := r.mode, notApplicable, notApplicable, notApplicable
 		if r.spins() {
 			mode += ", a whole core"
+		}
+		if r.leakRate > 0 {
+			rate = fmt.Sprintf("%.0f KB/s", r.leakRate/1000)
 		}
 		if r.verdictAfter > 0 {
 			after = fmt.Sprintf("%.0f s", r.verdictAfter.Seconds())
@@ -69,7 +72,7 @@ func writeCases(w io.Writer, results []result) {
 		if r.sizeRatio > 0 {
 			size = fmt.Sprintf("%.2f", r.sizeRatio)
 		}
-		writeRow(w, r.Name, mode, r.run, cmp.Or(strings.Join(sources, ", "), "none"), r.summary(), r.lapses, after, size)
+		writeRow(w, r.Name, mode, r.run, rate, cmp.Or(strings.Join(sources, ", "), "none"), r.summary(), r.lapses, after, size)
 	}
 }
 

@@ -64,7 +64,7 @@ func (e *execution) startProgram(name string, words []string) (*process, error) 
 			return nil, err
 		}
 	}
-	if e.Real {
+	if !e.countsItself() {
 		cmd.Stdout = io.Discard
 	} else {
 		reader, writer, err := os.Pipe()

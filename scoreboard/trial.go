@@ -38,7 +38,7 @@ type runner struct {
 	tool, programs, cache, output string
 	pace                          pace
 	// enough, if it is set, can end a trial before its time.
-	enough func(*Case, outcome) bool
+	enough func(outcome) bool
 }
 
 // An execution is a trial while it runs.
@@ -179,7 +179,7 @@ func (e *execution) watch(ctx context.Context, probed time.Time) error {
 		if err := e.sleep(ctx, pollEvery); err != nil {
 			return err
 		}
-		if e.Real && e.leaks() {
+		if e.leaks() && !e.countsItself() {
 			e.truth.addMemory(time.Now(), memoryOf(e.measured()))
 		}
 		if e.enough == nil {
@@ -189,7 +189,7 @@ func (e *execution) watch(ctx context.Context, probed time.Time) error {
 		if err != nil {
 			return err
 		}
-		if o, err := judge(e.Case, e.pace, seen); err == nil && e.enough(e.Case, o) {
+		if o, err := judge(e.Case, e.pace, seen); err == nil && e.enough(o) {
 			break
 		}
 	}

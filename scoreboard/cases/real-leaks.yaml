@@ -68,13 +68,15 @@
   causes: [luaCreateFunction|processMultibulkBuffer]
   cores: 0.02
 
-# In Go, growth of the process is the leak only if there is little garbage, which GOGC sees to.
+# A third or more of a Go process's growth is garbage and the runtime's own, so these three count their
+# live bytes. The runtime knows those only as of its last collection, which GOGC keeps recent.
 
 - name: promhttp-1.11
   real: true
   source: https://github.com/golang/vulndb/issues/322
   command: [$BIN/golibraries, promhttp]
-  env: {GOGC: "25"}
+  env: {GOGC: "10"}
+  own_count: true
   causes: [getOrCreateMetricWithLabels]
   related: [sanitizeMethod]
   whole: true
@@ -84,7 +86,8 @@
   real: true
   source: https://github.com/open-telemetry/opentelemetry-go-contrib/pull/4277
   command: [$BIN/golibraries, otelhttp]
-  env: {GOGC: "25"}
+  env: {GOGC: "10"}
+  own_count: true
   causes: [otelhttp]
   whole: true
   cores: 0.05
@@ -93,17 +96,17 @@
   real: true
   source: https://github.com/hashicorp/golang-lru/issues/159
   command: [$BIN/golibraries, lru]
-  env: {GOGC: "25"}
+  env: {GOGC: "10"}
+  own_count: true
   causes: [NewLRU]
   related: [runtime.malg]
   whole: true
   cores: 0.02
 
-- name: go-sqlite3-1.14
+- name: go-sqlite3-1.11
   real: true
-  source: https://github.com/mattn/go-sqlite3/pull/1259
+  source: https://github.com/mattn/go-sqlite3/issues/733
   command: [$BIN/golibraries, sqlite]
   attach_after: 6s
-  # The C heap's stack may end where Go called C.
-  causes: [callbackRetText|callbackTrampoline]
+  causes: [sqlite3_expanded_sql]
   cores: 0.03

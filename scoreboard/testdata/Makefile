@@ -56,9 +56,9 @@ $(BIN)/mimalloc_api: mimalloc_api.c $(SERVICE) | $(MIMALLOC)
 $(BIN)/client: $(wildcard client/*.go)
 	CGO_ENABLED=0 go $(GO_BUILD) -o $@ $^
 
-# The tag takes SQLite from the system, which saves compiling it.
+# The first tag takes SQLite from the system, which saves compiling it.
 $(BIN)/golibraries: $(wildcard golibraries/*)
-	CGO_ENABLED=1 go build -C golibraries -buildvcs=false -tags libsqlite3 -o $(abspath $@) .
+	CGO_ENABLED=1 go build -C golibraries -buildvcs=false -tags libsqlite3,sqlite_trace -o $(abspath $@) .
 
 # conda/jq-1.5 has that version of that package from conda-forge, and any that `with` adds.
 with.python-3.11.8 := lxml=5.4.0 ujson=5.10.0

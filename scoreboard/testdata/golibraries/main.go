@@ -10,6 +10,8 @@ import (
 	"net/http/httptest"
 	_ "net/http/pprof" // Without a reader of the heap profile, the linker turns it off.
 	"os"
+	"runtime"
+	"runtime/metrics"
 	"strings"
 	"time"
 
@@ -32,7 +34,7 @@ var uses = map[string]func() use{
 	"promhttp": prometheusMiddleware,
 	"otelhttp": openTelemetryMiddleware,
 	"lru":      cachePerConnection,
-	"sqlite":   sqlFunction,
+	"sqlite":   tracedStatements,
 }
 
 func serve(handler http.Handler, method, userAgent string) {
@@ -81,25 +83,37 @@ func cachePerConnection() use {
 	}
 }
 
-// The text that a Go function returns to SQL is copied to the C heap, and never freed.
-func sqlFunction() use {
-	sql.Register("extended", &sqlite3.SQLiteDriver{ConnectHook: func(connection *sqlite3.SQLiteConn) error {
-		return connection.RegisterFunc("repeat", strings.Repeat, true)
+// The text of each traced statement is expanded in the C heap, and never freed.
+func tracedStatements() use {
+	sql.Register("traced", &sqlite3.SQLiteDriver{ConnectHook: func(connection *sqlite3.SQLiteConn) error {
+		return connection.SetTrace(&sqlite3.TraceConfig{
+			Callback: func(sqlite3.TraceInfo) int { return 0 }, EventMask: sqlite3.TraceStmt, WantExpandedSQL: true,
+		})
 	}})
-	database, err := sql.Open("extended", ":memory:")
-	if err != nil {
-		log.Fatal(err)
-	}
-	query := func(text string) {
-		var result int
-		if err := database.QueryRow(text).Scan(&result); err != nil {
+	measurer := func(driver string) func(text string) {
+		database, err := sql.Open(driver, ":memory:")
+		if err != nil {
 			log.Fatal(err)
 		}
+		return func(text string) {
+			var length int
+			if err := database.QueryRow("SELECT length(?)", text).Scan(&length); err != nil {
+				log.Fatal(err)
+			}
+		}
 	}
+	traced, plain, document := measurer("traced"), measurer("sqlite3"), strings.Repeat("text", 2000)
 	return use{
-		leak:     func(int) { query("SELECT length(repeat('text', 2000))") },
-		harmless: func() { query("SELECT length(upper('text'))") },
+		leak:     func(int) { traced(document) },
+		harmless: func() { plain("text") },
 	}
+}
+
+// liveBytes returns the heap that the last collection kept, and the goroutines' stacks.
+func liveBytes() int64 {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	metrics.Read(samples)
+	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
 }
 
 func main() {
@@ -107,11 +121,15 @@ func main() {
 		log.Fatal("usage: golibraries USE")
 	}
 	u, busy := uses[os.Args[1]](), os.Getenv("LOAD") == "busy"
-	ticker := time.NewTicker(10 * time.Millisecond)
+	runtime.GC()
+	before, ticker := liveBytes(), time.NewTicker(10*time.Millisecond)
 	for tick := 0; ; tick++ {
 		<-ticker.C
 		u.leak(tick)
-		for i := 0; busy && i < 20; i++ {
+		if tick%25 == 0 {
+			fmt.Println("leaked", liveBytes()-before)
+		}
+		for i := 0; busy && i < 5; i++ {
 			u.harmless()
 		}
 	}
