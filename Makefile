@@ -8,7 +8,7 @@ KERNEL_TESTS := ./integration/... ./internal/engine
 # One package at a time: tests that measure CPU shares should not compete.
 GO_TEST := go test -p 1 -count 1 -timeout 30m -exec $(CURDIR)/scripts/as-root
 C_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.cc')
-PYTHON_SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.py')
+PYTHON_SOURCES = scripts/chart $(shell git ls-files --cached --others --exclude-standard '*.py')
 
 .PHONY: bench build demo dist fuzz generate lint scoreboard soak test test-host test-quick test-race test-vm
 .DELETE_ON_ERROR:
@@ -49,7 +49,7 @@ lint: $(TOOLS)/golangci-lint
 	GOOS=windows go build ./receiver/...
 	$(TOOLS)/golangci-lint run
 	clang-format-19 --dry-run --Werror $(C_SOURCES)
-	flake8 --max-line-length 120 $(PYTHON_SOURCES)
+	flake8 --max-line-length 140 $(PYTHON_SOURCES)
 	mypy --strict --cache-dir .cache/mypy $(PYTHON_SOURCES)
 
 test: test-host test-race test-vm

@@ -56,16 +56,17 @@ type execution struct {
 	measured func() []int
 }
 
-// execute runs a trial and judges it. It calls attached once the costly start is over.
-func (r *runner) execute(ctx context.Context, t trial, attached func()) (outcome, error) {
+// execute runs a trial and judges it. It calls started when the next trial may start: once the
+// recorder has loaded its probes, or at once if that is only done later.
+func (r *runner) execute(ctx context.Context, t trial, started func()) (outcome, error) {
 	e := &execution{runner: r, trial: t, endings: make(chan string, 4)}
 	e.dir = filepath.Join(r.output, fmt.Sprintf("%s-%s-%d", t.Name, t.mode, t.run))
 	defer e.close()
+	if t.AttachAfter > 0 {
+		started()
+	}
 	if err := e.prepare(ctx); err != nil {
 		return outcome{}, err
-	}
-	if t.AttachAfter > 0 {
-		attached()
 	}
 	if err := e.start(ctx); err != nil {
 		return outcome{}, err
@@ -74,7 +75,7 @@ func (r *runner) execute(ctx context.Context, t trial, attached func()) (outcome
 	if err != nil {
 		return outcome{}, err
 	}
-	attached()
+	started()
 	if err := e.watch(ctx, probed); err != nil {
 		return outcome{}, err
 	}
@@ -153,7 +154,7 @@ func (e *execution) awaitProbes(ctx context.Context) (time.Time, error) {
 		if log, _ := os.ReadFile(filepath.Join(e.dir, "recorder.log")); saysRecording(log) {
 			return time.Now(), nil
 		}
-		if err := e.sleep(ctx, 20*time.Millisecond); err != nil {
+		if err := e.sleep(ctx, 100*time.Millisecond); err != nil {
 			return time.Time{}, err
 		}
 	}
