@@ -1,12 +1,15 @@
 package budget_test
 
 import (
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/rig"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
@@ -45,4 +48,20 @@ func TestABusyProcessIsBackedOffAndReturnsWhenCalm(t *testing.T) {
 	calm := r.Take()
 	assert.Equal(t, "uprobe", calm.HeapSource())
 	assert.Equal(t, map[string]int{"kept": 10}, calm.ByLeaf("inuse_space"))
+}
+
+//test:slow
+//test:timed
+func TestWindowsFindAFewLargeBlocksThatLeakAmongManySmallOnes(t *testing.T) {
+	program := workload.Start(t, "sleepy", 50000)
+	r := rig.Start(t, rig.Budgeted, rig.WatchMemory(config.StacksWhileGrowing), rig.PIDs(program))
+	if !r.Kernel().Features.UprobeMulti {
+		t.Skip("windows need uprobe_multi")
+	}
+	program.Step()
+	heap := r.Until(time.Second, func(f rig.Figures) bool { return f.Under("leak_space") > 0 })
+	assert.Equal(t, "windows", heap.HeapSource())
+	assert.Equal(t, []string{"lose"}, slices.Collect(maps.Keys(heap.ByLeaf("leak_space"))), "glibc's own frames are to be left out")
+	assert.Equal(t, heap.Under("leak_space"), heap.Under("leak_space", "lose", "main"))
+	assert.Positive(t, program.StepInts()[0], "it is to be unharmed")
 }

@@ -7,9 +7,14 @@ import (
 // TrimLeaf returns a resolved stack without the innermost frames that lie in o.
 // The last frame always stays.
 func TrimLeaf(resolved []byte, o *process.Object) []byte {
+	return TrimCalls(resolved, func(c Call) bool { return c.Object == o.ID })
+}
+
+// TrimCalls is TrimLeaf for the calls that a function picks.
+func TrimCalls(resolved []byte, isTrimmed func(Call) bool) []byte {
 	for {
 		leaf, rest := firstFrame(resolved)
-		if leaf.kind != inFile || leaf.owner != o.ID || len(rest) == 0 {
+		if leaf.kind != inFile || len(rest) == 0 || !isTrimmed(Call{leaf.owner, leaf.address}) {
 			return resolved
 		}
 		resolved = rest

@@ -55,7 +55,13 @@ type Window struct {
 	Restraint float64
 	// Work is the collector's CPU time.
 	Work time.Duration
+	// Aside is what followed it, with fewer probes.
+	Aside Aside
 }
+
+// Aside is a time in which only some calls were probed. It is paid for like a window,
+// but says nothing of what tracing all would cost.
+type Aside struct{ Length, Traps time.Duration }
 
 func (a *Account) beginSampling() {
 	now := a.lastAt
@@ -136,7 +142,7 @@ func (a *Account) AfterWindow(u Usage, w Window) {
 	}
 	if w.Watched > 0 {
 		a.seen.watched += w.Watched
-		a.seen.traps += used.Traps
+		a.seen.traps += used.Traps - w.Aside.Traps
 		a.seen.sawBurst = a.seen.sawBurst || w.CutShort && used.Traps > used.Inherited
 	}
 
@@ -144,7 +150,7 @@ func (a *Account) AfterWindow(u Usage, w Window) {
 	a.debt -= repaid
 	charged := max(used.Cost()+repaid, times(used.Cost(), w.Restraint))
 	// The gap is random, so that it cannot fall in step with the program.
-	gap := times(charged, (0.5+a.host.random.Float64())/(windowsUse*a.allowed())) - w.Watched
+	gap := times(charged, (0.5+a.host.random.Float64())/(windowsUse*a.allowed())) - w.Watched - w.Aside.Length
 	if w.Failed {
 		gap = max(gap, MaxWindow)
 	}

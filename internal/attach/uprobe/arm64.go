@@ -16,7 +16,9 @@ func decodeARM64(code []byte, address uint64) (instruction, error) {
 	switch word := out.word; {
 	case word == 0xd65f03c0: // ret. The kernel refuses to probe the forms that authenticate.
 		out.returns, out.emulated = true, true
-	case word&0xfc000000 == 0x94000000, word&0xfffffc1f == 0xd63f0000: // bl, blr
+	case word&0xfc000000 == 0x94000000: // bl
+		out.calls, out.emulated, out.callee = true, true, address+uint64(4*arm64.Signed(word, 0, 26))
+	case word&0xfffffc1f == 0xd63f0000: // blr
 		out.calls, out.emulated = true, true
 	case word&0xfc000000 == 0x14000000: // b
 		out.target, out.emulated, out.jumps = address+uint64(4*arm64.Signed(word, 0, 26)), true, true

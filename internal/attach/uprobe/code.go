@@ -30,6 +30,8 @@ type instruction struct {
 	jumps, endsInCopy bool
 	// target is where a direct jump goes, and slot where an indirect one reads that.
 	target, slot uint64
+	// callee is where a direct call goes.
+	callee uint64
 	// imported is the function of another file that it jumps to.
 	imported string
 	// takes is an address that it puts in a register, and loads one that it reads a register from.

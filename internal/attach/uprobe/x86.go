@@ -38,6 +38,9 @@ func decodeX86(code []byte, address uint64) (instruction, error) {
 		out.returns = true
 	case x86asm.CALL:
 		out.calls, out.emulated = true, code[0] == 0xe8
+		if direct {
+			out.callee = next + uint64(relative)
+		}
 	case x86asm.PUSH:
 		out.emulated = code[0]&0xf8 == 0x50 || code[0] == 0x41 && code[1]&0xf8 == 0x50
 	case x86asm.NOP:

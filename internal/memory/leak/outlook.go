@@ -4,6 +4,8 @@ package leak
 type Outlook struct {
 	// Leaks is set if there is a verdict, and Grows if the heap's memory has kept growing lately.
 	Leaks, Grows bool
+	// MayGrow is set from the first sign of that, and for a while after the last.
+	MayGrow bool
 	// Withheld is the old bytes of the stacks that grow, but whose growth the heap does not show.
 	Withheld float64
 	// Wait, unless it is 0, estimates in how many more reviews the stack that is gaining most would have its verdict.
@@ -13,6 +15,7 @@ type Outlook struct {
 func (j *Judge) outlook(stacks []*Stack, growing []*trend) Outlook {
 	now, before := j.heap.ago(0), j.heap.ago(3)
 	o := Outlook{Grows: now.rises-before.rises >= 2 && now.Memory.Minus(before.Memory).total() > 0}
+	o.MayGrow = now.Memory.Used > j.heap.ago(keptReadings).Memory.Used
 	for _, t := range growing {
 		if t.run.leaking {
 			o.Leaks = true

@@ -69,6 +69,15 @@ func newPeriod(r *run, now *reading, growing []*trend) *period {
 	for _, t := range growing {
 		p.claims = append(p.claims, p.claimOf(t))
 	}
+	if p.estimated {
+		p.grownBlocks -= now.young - p.from.young
+		// Survivors of long windows are not among the calls that the count has seen.
+		for _, c := range p.claims {
+			if samples := c.trend.seen.Samples; samples > 0 {
+				p.countNoise = math.Hypot(p.countNoise, math.Sqrt(max(0, c.Blocks)*max(0, now.Resolution-2*c.trend.seen.Settled.Blocks/samples)))
+			}
+		}
+	}
 	if now.Exact && p.isTraced() {
 		// What other tracked stacks gained or gave back is known, and beside the point.
 		p.grownBlocks, p.countNoise = -p.unknownFrees(), 0
@@ -155,6 +164,9 @@ func (p *period) explains(own, others, grown float64) bool {
 
 func (p *period) isRealByCount(c claim) bool {
 	others, margin := p.blocks.without(c.Blocks, p.countDoubt(c))
+	if p.estimated {
+		margin += c.Blocks / estimatedSlack // That makes it half of its blocks that must be new.
+	}
 	return p.explains(c.Blocks, others+margin+2*p.countNoise, p.grownBlocks)
 }
 

@@ -14,7 +14,9 @@ type Totals struct {
 	Blocks float64
 	// UnknownFrees is the frees of blocks that were not tracked.
 	UnknownFrees float64
-	Memory       Memory
+	// Resolution is how many blocks each call stands for in Blocks, where that is estimated.
+	Resolution float64
+	Memory     Memory
 	// Sight is the worst of the interval.
 	Sight Sight
 }
@@ -67,6 +69,8 @@ type reading struct {
 	step Memory
 	// tracked is the footprint of all stacks' settled blocks, and trackedSmall that of those which are not large.
 	tracked, trackedSmall float64
+	// young is the blocks that are in use and not settled.
+	young float64
 	// These count reviews: those at which its memory had grown, and those whose sight was not Traced, or Rough or worse.
 	rises, unsure, rough int
 	// count follows Blocks, and untracked the part of that which no stack holds.
@@ -98,7 +102,7 @@ func (rs *readings) add(totals Totals, stacks []*Stack) *reading {
 	}
 	var inUse float64
 	for _, s := range stacks {
-		inUse += s.Seen.InUse.Blocks
+		inUse, now.young = inUse+s.Seen.InUse.Blocks, now.young+s.Seen.InUse.Blocks-s.Seen.Settled.Blocks
 		now.tracked += s.Seen.Settled.footprint()
 		if !s.Seen.Settled.isLarge() {
 			now.trackedSmall += s.Seen.Settled.footprint()

@@ -86,7 +86,7 @@ func (t *trend) observe(o Observation, heap *reading) {
 	// Where as many blocks leave as arrive, the difference has twice the variance of either.
 	gain := o.Old.Bytes - t.peak
 	switch {
-	case gain > noiseSigmas*math.Sqrt(2*t.turnover) && o.Settled.Bytes-t.settledAtPeak >= gain/2:
+	case gain > max(0.5, noiseSigmas*math.Sqrt(2*t.turnover)) && o.Settled.Bytes-t.settledAtPeak >= gain/2:
 		t.rise(gain, heap)
 	case t.run != nil && o.Old.Bytes < (t.run.base+t.peak)/2:
 		t.run = nil

@@ -45,6 +45,8 @@ type container struct {
 	cameFull bool
 	// before is its resident bytes at the reading before, or 0.
 	before int64
+	// missed is set if it was not in the last reading.
+	missed bool
 }
 
 func (c *containers) addFault(f fault) {
@@ -66,6 +68,13 @@ func (c *containers) observe(blocks []region.Block) {
 		// A block that is gone, while a new one holds all that it did, has been moved there.
 		if now := &c.blocks[i]; now.before == 0 {
 			earlier = now.inherit(earlier, grows, func(was container) bool { return was.filler != "" && was.End-was.Start < now.End-now.Start })
+		}
+	}
+	// A block that moves while the process is read is at neither address.
+	for _, was := range earlier {
+		if was.filler != "" && !was.missed {
+			was.missed = true
+			c.blocks = append(c.blocks, was)
 		}
 	}
 	holders := map[stack.Stack]int{}

@@ -25,6 +25,10 @@ type Estimator struct {
 	*Survivors
 	// NetBlocks estimates all allocations less all frees, up to the last Scale.
 	NetBlocks float64
+	// Weight is how many calls each that was seen stood for then.
+	Weight float64
+	// Large, unless it is nil, finds the survivors among large blocks.
+	Large *Large
 
 	shortLived config.ShortLived
 
@@ -94,7 +98,7 @@ func (e *Estimator) Free(address uint64, at, seen kernel.Time, freedBy func() *m
 func (e *Estimator) Fresh(p Period) (readings []Reading) {
 	for _, made := range e.fresh {
 		// An event of an earlier window may have come late.
-		if e.isLive(made) && made.id.Born >= p.Began {
+		if e.isLive(made) && made.id.Born >= p.Began && (e.Large == nil || made.size <= largestCached) {
 			readings = append(readings, readingOf(made))
 		}
 	}

@@ -106,7 +106,8 @@ func (r *Reading) glibcHasFreed(now *fingerprint) bool {
 	b := r.block
 	// Chunks in a thread's cache or a fast bin look in use, but begin with a link that is mangled by their address.
 	link := now.words[0]
-	isListed := isLink(link^b.id.Address>>12) && !isLink(link) || link == b.id.Address>>12
+	next := link ^ b.id.Address>>12
+	isListed := b.size <= largestCached && (next == 0 || next%16 == 0 && isLink(next) && !isLink(link))
 	if b.print == nil {
 		return isListed || now.chunkSize() < b.size || now.header&isMapped == 0 && now.chunkSize() > b.size+64
 	}

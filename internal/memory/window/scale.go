@@ -70,6 +70,7 @@ func (e *Estimator) weigh(weight float64) {
 			kept.rough = false
 		}
 	}
+	e.Weight = weight
 	e.NetBlocks += weight*float64(u.net) - u.roughBlocks
 }
 
@@ -82,6 +83,7 @@ func (e *Estimator) weighRoughly(weight float64) {
 		}
 	}
 	u := &e.unscaled
+	e.Weight = weight
 	added := weight * float64(u.net-u.roughNet)
 	e.NetBlocks, u.roughBlocks, u.roughNet = e.NetBlocks+added, u.roughBlocks+added, u.net
 }

@@ -18,6 +18,8 @@ type estimates struct {
 	state *heapState
 	// spentBefore is what the probes had cost when the windows began.
 	spentBefore time.Duration
+	// inLongWindow is glibc's plan while only its slow path is probed.
+	inLongWindow *plan
 }
 
 func (h *heapState) startWindows(s *slot, from reading) {
@@ -33,11 +35,13 @@ func (h *heapState) startWindows(s *slot, from reading) {
 
 // handle takes in an event of a window.
 func (e *estimates) handle(s kernel.Sample) {
-	switch h := e.state; s.Event.Kind {
-	case bpf.SharedEventKindEVENT_ALLOC:
+	switch h, kind := e.state, s.Event.Kind; {
+	case kind == bpf.SharedEventKindEVENT_ALLOC && e.inLongWindow != nil:
+		e.handleSlowPath(s)
+	case kind == bpf.SharedEventKindEVENT_ALLOC:
 		made := kernel.Payload[bpf.SharedAllocation](s)
 		e.Allocate(memory.BlockID{Address: made.Address, Born: s.Time()}, made.Size, h.site(h.blocks, s))
-	case bpf.SharedEventKindEVENT_FREE:
+	case kind == bpf.SharedEventKindEVENT_FREE:
 		freed := kernel.Payload[bpf.SharedFree](s)
 		e.Free(freed.Address, kernel.Time(freed.BornBy), s.Time(), func() *memory.Site { return h.freedBy(s) })
 	}
@@ -53,6 +57,7 @@ func (e *estimates) update() bool {
 			"its true rate, and it has no rare call to measure that by; run it with LD_PRELOAD=libebpfprof.so")
 	}
 	h.blockTotals.Blocks, e.NetBlocks = h.blockTotals.Blocks+e.NetBlocks, 0
+	h.blockTotals.Resolution = e.Weight
 	if ok {
 		h.noteSight(leak.Estimated)
 	} else {

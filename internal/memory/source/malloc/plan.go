@@ -30,6 +30,8 @@ type plan struct {
 	functions [][]probeSite
 	// isGlibc means that a block is preceded by its size.
 	isGlibc bool
+	// slowPath is nil unless it is glibc, and that was found.
+	slowPath *slowPath
 }
 
 // probeSite is a probe, without the parts of its cookie that name the process.
@@ -138,6 +140,7 @@ func (pl *plan) choose(functions []function, mayHijack bool) error {
 		pl.functions = append(pl.functions, probes)
 		pl.isGlibc = pl.isGlibc || fn.inGlibc
 	}
+	pl.slowPath = pl.findSlowPath(code, functions, mayHijack)
 	return nil
 }
 

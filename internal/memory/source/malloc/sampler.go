@@ -43,6 +43,7 @@ type sampler struct {
 	// stretch is how many times longer than usual a window may be. grows is set while the heap's memory does.
 	stretch float64
 	grows   bool
+	long    longWindows
 
 	reference struct {
 		call   stack.Call
@@ -91,7 +92,9 @@ func (w *sampler) step() (outcome budget.Window) {
 	if hasReference && (w.steps%referenceOnlyEvery == 0 || wanted && w.steps%4 != 1) {
 		w.measureReference()
 	} else {
+		w.withEstimator(func(*window.Estimator) { w.chooseLongWindows() })
 		outcome = w.window(hasReference)
+		outcome.Aside = w.longWindow(outcome.Watched)
 	}
 	now := readingOf(w.session.Usage())
 	if elapsed := now.at.Sub(w.last.at); elapsed > budget.MaxWindow {
