@@ -19,7 +19,7 @@ type pace struct {
 func scaledDown() pace {
 	return pace{
 		interval: 3 * time.Second, minAge: 2 * time.Second, timeScale: 1,
-		leakingRun: 45 * time.Second, healthyRun: 55 * time.Second, cores: 0.04,
+		leakingRun: 45 * time.Second, healthyRun: 55 * time.Second, cores: 0.09,
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -84,6 +85,21 @@ func TestGrowthThatWillNotStopIsNotCalledFilling(t *testing.T) {
 	}
 }
 
+//test:arm64
+//test:slow
+func TestABlockThatDoublesIsALeakOfTheLineThatFillsIt(t *testing.T) {
+	r, program := follow(t, "glibc", "doubling")
+	steps := 0
+	f := r.Until(300*time.Millisecond, func(f rig.Figures) bool { // Faults are sampled by time.
+		program.Step()
+		steps++
+		return f.Under("mmap_leak_space", "touch", "doubling") > 0
+	})
+	assert.Less(t, steps, 16, "four doublings would take longer")
+	assert.Equal(t, f.Under("mmap_leak_space"), f.Under("mmap_leak_space", "touch"), "it is to be reported once")
+	assert.InDelta(t, (steps-2)*stepBytes, f.Under("mmap_leak_space"), 0.5*stepBytes)
+}
+
 func TestAFullPoolOfMappingsThatTurnsOverIsNoLeak(t *testing.T) {
 	program := workload.Start(t, "regions-glibc", "rotating", 1024)
 	program.Step()
@@ -111,7 +127,7 @@ func TestEachLeakedByteIsInOneProfile(t *testing.T) {
 	assert.Equal(t, map[string]int{"keep_mapping": 4 * stepBytes}, f.ByLeaf("mmap_leak_space"))
 }
 
-func TestTheProgramOnSystemCallsIsAttachedOnlyWhileSomethingGrows(t *testing.T) {
+func TestTheProgramsOnMappingsAreAttachedOnlyWhileSomethingGrows(t *testing.T) {
 	program := workload.Start(t, "regions-glibc", "mappings", stepKiB)
 	r := rig.Start(t, rig.WatchMemory(config.StacksWhileGrowing), rig.PIDs(program))
 	links := func() (count int) {
@@ -129,7 +145,7 @@ func TestTheProgramOnSystemCallsIsAttachedOnlyWhileSomethingGrows(t *testing.T) 
 	}
 	idle := links()
 	assert.Positive(t, grow(r, program, 18).Under("mmap_leak_space", "keep_mapping"))
-	assert.Equal(t, idle+1, links())
+	assert.Greater(t, links(), idle)
 	last := r.Until(0, func(rig.Figures) bool { return links() == idle })
 	assert.Zero(t, last.Under("mmap_leak_space"))
 }

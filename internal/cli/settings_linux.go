@@ -42,7 +42,7 @@ func settings() []setting {
 		{"symbol-prefix", "heap::symbol_prefixes", []string(nil), "further prefix of the allocator's functions, as my_ for my_malloc"},
 		{"discover", "heap::discover", true, "also probe the C heap of a Go program, and allocators that a library keeps to itself"},
 		{"mmap", "heap::mmap", false, "also track anonymous mappings"},
-		{"mapping-stacks", "memory::stacks", "included", "`when` new mappings get stacks, which costs every system call on the host a little: included, growing or never"},
+		{"mapping-stacks", "memory::stacks", "included", "`when` new mappings get stacks, which costs every mmap and page fault on the host a little: included, growing or never"},
 		{"min-age", "leak::min_age", 2 * time.Second, "how old a block must be to count as leaked"},
 		{"every-old-block", "leak::require_growth", false, "count every block of that age as leaked, not only those of growing stacks"},
 		{"max-lifetime", "short_lived::max_lifetime", time.Duration(0), "longest life of a short-lived block (default 1ms)"},

@@ -12,8 +12,11 @@ const (
 // hasEnded reports whether a trend that grew has stopped.
 func (t *trend) hasEnded(heap *readings) bool {
 	now := heap.ago(0)
+	if t.run.leaking && t.heapHasStopped(heap.ago(minPatience), now) {
+		return true
+	}
 	if t.quiet <= t.patience() {
-		return t.run.leaking && t.heapHasStopped(heap.ago(minPatience), now)
+		return false
 	}
 	// Its samples may be missing by chance, or because the probes are off.
 	mayBeUnseen := now.unsure > t.run.heapAtPeak.unsure || t.quiet <= extraPatience*t.patience()

@@ -96,7 +96,7 @@ func (p *process) report(cpu time.Duration, sampleType string) map[string]int64 
 	return sums
 }
 
-func TestOnlyBlocksThatStayTheSameSurvive(t *testing.T) {
+func TestBlocksSurviveUnlessTheyAreFreedOrReplaced(t *testing.T) {
 	p := newProcess()
 	for i, site := range []string{"kept", "flag", "free", "used", "size", "same"} {
 		p.allocate(site, 0x1000*uint64(i+1), 77)
@@ -111,7 +111,29 @@ func TestOnlyBlocksThatStayTheSameSurvive(t *testing.T) {
 	p.endWindow(true)
 	p.allocate("lost", 0x7000, 77)
 	p.endWindow(false)
-	assert.Equal(t, map[string]int64{"kept": 1, "flag": 1, "same": 1}, p.report(0, "leak_objects"))
+	assert.Equal(t, map[string]int64{"kept": 1, "flag": 1, "used": 1, "same": 1}, p.report(0, "leak_objects"))
+}
+
+func TestOtherContentsMeanAnotherBlockWhereBlocksComeAndGo(t *testing.T) {
+	p := newProcess()
+	p.allocate("request", 0x1000, 77)
+	p.allocate("request", 0x2000, 77)
+	p.Free(0x2000, p.now, p.now, nil)
+	p.endWindow(true)
+	p.memory[0x1000] = 99
+	assert.Empty(t, p.report(0, "leak_objects"))
+}
+
+func TestWindowsOfASleepingProcessStandForTheTimeBetweenThem(t *testing.T) {
+	p := newProcess()
+	for i := range uint64(10) {
+		p.allocate("leak", 0x1000*(i+1), 77)
+	}
+	// Probes take nearly all of its CPU time, so that says nothing.
+	asleep := Period{Length: 100 * time.Millisecond, CPU: 2 * time.Millisecond, Spent: 2 * time.Millisecond}
+	p.Close(asleep, p.read(p.Fresh(asleep)), true)
+	p.now = kernel.Time(5 * time.Second)
+	assert.InEpsilon(t, 500, p.report(0, "leak_objects")["leak"], 0.02)
 }
 
 func TestWindowsStandForTheCPUTimeBetweenThem(t *testing.T) {
