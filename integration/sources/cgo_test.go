@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/rig"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
@@ -31,6 +32,15 @@ func TestACgoProgramGetsItsCHeapBesideItsGoHeap(t *testing.T) {
 		inUse, _ := heap.Metric(profile.HeapInUse)
 		assert.EqualValues(t, heap.Under("inuse_space"), inUse, source)
 	}
+}
+
+func TestTheHeapsOfGlibcsThreadsAreNotTakenForGosArenas(t *testing.T) {
+	program := workload.Start(t, "cgoheap", "thread")
+	r := rig.Start(t, rig.WatchMemory(config.StacksNever), rig.PIDs(program))
+	for range 10 {
+		program.Step()
+	}
+	assert.InEpsilon(t, 10<<20, r.Take().Regions(profile.MemoryChange)[profile.RegionMalloc], 0.1)
 }
 
 func TestAGoProgramGetsUprobesOnlyWithDiscoveryAndC(t *testing.T) {

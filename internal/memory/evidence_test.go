@@ -179,6 +179,53 @@ func TestALeakOverManyStacksIsReportedOnceUnderWhatTheyShare(t *testing.T) {
 	}
 }
 
+func TestAStrayStackDoesNotCostASpreadLeakItsOuterFrames(t *testing.T) {
+	s, random := newStory(), rand.New(rand.NewPCG(1, 1))
+	const leaf, leaker, other, main = 1, 2, 3, 4
+	var leaked map[stack.Stack]float64
+	for range 20 {
+		for range 20 {
+			s.allocate(at(leaf, 100+random.Uint64N(64), leaker, main), 1000)
+		}
+		s.allocate(at(leaf, other, main), 1000)
+		leaked = s.next()
+	}
+	assert.Len(t, leaked, 1)
+	assert.Contains(t, leaked, stack.Shared([]stack.Stack{at(leaf, 100, leaker, main), at(leaf, 101, leaker, main)}))
+}
+
+func TestALeakByTheClockIsFoundThoughWindowsOverweighIt(t *testing.T) {
+	s := newStory()
+	s.Status.Totals.Sight, s.Status.Totals.Overweight = leak.Estimated, 60
+	for interval := 1; interval <= 40; interval++ {
+		id, site := s.newBlock(at(1))
+		s.Presume(id, site, leak.Amount{Bytes: 50 * 1e6, Blocks: 50 * 100})
+		s.grow(1e6, 50*100)
+		if leaked := s.next(); interval >= 2*verdictBy {
+			require.InEpsilon(t, s.Status.Totals.Memory.Used, leaked[at(1)], 0.2, "interval %d", interval)
+		}
+	}
+}
+
+func TestWhatGoHasYetToCollectAddsToALeakButMakesNone(t *testing.T) {
+	s := newStory()
+	s.Status.Totals.Late = false
+	site := s.Site([]byte(at(1)), stack.Thread{})
+	count := func(inUse, since float64) float64 {
+		s.SetCount(site, Count{InUse: leak.Amount{Bytes: inUse, Blocks: inUse}, LikelyKept: leak.Amount{Bytes: since}}, s.now)
+		return s.next()[at(1)]
+	}
+	for i := range 10 {
+		require.Zero(t, count(1000, 1000*float64(i)))
+	}
+	for i := range verdictBy {
+		count(20000+1000*float64(i), 0)
+	}
+	count(30000, 5000)
+	count(30000, 6000)
+	assert.InDelta(t, 35000, count(30000, 7000), 0)
+}
+
 func TestAWrapperOfTheAllocatorIsNotBlamedForOneOfItsCallers(t *testing.T) {
 	s := newStory()
 	const wrapper, leaker = 1, 2

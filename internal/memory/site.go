@@ -94,6 +94,9 @@ type Count struct {
 	// Allocated and Turnover are since the last Count. leak.Observation defines Turnover.
 	Allocated, InUse leak.Amount
 	Turnover         float64
+	// LikelyKept has been allocated since InUse was last known, by a site that has kept nearly all so far.
+	// It adds to the size of a leak, but is no evidence for one.
+	LikelyKept leak.Amount
 	// MayBeGarbage is set while InUse has objects that nobody has tried to collect.
 	MayBeGarbage bool
 	// Excused keeps the site from counting as leaked, whatever its trend.
@@ -103,7 +106,10 @@ type Count struct {
 type counted struct {
 	inUse, old, settled leak.Amount
 	floor               floor
-	excused             bool
+	// likelyOld and likelyFloor have what is likely kept too.
+	likelyOld   leak.Amount
+	likelyFloor floor
+	excused     bool
 }
 
 // SetCount takes in a site's figures as of the given time. It is called once in an interval.
@@ -116,6 +122,8 @@ func (h *Heap) SetCount(s *Site, c Count, now kernel.Time) {
 	if h.leak.Enabled && !c.MayBeGarbage {
 		s.history.Seen.Turnover += c.Turnover
 		s.counted.old, s.counted.settled = s.counted.floor.observe(now, c.InUse, time.Duration(h.leak.MinAge))
+		c.InUse.Add(c.LikelyKept)
+		s.counted.likelyOld, _ = s.counted.likelyFloor.observe(now, c.InUse, time.Duration(h.leak.MinAge))
 	}
 }
 

@@ -79,6 +79,9 @@ func (h *Heap) snapshot(sums []held) Snapshot {
 		if leaked.Bytes > f.InUse.Bytes {
 			f.InUse = leaked
 		}
+		if s.counted != nil && h.leak.NeedsVerdict() {
+			leaked = s.counted.likelyOld.Times(verdict.Share)
+		}
 		if verdict.Under == "" {
 			f.Leaked = leaked
 		} else {

@@ -1,6 +1,9 @@
 package stack
 
-import "slices"
+import (
+	"maps"
+	"slices"
+)
 
 // Innermost returns the given number of frames from the leaf on, or all if there are fewer.
 func (s Stack) Innermost(frames int) Stack {
@@ -14,6 +17,31 @@ func (s Stack) Innermost(frames int) Stack {
 		}
 	}
 	return s
+}
+
+// Typical leaves out the stacks whose outermost frames differ from those that most have in common. Most is
+// the given share of all weights, which is over half.
+func Typical(weights map[Stack]float64, share float64) []Stack {
+	kept, rootFirst := slices.Sorted(maps.Keys(weights)), map[Stack][]frame{}
+	var total float64
+	for s, weight := range weights {
+		total, rootFirst[s] = total+weight, slices.Collect(s.frames())
+		slices.Reverse(rootFirst[s])
+	}
+	for depth := 0; ; depth++ {
+		sums, most := map[frame]float64{}, (*frame)(nil)
+		for _, s := range kept {
+			if frames := rootFirst[s]; depth < len(frames) {
+				if sums[frames[depth]] += weights[s]; sums[frames[depth]] >= share*total {
+					most = &frames[depth]
+				}
+			}
+		}
+		if most == nil {
+			return kept
+		}
+		kept = slices.DeleteFunc(kept, func(s Stack) bool { return depth >= len(rootFirst[s]) || rootFirst[s][depth] != *most })
+	}
 }
 
 // Shared returns the innermost and the outermost frames that some stacks have in common, with

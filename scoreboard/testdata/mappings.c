@@ -46,7 +46,8 @@ SITE static void map_segment(long now)
 
 static void *run_task(void *unused)
 {
-	uint64_t scratch[PIECE / sizeof(uint64_t)];
+	// glibc gives back the frames of a thread that ends, but not its thread-local storage.
+	static __thread uint64_t scratch[PIECE / sizeof(uint64_t)];
 
 	fill(scratch, sizeof(scratch));
 	return NULL;

@@ -12,6 +12,8 @@ const (
 	// parts has the share dominant of it.
 	leastSpread = 8
 	dominant    = 0.7
+	// It is reported under the frames that this share of its gain has in common.
+	typical = 0.75
 	// maxGroups bounds the groups of one heap.
 	maxGroups = 4096
 	// trafficDecay weighs the last ten or so intervals most.
@@ -130,13 +132,13 @@ func (g *group) isOneLeak() bool {
 
 // condemn gives the group's verdict to the members that have gained.
 func (g *group) condemn(scale float64) {
-	var frames []stack.Stack
+	gains := map[stack.Stack]float64{}
 	for _, s := range g.members {
-		if g.gainOf(s) > 0 {
-			frames = append(frames, s.Frames)
+		if gain := g.gainOf(s); gain > 0 {
+			gains[s.Frames] = gain
 		}
 	}
-	shared := stack.Shared(frames)
+	shared := stack.Shared(stack.Typical(gains, typical))
 	for _, s := range g.members {
 		if gain := g.gainOf(s); gain > 0 {
 			s.Verdict = Verdict{Share: scale * gain / s.Seen.Old.Bytes, Under: shared}

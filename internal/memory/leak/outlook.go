@@ -20,7 +20,7 @@ func (j *Judge) outlook(stacks []*Stack, growing []*trend) Outlook {
 		if t.run.leaking {
 			o.Leaks = true
 		} else {
-			o.Withheld += t.seen.Old.Bytes
+			o.Withheld += t.seen.Old.Bytes / max(1, now.Overweight)
 		}
 	}
 	var most float64

@@ -22,6 +22,8 @@ type period struct {
 	// estimated and rough are set if the heap's sight was that for a good part of the time.
 	estimated, rough bool
 	slack            float64
+	// byClock is set if the heap's growth needs the stacks that seem to grow too much for it.
+	byClock bool
 
 	// grown and grownBlocks are the heap's true growth. countNoise is the standard deviation of the latter.
 	grown                   Memory
@@ -40,7 +42,12 @@ type claim struct {
 	large bool
 	// doubt is the standard deviation of the amount that comes from sampling, as a share of it.
 	doubt float64
+	// excess is how many times too high its estimate was. Bytes has been corrected, but not Blocks,
+	// because the heap's count has the same error.
+	excess float64
 }
+
+func (c claim) trueFootprint() float64 { return Amount{c.Bytes, c.Blocks / c.excess}.footprint() }
 
 type sum struct{ value, variance float64 }
 
@@ -66,6 +73,7 @@ func newPeriod(r *run, now *reading, growing []*trend) *period {
 	p.grownBlocks = now.Blocks - p.from.Blocks
 	p.countNoise = math.Sqrt(min(now.count.variance-p.from.count.variance, now.untracked.variance-p.from.untracked.variance))
 
+	p.byClock = p.estimated && p.leaveMostUnexplained(growing)
 	for _, t := range growing {
 		p.claims = append(p.claims, p.claimOf(t))
 	}
@@ -97,12 +105,27 @@ func (p *period) unknownFrees() float64 { return p.to.UnknownFrees - p.from.Unkn
 
 func (p *period) claimOf(t *trend) claim {
 	part := min(1, float64(p.intervals)/float64(t.run.intervals))
-	c := claim{Amount: t.growth().Times(part), trend: t, large: t.seen.Settled.isLarge()}
+	c := claim{Amount: t.growth().Times(part), trend: t, large: t.seen.Settled.isLarge(), excess: 1}
 	if samples := part * (t.seen.Samples - t.run.first.Samples); samples > 0 {
 		// A block that stands only for itself was sure to be taken.
 		c.doubt = math.Sqrt(max(0, 1-t.seen.Samples/t.seen.Settled.Blocks) / samples)
 	}
+	// A timer keeps its pace while a window slows all else, so its calls get too much weight.
+	if excess := c.Bytes / p.room(c); p.byClock && excess > p.slack && excess <= p.slack*p.to.Overweight {
+		c.Bytes, c.excess = c.Bytes/excess, excess
+	}
 	return c
+}
+
+// leaveMostUnexplained reports whether the trends whose growth fits in the heap's account for little of it.
+func (p *period) leaveMostUnexplained(growing []*trend) bool {
+	var fitting float64
+	for _, t := range growing {
+		if c := p.claimOf(t); c.Bytes <= p.slack*p.room(c) {
+			fitting += c.Bytes
+		}
+	}
+	return fitting < p.grown.Used/estimatedSlack
 }
 
 func (p *period) addUp(c claim) {
@@ -208,24 +231,32 @@ func (p *period) someAreReplacing(c claim) bool {
 // together come to what the allocator's memory has grown by.
 func (p *period) scale(t *trend) float64 {
 	own := p.claimOf(t)
+	t.run.excess = own.excess
 	if !p.estimated || own.large || own.Bytes <= 0 || t.seen.Old.Bytes == 0 {
-		return 1
+		return 1 / own.excess
 	}
 	all := p.to.trackedSmall - p.from.trackedSmall
 	for _, c := range p.claims {
-		if !c.large && !c.trend.isLeaking() {
-			all -= c.footprint()
+		switch {
+		case c.large:
+		case c.trend.isLeaking():
+			all -= (c.excess - 1) * c.trueFootprint()
+		default:
+			all -= c.excess * c.trueFootprint()
 		}
 	}
-	all, grown := max(all, own.footprint()), p.grown.Used-max(0, p.largeBytes.value-p.grown.Large)
+	all, grown := max(all, own.trueFootprint()), p.grown.Used-max(0, p.largeBytes.value-p.grown.Large)
+	if own.excess > 1 {
+		all = min(all, estimatedSlack*grown) // Nothing but that memory says how large such a leak is.
+	}
 	// Blocks that are not touched, or that fill holes, do not show in that memory.
 	if grown < all/estimatedSlack {
-		return 1
+		return 1 / own.excess
 	}
 	// The leak began about one pause before its first rise.
 	r := t.run
 	sinceStart := 1 + float64(r.intervals-t.quiet)/float64((r.rises-1)*r.intervals)
-	scale := (r.base + grown*own.Bytes/all*sinceStart) / t.seen.Old.Bytes
+	scale := (r.base/own.excess + grown*own.Bytes/all*sinceStart) / t.seen.Old.Bytes
 	if p.rough {
 		return min(scale, roughSlack)
 	}

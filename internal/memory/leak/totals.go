@@ -16,6 +16,8 @@ type Totals struct {
 	UnknownFrees float64
 	// Resolution is how many blocks each call stands for in Blocks, where that is estimated.
 	Resolution float64
+	// Overweight is how many times too high the estimate is of a stack that allocates by the clock, or 0.
+	Overweight float64
 	Memory     Memory
 	// Sight is the worst of the interval.
 	Sight Sight

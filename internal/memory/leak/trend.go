@@ -69,6 +69,8 @@ type run struct {
 	// lastGain and lastRate are of the last rise, and earlierRate of all between the first and it.
 	// The rates are in bytes an interval.
 	lastGain, lastRate, earlierRate float64
+	// excess is how many times too high its bytes have been found to be, or 0.
+	excess float64
 	// leaking is the verdict.
 	leaking bool
 }
@@ -145,4 +147,7 @@ func (t *trend) keepsPace() bool { return t.run.lastRate >= t.run.earlierRate/4 
 func (t *trend) growth() Amount { return t.seen.Settled.Minus(t.run.first.Settled) }
 
 // rate is the growth in each interval, up to the last rise.
-func (t *trend) rate() Amount { return t.growth().Times(1 / float64(max(1, t.run.intervals-t.quiet))) }
+func (t *trend) rate() Amount {
+	rate := t.growth().Times(1 / float64(max(1, t.run.intervals-t.quiet)))
+	return Amount{rate.Bytes / max(1, t.run.excess), rate.Blocks}
+}

@@ -167,7 +167,9 @@ func (r *reader) kindOfWhole(a *process.Area) (Kind, bool) {
 	case a.HasFile:
 		return Data, true
 	case slices.ContainsFunc(r.heaps, func(heap Span) bool { return heap.Start <= a.Start && a.End <= heap.End }):
-		return Managed, true
+		// glibc's heaps for threads have the size and the alignment of Go's arenas.
+		h, _ := r.headerAt(a.Start)
+		return Managed, glibcHeap(a.Start, &h) == 0
 	case r.unreserved[a.Start] && (r.Program.Traits&V8 == 0 || (a.End-a.Start)%leastArena == 0 && a.End-a.Start >= 4*leastArena):
 		return Arenas, true
 	}

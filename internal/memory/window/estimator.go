@@ -27,6 +27,8 @@ type Estimator struct {
 	NetBlocks float64
 	// Weight is how many calls each that was seen stood for then.
 	Weight float64
+	// Overweight is how many times too much that is for calls that come by the clock, which probes do not slow.
+	Overweight float64
 	// Large, unless it is nil, finds the survivors among large blocks.
 	Large *Large
 

@@ -34,7 +34,8 @@ func (e *Estimator) Scale(cpu time.Duration, now kernel.Time) (ok, hopeless bool
 	}
 	// A process that sleeps between requests makes up for about half of the time that probes take.
 	elapsed, used := float64(now.Sub(u.at)), (cpu - u.cpu).Seconds()
-	weight := max(1, elapsed/float64(max(1, u.watched)))
+	byTime := max(1, elapsed/float64(max(1, u.watched)))
+	weight := byTime
 	switch {
 	case byClock:
 		weight = max(1, elapsed/float64(max(1, u.watched-min(u.spent, u.watched)/2)))
@@ -53,6 +54,7 @@ func (e *Estimator) Scale(cpu time.Duration, now kernel.Time) (ok, hopeless bool
 		e.heap.Scale(0)
 	}
 	e.weigh(weight)
+	e.Overweight = max(1, weight/byTime, e.Overweight*decay)
 	*u = unscaled{cpu: cpu, at: now}
 	return ok, hopeless
 }

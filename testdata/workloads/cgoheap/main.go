@@ -1,4 +1,4 @@
-// Cgoheap leaks 1 MiB in C and 2 MiB in Go at each step.
+// Cgoheap leaks 1 MiB in C and 2 MiB in Go at each step. With an argument, it does so off the main thread.
 package main
 
 /*
@@ -26,8 +26,18 @@ var kept = make([][]byte, 0, 1<<16)
 //go:noinline
 func leakGo() { kept = append(kept, make([]byte, 32<<10)) }
 
+func init() { runtime.LockOSThread() }
+
 func main() {
 	runtime.MemProfileRate = 1
+	if len(os.Args) > 1 {
+		go serve()
+		select {}
+	}
+	serve()
+}
+
+func serve() {
 	for {
 		runtime.GC()
 		fmt.Println("ready")

@@ -62,6 +62,9 @@ func (bs buckets) count(table *goheap.Profile) map[*memory.Site]memory.Count {
 		c := counts[was.site]
 		c.Allocated.Add(amount(allocated - was.allocated))
 		c.InUse.Add(amount(now.InUse))
+		if collected := now.InUse + now.Freed; now.InUse > 0 && now.Freed <= collected/10 {
+			c.LikelyKept.Add(amount(now.Allocated - min(collected, now.Allocated)).Times(float64(now.InUse) / float64(collected)))
+		}
 		// The ages of the freed objects are not known, so take as many to be old as could be.
 		c.Turnover += amount(min(freed-was.freed, now.InUse)).Bytes * amount(1).Bytes
 		c.MayBeGarbage = !table.Collected

@@ -57,7 +57,7 @@ func (e *estimates) update() bool {
 			"its true rate, and it has no rare call to measure that by; run it with LD_PRELOAD=libebpfprof.so")
 	}
 	h.blockTotals.Blocks, e.NetBlocks = h.blockTotals.Blocks+e.NetBlocks, 0
-	h.blockTotals.Resolution = e.Weight
+	h.blockTotals.Resolution, h.blockTotals.Overweight = e.Weight, e.Overweight
 	if ok {
 		h.noteSight(leak.Estimated)
 	} else {

@@ -115,7 +115,7 @@ func (h *heapState) restart() {
 	if h.windows != nil {
 		h.windows.Abandon()
 		h.windows.update()
-		h.windows, h.estimatedInInterval = nil, true
+		h.windows, h.estimatedInInterval, h.blockTotals.Overweight = nil, true, 0
 	}
 	if h.probe.env.Config.Leak.NeedsVerdict() {
 		h.survivors.Adopt(kernel.Now())
