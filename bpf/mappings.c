@@ -114,11 +114,14 @@ static __always_inline __u32 weigh(const struct registers *regs, const struct ev
 	return weight;
 }
 
-static __always_inline void follow(struct mapping_key *key, __u64 start, __u64 end)
+/* Reports whether there was room. */
+static __always_inline bool follow(struct mapping_key *key, __u64 start, __u64 end)
 {
 	key->start = start;
-	if (bpf_map_update_elem(&sent_mappings, key, &end, BPF_ANY))
-		count_loss(LOSS_MAPPING);
+	if (!bpf_map_update_elem(&sent_mappings, key, &end, BPF_ANY))
+		return true;
+	count_loss(LOSS_MAPPING);
+	return false;
 }
 
 /* Takes a range off the head of a followed mapping. It reports whether there was one. */
@@ -312,9 +315,9 @@ int on_mapping_call(__u64 *args)
 	}
 	sample.event.kind = EVENT_SYSCALL_MAP;
 	sample.payload.new_mapping = made;
-	if (send_with_stack(&sample, regs))
-		follow(&key, result, result + made.size);
-	else
+	if (follow(&key, result, result + made.size) && !send_with_stack(&sample, regs)) {
+		bpf_map_delete_elem(&sent_mappings, &key);
 		count_loss(LOSS_ALLOCATION);
+	}
 	return 0;
 }

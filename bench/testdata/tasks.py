@@ -6,7 +6,7 @@ import sys
 import time
 
 
-def task(number):
+def task(number: int) -> int:
     return len(json.dumps([{"id": i, "text": "x" * (600 + number % 7)} for i in range(300)]))
 
 

@@ -26,14 +26,15 @@ func TestWindowsNameTheLeakOfABusyProgram(t *testing.T) {
 				c.ShortLived = rig.ShortLived(time.Millisecond, false)
 			})
 			var all rig.Figures
-			heap := r.Until(time.Second, func(f rig.Figures) bool {
+			r.Until(time.Second, func(f rig.Figures) bool {
 				if f.HeapSource() == "windows" {
 					assert.False(t, f.HasInUse())
 					all.Processes = append(all.Processes, f.Processes...)
 				}
-				return f.Under("leak_space") > 0
+				assert.Equal(t, f.Under("leak_space"), f.Under("leak_space", "leak", "main"))
+				// A verdict can come before an estimate of the allocation rate.
+				return f.Under("leak_space") > 0 && all.Under("alloc_space") > 0
 			})
-			assert.Equal(t, heap.Under("leak_space"), heap.Under("leak_space", "leak", "main"))
 			assert.InDelta(t, 1/2.155, float64(all.Under("alloc_space", "transient"))/float64(all.Under("alloc_space")), 0.1)
 			assert.Positive(t, all.Under("short_lived_space", "transient"))
 			assert.Zero(t, all.Under("short_lived_space", "leak"))

@@ -177,6 +177,8 @@ func (p *period) isReal(t *trend) bool {
 		return true
 	case math.Abs(p.grownBlocks)+2*p.countNoise < c.Blocks/(2*p.slack):
 		return false // For each of its blocks another was freed, so the memory grew for some other reason.
+	case p.rough && p.someAreReplacing(c):
+		return false // Estimates that are too low all fit in the memory, so that cannot say which are true.
 	}
 	return (p.estimated || c.Bytes >= sizeableBlock*c.Blocks) && p.isRealByBytes(c)
 }
