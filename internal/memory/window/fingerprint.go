@@ -95,7 +95,7 @@ func (r *Reading) fate(now *fingerprint) fate {
 		return gone
 	case b.print == nil, b.print.sameBlock(now):
 		return same
-	case b.hasHeader, b.print.sharesData(now):
+	case b.print.sharesData(now, b):
 		return written
 	}
 	return gone
@@ -137,17 +137,17 @@ func (f *fingerprint) sameBlock(now *fingerprint) bool {
 	return stayed || !changed
 }
 
-// sharesData reports whether the first word is as it was, or only relinked, and most words are. Allocators
-// keep their lists in the first.
-func (f *fingerprint) sharesData(now *fingerprint) bool {
+// sharesData reports whether most words of a block are as they were. Where no header says that it is in
+// use, zeroes count for nothing, and the first word must not have become a link: allocators keep their lists there.
+func (f *fingerprint) sharesData(now *fingerprint, of *block) bool {
 	var stayed, changed int
-	for i, was := range f.words {
+	for i, was := range f.words[:min(fingerprintWords, (of.size+7)/8)] {
 		switch is := now.words[i]; {
 		case was != is:
 			changed++
-		case was != 0:
+		case was != 0 || of.hasHeader:
 			stayed++
 		}
 	}
-	return stayed >= changed && (f.words[0] == now.words[0] || !isLink(now.words[0]))
+	return stayed >= changed && (of.hasHeader || f.words[0] == now.words[0] || !isLink(now.words[0]))
 }

@@ -61,7 +61,7 @@ func (p *process) allocate(site string, address, content uint64) {
 	p.now++
 	p.memory[address-8], p.memory[address] = 0x21, content
 	p.memory[address+0x18] |= previousInUse
-	p.Allocate(memory.BlockID{Address: address, Born: p.now}, 8, p.heap.Site([]byte(site), stack.Thread{}))
+	p.Allocate(memory.BlockID{Address: address, Born: p.now}, 24, p.heap.Site([]byte(site), stack.Thread{}))
 }
 
 func (p *process) read(readings []Reading) []Reading {
@@ -98,7 +98,7 @@ func (p *process) report(cpu time.Duration, sampleType string) map[string]int64 
 
 func TestBlocksSurviveUnlessTheyAreFreedOrReplaced(t *testing.T) {
 	p := newProcess()
-	for i, site := range []string{"kept", "flag", "free", "used", "size", "same"} {
+	for i, site := range []string{"kept", "flag", "free", "used", "size", "same", "overwritten"} {
 		p.allocate(site, 0x1000*uint64(i+1), 77)
 	}
 	p.Free(0x3000, p.now, p.now, nil)
@@ -107,9 +107,10 @@ func TestBlocksSurviveUnlessTheyAreFreedOrReplaced(t *testing.T) {
 	p.memory[0x2000-8] ^= 1
 	p.memory[0x4000] = 99
 	p.memory[0x5000-8] = 0x41
+	p.memory[0x7000], p.memory[0x7008] = 99, 99
 	p.allocate("same", 0x6000, 77)
 	p.endWindow(true)
-	p.allocate("lost", 0x7000, 77)
+	p.allocate("lost", 0x8000, 77)
 	p.endWindow(false)
 	assert.Equal(t, map[string]int64{"kept": 1, "flag": 1, "used": 1, "same": 1}, p.report(0, "leak_objects"))
 }
@@ -187,7 +188,7 @@ func TestThinningKeepsAStacksBytes(t *testing.T) {
 		leaked = p.report(time.Duration(round+1)*time.Second, "leak_space")["leak"]
 		require.LessOrEqual(t, len(p.blocks), 2*maxSurvivors)
 	}
-	assert.EqualValues(t, rounds*10*perRound*8, leaked)
+	assert.EqualValues(t, rounds*10*perRound*24, leaked)
 	assert.Zero(t, p.Dropped)
 }
 
