@@ -140,7 +140,7 @@ func TestWindowsOfASleepingProcessStandForTheTimeBetweenThem(t *testing.T) {
 func TestWindowsStandForTheCPUTimeBetweenThem(t *testing.T) {
 	p := newProcess()
 	for i := range uint64(40) {
-		p.allocate([]string{"rare", "most", "most", "most"}[i%4], 0x1000+16*i, 1)
+		p.allocate([]string{"rare", "most", "most", "most"}[i%4], 0x1000+32*i, 1)
 	}
 	p.endWindow(true)
 	assert.Equal(t, map[string]int64{"rare": 500, "most": 1500}, p.report(5*time.Second, "alloc_objects"))
@@ -163,7 +163,7 @@ func TestSurvivorsStandForTheWindowsThatLeftNone(t *testing.T) {
 	p, address := newProcess(), uint64(0x1000)
 	window := func(whole bool) {
 		for range 40 {
-			address += 16
+			address += 32
 			p.allocate("leak", address, address+1)
 		}
 		p.endWindow(whole)
@@ -182,7 +182,7 @@ func TestThinningKeepsAStacksBytes(t *testing.T) {
 	var leaked int64
 	for round := range uint64(rounds) {
 		for i := range uint64(perRound) {
-			p.allocate("leak", 0x1000+16*(round*perRound+i), 5)
+			p.allocate("leak", 0x1000+32*(round*perRound+i), 5)
 		}
 		p.endWindow(true)
 		leaked = p.report(time.Duration(round+1)*time.Second, "leak_space")["leak"]
