@@ -208,6 +208,14 @@ metrics:
     gauge:
       value_type: int
     attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.heap.lost:
+    enabled: true
+    description: Bytes in blocks that nothing points to, as of the last scan of the heap. It is not sent if that could not tell.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.heap.kind]
   ebpfprof.heap.overhead:
     enabled: true
     description: The share of the process's CPU time that heap profiling costs, with its children that have no probes of their own. It can be high for a nearly idle process, which may be charged 0.5% of a core.
@@ -216,6 +224,14 @@ metrics:
     gauge:
       value_type: double
     attributes: [process.pid, ebpfprof.heap.source]
+  ebpfprof.heap.scan_age:
+    enabled: true
+    description: How long ago the scan ended that the lost and held figures come from.
+    stability: development
+    unit: s
+    gauge:
+      value_type: double
+    attributes: [process.pid, ebpfprof.heap.kind]
   ebpfprof.heap.short_lived:
     enabled: true
     description: Blocks freed within max_lifetime.

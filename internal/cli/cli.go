@@ -31,6 +31,7 @@ func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		Short: "Find what leaks, burns CPU or waits in unmodified Linux processes",
 		Example: `  sudo ebpfprof check
   sudo ebpfprof record --leaks --pid 1234 -o shop.jsonl
+  sudo ebpfprof inspect --pid 1234
   ebpfprof report shop.jsonl --http :8080`,
 		Version:       version(),
 		SilenceUsage:  true,

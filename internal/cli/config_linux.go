@@ -54,6 +54,8 @@ func configure(ctx context.Context, flags *pflag.FlagSet, file string) (*ebpfpro
 		}
 	}
 	err := confmap.NewFromStringMap(given).Unmarshal(c)
+	// The tool's default does not ask for a scan of what is not watched.
+	c.Scan.Enabled = c.Scan.Enabled && (c.Memory.Enabled && c.Leak.Enabled || flags.Changed("scan"))
 	if err == nil {
 		err = errors.Join(checkSettingsApply(flags, c), c.Validate())
 	}

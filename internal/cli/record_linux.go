@@ -17,7 +17,9 @@ import (
 	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
 )
 
-func linuxCommands() []*cobra.Command { return []*cobra.Command{newRecordCommand(), newCheckCommand()} }
+func linuxCommands() []*cobra.Command {
+	return []*cobra.Command{newRecordCommand(), newInspectCommand(), newCheckCommand()}
+}
 
 type recordOptions struct {
 	recorder.Options

@@ -107,19 +107,46 @@ func (s *session) recordCommand(path string, args []string, user *launch.User) e
 		command.Abandon()
 		return err
 	}
+	hold := s.holdAtExit(command)
+	if hold != nil {
+		defer hold.Close()
+	}
 	if err := command.Release(); err != nil {
 		return errors.Join(err, s.stop())
 	}
-	return s.follow(command)
+	return s.follow(command, hold)
+}
+
+// holdAtExit returns nil unless the command is to be scanned as it exits, and can be.
+func (s *session) holdAtExit(command *launch.Command) *launch.ExitHold {
+	if !s.options.Config.Scan.Enabled {
+		return nil
+	}
+	hold, err := command.HoldAtExit()
+	if err != nil && !s.options.Quiet {
+		diagnose(s.cmd, "The command's heap will not be scanned as it exits: %s", oneLine(err))
+	}
+	return hold
+}
+
+func (s *session) scanAtExit(pid int) {
+	slow := time.AfterFunc(2*time.Second, func() { diagnose(s.cmd, "The command is held at its exit while its heap is scanned") })
+	defer slow.Stop()
+	if err := s.recorder.Scan(pid); err != nil {
+		diagnose(s.cmd, "The command's heap could not be scanned as it exited: %s", oneLine(err))
+	}
 }
 
 // follow records until the command ends. Signals do not wait for reports, which a pager may hold up.
-func (s *session) follow(command *launch.Command) error {
+func (s *session) follow(command *launch.Command, hold *launch.ExitHold) error {
 	var status int
 	var bySignal, timedOut bool
 	exited := make(chan struct{})
 	go func() {
 		defer close(exited)
+		if hold != nil {
+			hold.Await(func() { s.scanAtExit(command.Pid) })
+		}
 		status, bySignal = command.Wait()
 	}()
 	go func() {

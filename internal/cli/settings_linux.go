@@ -43,6 +43,9 @@ func settings() []setting {
 		{"discover", "heap::discover", true, "also probe the C heap of a Go program, and allocators that a library keeps to itself"},
 		{"mmap", "heap::mmap", false, "also track anonymous mappings"},
 		{"mapping-stacks", "memory::stacks", "included", "`when` new mappings get stacks, which costs every mmap and page fault on the host a little: included, growing or never"},
+		{"scan", "scan::enabled", true, "scan the heaps of growing processes, and that of a command as it exits, for what is lost and who holds the rest"},
+		{"scan-cpu", "scan::max_cpu_percent", 10, "`percent` of a core that scans of growing processes may take"},
+		{"scan-bytes", "limits::scan_bytes", "", "most memory that a scan may take, as a `size` (default a quarter of what is free, up to 1GiB)"},
 		{"min-age", "leak::min_age", 2 * time.Second, "how old a block must be to count as leaked"},
 		{"every-old-block", "leak::require_growth", false, "count every block of that age as leaked, not only those of growing stacks"},
 		{"max-lifetime", "short_lived::max_lifetime", time.Duration(0), "longest life of a short-lived block (default 1ms)"},
@@ -150,9 +153,9 @@ func views(flags *pflag.FlagSet) []profile.HeapView {
 	switch {
 	case isOn(flags, "heap"):
 	case isOn(flags, "leaks"):
-		return []profile.HeapView{profile.InUse, profile.Leaked, profile.ShortLived}
+		return []profile.HeapView{profile.InUse, profile.Leaked, profile.Lost, profile.ShortLived}
 	case isOn(flags, "short-lived") && !isOn(flags, "kernel-heap") && !isOn(flags, "cuda"):
 		return []profile.HeapView{profile.ShortLived}
 	}
-	return []profile.HeapView{profile.Allocated, profile.InUse, profile.Leaked, profile.ShortLived}
+	return []profile.HeapView{profile.Allocated, profile.InUse, profile.Leaked, profile.Lost, profile.ShortLived}
 }

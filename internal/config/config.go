@@ -30,6 +30,7 @@ type Config struct {
 	Memory     Memory     `mapstructure:"memory"`
 	Heap       Heap       `mapstructure:"heap"`
 	Leak       Leak       `mapstructure:"leak"`
+	Scan       Scan       `mapstructure:"scan"`
 	ShortLived ShortLived `mapstructure:"short_lived"`
 	KernelHeap KernelHeap `mapstructure:"kernel_heap"`
 	CUDA       CUDA       `mapstructure:"cuda"`
@@ -51,6 +52,7 @@ func (c *Config) checkTogether(p problems) {
 	p.at("cpu.enabled").require(c.CPU.Enabled || c.Memory.Enabled || c.Heap.Enabled || c.OffCPU.Enabled || c.KernelHeap.Enabled || c.CUDA.Enabled || c.Calls.Enabled(),
 		"is false, and so are heap.enabled and memory.enabled, and no other probe is on: there is nothing to profile")
 	p.at("short_lived.enabled").require(c.Heap.Enabled || !c.ShortLived.Enabled, "needs heap.enabled")
+	p.at("scan.enabled").require(c.Memory.Enabled || !c.Scan.Enabled, "needs memory.enabled, which tells the processes that grow")
 }
 
 // KeepsThreadsApart reports whether samples say which thread they are from.

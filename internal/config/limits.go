@@ -19,6 +19,8 @@ type Limits struct {
 	BacklogBytes ByteSize `mapstructure:"backlog_bytes" check:"not_negative"`
 	// ProbedProcesses is how many may have uprobes on one file.
 	ProbedProcesses int `mapstructure:"probed_processes" check:"range=0..2147483647"`
+	// ScanBytes is the memory that one scan of a heap may take. While it is 0, that is chosen for each scan.
+	ScanBytes ByteSize `mapstructure:"scan_bytes" check:"not_negative"`
 }
 
 // Below denseSampling, in bytes, a large share of all allocations is recorded.

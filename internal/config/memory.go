@@ -7,6 +7,17 @@ type Memory struct {
 	Stacks string `mapstructure:"stacks" default:"growing"`
 }
 
+// Scan configures the scans of the heaps of growing processes.
+type Scan struct {
+	Enabled bool `mapstructure:"enabled"`
+	// MaxCPUPercent is the share of one core that they may take of the collector, all together.
+	MaxCPUPercent float64 `mapstructure:"max_cpu_percent" default:"2"`
+}
+
+func (s *Scan) checkTogether(p problems) {
+	p.at("max_cpu_percent").require(!s.Enabled || s.MaxCPUPercent > 0 && s.MaxCPUPercent <= 100, "must be above 0 and at most 100, not %v", s.MaxCPUPercent)
+}
+
 // The values of memory.stacks.
 const (
 	StacksWhileGrowing = "growing"

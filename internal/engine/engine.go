@@ -18,6 +18,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
@@ -36,6 +37,8 @@ type Options struct {
 	StallPatience time.Duration
 	// KernelProbes is as in calls.Start.
 	KernelProbes []calls.KernelProbe
+	// ScanRequests is read only if scans are on.
+	ScanRequests <-chan profile.ScanRequest
 }
 
 // Engine is one receiver's profiler. Its methods are safe for concurrent use.

@@ -123,6 +123,9 @@ func (ps *probes) collect(r *probe.Report, heaps *memory.Heaps) error {
 	for p := range each[probe.Summarizer](ps) {
 		p.Summarize(r)
 	}
+	for p := range each[probe.Follower](ps) {
+		p.Follow(r)
+	}
 	for p := range each[probe.Sweeper](ps) {
 		p.Sweep(r.Health)
 	}

@@ -63,6 +63,7 @@ func (in *interval) snapshot() *profile.Snapshot {
 					ThreadID:   int(v.Thread.ID),
 					ThreadName: kernel.Comm(&v.Thread.Name),
 					Value:      v.Value,
+					Evidence:   v.Evidence,
 				})
 			}
 			out.Profiles = append(out.Profiles, named)

@@ -5,6 +5,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan/scanner"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/cuda"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/goruntime"
@@ -46,7 +47,8 @@ func wiring(c *config.Config, o *Options) []wire {
 		{name: "off_cpu", wanted: c.OffCPU.Enabled, start: withoutHeaps(offcpu.Start), optional: true},
 		{name: "kernel_heap", wanted: c.KernelHeap.Enabled, start: kernelheap.Start, optional: true},
 		{name: "cuda", wanted: c.CUDA.Enabled, start: cuda.Start, optional: true},
-		// After the heaps, whose status it looks at.
+		{name: "scan", wanted: c.Scan.Enabled, start: func(env memory.Env) (probe.Probe, error) { return scanner.Start(env, o.ScanRequests) }, optional: true},
+		// After the heaps and the scan, whose figures it looks at.
 		{name: "memory", wanted: c.Memory.Enabled, start: watch.Start, optional: true},
 	}
 }

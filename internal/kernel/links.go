@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"fmt"
+	"io"
 	"sync"
 
 	"github.com/cilium/ebpf"
@@ -42,4 +43,14 @@ func RecursionMisses(programs ...*ebpf.Program) (count int64) {
 		}
 	}
 	return count
+}
+
+// RunIterator returns all that an iterator's program writes in one run.
+func RunIterator(iterator *link.Iter) ([]byte, error) {
+	reader, err := iterator.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	return io.ReadAll(reader)
 }

@@ -24,16 +24,16 @@ func (h *Heap) report(f *probe.Figures, s Snapshot) {
 		bytes, blocks := addProfiles(profile.Allocated, func(s *SiteFigures) leak.Amount { return s.Allocated })
 		h.reported.bytes += bytes
 		h.reported.allocations += blocks
-		addToMetric(f, profile.HeapAllocated, kind, h.reported.bytes)
-		addToMetric(f, profile.HeapAllocations, kind, h.reported.allocations)
+		f.AddToMetric(profile.HeapAllocated, kind, h.reported.bytes)
+		f.AddToMetric(profile.HeapAllocations, kind, h.reported.allocations)
 	}
 	if !status.NoInUse {
 		bytes, _ := addProfiles(profile.InUse, func(s *SiteFigures) leak.Amount { return s.InUse })
-		addToMetric(f, profile.HeapInUse, kind, bytes)
+		f.AddToMetric(profile.HeapInUse, kind, bytes)
 	}
 	if h.leak.Enabled && !status.NoLeaks {
 		bytes, _ := addProfiles(profile.Leaked, func(s *SiteFigures) leak.Amount { return s.Leaked })
-		addToMetric(f, profile.HeapLeaked, kind, bytes)
+		f.AddToMetric(profile.HeapLeaked, kind, bytes)
 	}
 	if h.spec.OfAllocator || h.spec.Managed {
 		h.reportOutlook(f)
@@ -41,30 +41,19 @@ func (h *Heap) report(f *probe.Figures, s Snapshot) {
 	if h.shortLived.Enabled && !status.NoAllocated {
 		_, blocks := addProfiles(profile.ShortLived, func(s *SiteFigures) leak.Amount { return s.ShortLived })
 		h.reported.shortLived += blocks
-		addToMetric(f, profile.HeapShortLived, kind, h.reported.shortLived)
+		f.AddToMetric(profile.HeapShortLived, kind, h.reported.shortLived)
 	}
 }
 
 // reportOutlook says why there is no verdict, where the heap is the reason.
 func (h *Heap) reportOutlook(f *probe.Figures) {
 	if withheld := int64(h.outlook.Withheld); withheld > 0 {
-		addToMetric(f, profile.HeapWithheld, h.spec.Kind, withheld)
+		f.AddToMetric(profile.HeapWithheld, h.spec.Kind, withheld)
 	}
 	_, hasOne := f.Metrics.Sum(profile.HeapTimeToVerdict)
 	if wait := h.timeToVerdict(); wait > 0 && !hasOne {
 		f.Metrics = append(f.Metrics, profile.Metric{Name: profile.HeapTimeToVerdict, HeapKind: h.spec.Kind, Float: wait.Seconds()})
 	}
-}
-
-// addToMetric makes one data point for all of a process's heaps of one kind.
-func addToMetric(f *probe.Figures, name profile.MetricName, kind profile.HeapKind, value int64) {
-	for i := range f.Metrics {
-		if m := &f.Metrics[i]; m.Name == name && m.HeapKind == kind {
-			m.Int += value
-			return
-		}
-	}
-	f.Metrics = append(f.Metrics, profile.Metric{Name: name, HeapKind: kind, Int: value})
 }
 
 // listBlocks adds the blocks that are behind the in-use and leak profiles to f.

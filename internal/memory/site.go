@@ -5,6 +5,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
+	"github.com/ebpfprof/ebpfprof/internal/memory/region"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
@@ -99,6 +100,8 @@ type Count struct {
 	LikelyKept leak.Amount
 	// MayBeGarbage is set while InUse has objects that nobody has tried to collect.
 	MayBeGarbage bool
+	// Blocks has the addresses of its blocks, if they are known.
+	Blocks []region.Span
 	// Excused keeps the site from counting as leaked, whatever its trend.
 	Excused bool
 }
@@ -110,6 +113,7 @@ type counted struct {
 	likelyOld   leak.Amount
 	likelyFloor floor
 	excused     bool
+	blocks      []region.Span
 }
 
 // SetCount takes in a site's figures as of the given time. It is called once in an interval.
@@ -118,7 +122,7 @@ func (h *Heap) SetCount(s *Site, c Count, now kernel.Time) {
 		s.counted = &counted{}
 	}
 	s.allocated.Add(c.Allocated)
-	s.counted.inUse, s.counted.excused = c.InUse, c.Excused
+	s.counted.inUse, s.counted.excused, s.counted.blocks = c.InUse, c.Excused, c.Blocks
 	if h.leak.Enabled && !c.MayBeGarbage {
 		s.history.Seen.Turnover += c.Turnover
 		s.counted.old, s.counted.settled = s.counted.floor.observe(now, c.InUse, time.Duration(h.leak.MinAge))

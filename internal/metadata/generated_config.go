@@ -625,6 +625,55 @@ func (ms *EbpfprofHeapLeakedMetricConfig) Validate() error {
 	return nil
 }
 
+// EbpfprofHeapLostMetricAttributeKey specifies the key of an attribute for the ebpfprof.heap.lost metric.
+type EbpfprofHeapLostMetricAttributeKey string
+
+const (
+	EbpfprofHeapLostMetricAttributeKeyProcessPid       EbpfprofHeapLostMetricAttributeKey = "process.pid"
+	EbpfprofHeapLostMetricAttributeKeyEbpfprofHeapKind EbpfprofHeapLostMetricAttributeKey = "ebpfprof.heap.kind"
+)
+
+// EbpfprofHeapLostMetricConfig provides config for the ebpfprof.heap.lost metric.
+type EbpfprofHeapLostMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                               `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofHeapLostMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofHeapLostMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofHeapLostMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofHeapLostMetricAttributeKeyProcessPid, EbpfprofHeapLostMetricAttributeKeyEbpfprofHeapKind:
+		default:
+			return fmt.Errorf("metric ebpfprof.heap.lost doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.heap.kind]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
 // EbpfprofHeapOverheadMetricAttributeKey specifies the key of an attribute for the ebpfprof.heap.overhead metric.
 type EbpfprofHeapOverheadMetricAttributeKey string
 
@@ -662,6 +711,55 @@ func (ms *EbpfprofHeapOverheadMetricConfig) Validate() error {
 		case EbpfprofHeapOverheadMetricAttributeKeyProcessPid, EbpfprofHeapOverheadMetricAttributeKeyEbpfprofHeapSource:
 		default:
 			return fmt.Errorf("metric ebpfprof.heap.overhead doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.heap.source]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofHeapScanAgeMetricAttributeKey specifies the key of an attribute for the ebpfprof.heap.scan_age metric.
+type EbpfprofHeapScanAgeMetricAttributeKey string
+
+const (
+	EbpfprofHeapScanAgeMetricAttributeKeyProcessPid       EbpfprofHeapScanAgeMetricAttributeKey = "process.pid"
+	EbpfprofHeapScanAgeMetricAttributeKeyEbpfprofHeapKind EbpfprofHeapScanAgeMetricAttributeKey = "ebpfprof.heap.kind"
+)
+
+// EbpfprofHeapScanAgeMetricConfig provides config for the ebpfprof.heap.scan_age metric.
+type EbpfprofHeapScanAgeMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                  `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofHeapScanAgeMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofHeapScanAgeMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofHeapScanAgeMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofHeapScanAgeMetricAttributeKeyProcessPid, EbpfprofHeapScanAgeMetricAttributeKeyEbpfprofHeapKind:
+		default:
+			return fmt.Errorf("metric ebpfprof.heap.scan_age doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.heap.kind]", val)
 		}
 	}
 
@@ -1299,7 +1397,9 @@ type MetricsConfig struct {
 	EbpfprofHeapCoreOverhead        EbpfprofHeapCoreOverheadMetricConfig        `mapstructure:"ebpfprof.heap.core_overhead"`
 	EbpfprofHeapInUse               EbpfprofHeapInUseMetricConfig               `mapstructure:"ebpfprof.heap.in_use"`
 	EbpfprofHeapLeaked              EbpfprofHeapLeakedMetricConfig              `mapstructure:"ebpfprof.heap.leaked"`
+	EbpfprofHeapLost                EbpfprofHeapLostMetricConfig                `mapstructure:"ebpfprof.heap.lost"`
 	EbpfprofHeapOverhead            EbpfprofHeapOverheadMetricConfig            `mapstructure:"ebpfprof.heap.overhead"`
+	EbpfprofHeapScanAge             EbpfprofHeapScanAgeMetricConfig             `mapstructure:"ebpfprof.heap.scan_age"`
 	EbpfprofHeapShortLived          EbpfprofHeapShortLivedMetricConfig          `mapstructure:"ebpfprof.heap.short_lived"`
 	EbpfprofHeapTimeToVerdict       EbpfprofHeapTimeToVerdictMetricConfig       `mapstructure:"ebpfprof.heap.time_to_verdict"`
 	EbpfprofHeapWithheld            EbpfprofHeapWithheldMetricConfig            `mapstructure:"ebpfprof.heap.withheld"`
@@ -1383,10 +1483,20 @@ func DefaultMetricsConfig() MetricsConfig {
 			AggregationStrategy: AggregationStrategyAvg,
 			EnabledAttributes:   []EbpfprofHeapLeakedMetricAttributeKey{EbpfprofHeapLeakedMetricAttributeKeyProcessPid, EbpfprofHeapLeakedMetricAttributeKeyEbpfprofHeapKind},
 		},
+		EbpfprofHeapLost: EbpfprofHeapLostMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofHeapLostMetricAttributeKey{EbpfprofHeapLostMetricAttributeKeyProcessPid, EbpfprofHeapLostMetricAttributeKeyEbpfprofHeapKind},
+		},
 		EbpfprofHeapOverhead: EbpfprofHeapOverheadMetricConfig{
 			Enabled:             true,
 			AggregationStrategy: AggregationStrategyAvg,
 			EnabledAttributes:   []EbpfprofHeapOverheadMetricAttributeKey{EbpfprofHeapOverheadMetricAttributeKeyProcessPid, EbpfprofHeapOverheadMetricAttributeKeyEbpfprofHeapSource},
+		},
+		EbpfprofHeapScanAge: EbpfprofHeapScanAgeMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofHeapScanAgeMetricAttributeKey{EbpfprofHeapScanAgeMetricAttributeKeyProcessPid, EbpfprofHeapScanAgeMetricAttributeKeyEbpfprofHeapKind},
 		},
 		EbpfprofHeapShortLived: EbpfprofHeapShortLivedMetricConfig{
 			Enabled:             true,

@@ -89,10 +89,20 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategyAvg,
 						EnabledAttributes:   []EbpfprofHeapLeakedMetricAttributeKey{EbpfprofHeapLeakedMetricAttributeKeyProcessPid, EbpfprofHeapLeakedMetricAttributeKeyEbpfprofHeapKind},
 					},
+					EbpfprofHeapLost: EbpfprofHeapLostMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofHeapLostMetricAttributeKey{EbpfprofHeapLostMetricAttributeKeyProcessPid, EbpfprofHeapLostMetricAttributeKeyEbpfprofHeapKind},
+					},
 					EbpfprofHeapOverhead: EbpfprofHeapOverheadMetricConfig{
 						Enabled:             true,
 						AggregationStrategy: AggregationStrategyAvg,
 						EnabledAttributes:   []EbpfprofHeapOverheadMetricAttributeKey{EbpfprofHeapOverheadMetricAttributeKeyProcessPid, EbpfprofHeapOverheadMetricAttributeKeyEbpfprofHeapSource},
+					},
+					EbpfprofHeapScanAge: EbpfprofHeapScanAgeMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofHeapScanAgeMetricAttributeKey{EbpfprofHeapScanAgeMetricAttributeKeyProcessPid, EbpfprofHeapScanAgeMetricAttributeKeyEbpfprofHeapKind},
 					},
 					EbpfprofHeapShortLived: EbpfprofHeapShortLivedMetricConfig{
 						Enabled:             true,
@@ -240,10 +250,20 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategyAvg,
 						EnabledAttributes:   []EbpfprofHeapLeakedMetricAttributeKey{EbpfprofHeapLeakedMetricAttributeKeyProcessPid, EbpfprofHeapLeakedMetricAttributeKeyEbpfprofHeapKind},
 					},
+					EbpfprofHeapLost: EbpfprofHeapLostMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofHeapLostMetricAttributeKey{EbpfprofHeapLostMetricAttributeKeyProcessPid, EbpfprofHeapLostMetricAttributeKeyEbpfprofHeapKind},
+					},
 					EbpfprofHeapOverhead: EbpfprofHeapOverheadMetricConfig{
 						Enabled:             false,
 						AggregationStrategy: AggregationStrategyAvg,
 						EnabledAttributes:   []EbpfprofHeapOverheadMetricAttributeKey{EbpfprofHeapOverheadMetricAttributeKeyProcessPid, EbpfprofHeapOverheadMetricAttributeKeyEbpfprofHeapSource},
+					},
+					EbpfprofHeapScanAge: EbpfprofHeapScanAgeMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofHeapScanAgeMetricAttributeKey{EbpfprofHeapScanAgeMetricAttributeKeyProcessPid, EbpfprofHeapScanAgeMetricAttributeKeyEbpfprofHeapKind},
 					},
 					EbpfprofHeapShortLived: EbpfprofHeapShortLivedMetricConfig{
 						Enabled:             false,
@@ -328,7 +348,7 @@ func TestMetricsBuilderConfig(t *testing.T) {
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
 			cfg := loadMetricsBuilderConfig(t, tt.name)
-			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCallCountMetricConfig{}, EbpfprofCallErrorsMetricConfig{}, EbpfprofCallIoMetricConfig{}, EbpfprofCallTimeMetricConfig{}, EbpfprofCgroupGrowthMetricConfig{}, EbpfprofCgroupMemoryMetricConfig{}, EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapCoreOverheadMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofHeapTimeToVerdictMetricConfig{}, EbpfprofHeapWithheldMetricConfig{}, EbpfprofMemoryChangeMetricConfig{}, EbpfprofMemoryExplainedMetricConfig{}, EbpfprofMemoryGrowthMetricConfig{}, EbpfprofMemoryResidentMetricConfig{}, EbpfprofMemoryRoomMetricConfig{}, EbpfprofMemoryTimeToLimitMetricConfig{}, EbpfprofMemoryUnexplainedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, EbpfprofProcessDescriptorGrowthMetricConfig{}, EbpfprofProcessDescriptorsMetricConfig{}, EbpfprofProcessEndsMetricConfig{}, EbpfprofProcessThreadGrowthMetricConfig{}, EbpfprofProcessThreadsMetricConfig{}, ResourceAttributeConfig{}))
+			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCallCountMetricConfig{}, EbpfprofCallErrorsMetricConfig{}, EbpfprofCallIoMetricConfig{}, EbpfprofCallTimeMetricConfig{}, EbpfprofCgroupGrowthMetricConfig{}, EbpfprofCgroupMemoryMetricConfig{}, EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapCoreOverheadMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapLostMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapScanAgeMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofHeapTimeToVerdictMetricConfig{}, EbpfprofHeapWithheldMetricConfig{}, EbpfprofMemoryChangeMetricConfig{}, EbpfprofMemoryExplainedMetricConfig{}, EbpfprofMemoryGrowthMetricConfig{}, EbpfprofMemoryResidentMetricConfig{}, EbpfprofMemoryRoomMetricConfig{}, EbpfprofMemoryTimeToLimitMetricConfig{}, EbpfprofMemoryUnexplainedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, EbpfprofProcessDescriptorGrowthMetricConfig{}, EbpfprofProcessDescriptorsMetricConfig{}, EbpfprofProcessEndsMetricConfig{}, EbpfprofProcessThreadGrowthMetricConfig{}, EbpfprofProcessThreadsMetricConfig{}, ResourceAttributeConfig{}))
 			require.Emptyf(t, diff, "Config mismatch (-expected +actual):\n%s", diff)
 		})
 	}
@@ -477,6 +497,18 @@ func TestEbpfprofHeapLeakedMetricsConfig_Validate(t *testing.T) {
 	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
 }
 
+func TestEbpfprofHeapLostMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofHeapLost
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofHeapLostMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.heap.lost doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.heap.kind]")
+
+	cfg = DefaultMetricsConfig().EbpfprofHeapLost
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
 func TestEbpfprofHeapOverheadMetricsConfig_Validate(t *testing.T) {
 	cfg := DefaultMetricsConfig().EbpfprofHeapOverhead
 	require.NoError(t, cfg.Validate())
@@ -485,6 +517,18 @@ func TestEbpfprofHeapOverheadMetricsConfig_Validate(t *testing.T) {
 	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.heap.overhead doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.heap.source]")
 
 	cfg = DefaultMetricsConfig().EbpfprofHeapOverhead
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofHeapScanAgeMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofHeapScanAge
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofHeapScanAgeMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.heap.scan_age doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.heap.kind]")
+
+	cfg = DefaultMetricsConfig().EbpfprofHeapScanAge
 	cfg.AggregationStrategy = "invalid"
 	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
 }

@@ -82,9 +82,17 @@ var MetricsInfo = metricsInfo{
 		Name:       "ebpfprof.heap.leaked",
 		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
 	},
+	EbpfprofHeapLost: metricInfo{
+		Name:       "ebpfprof.heap.lost",
+		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
+	},
 	EbpfprofHeapOverhead: metricInfo{
 		Name:       "ebpfprof.heap.overhead",
 		Attributes: []string{"process.pid", "ebpfprof.heap.source"},
+	},
+	EbpfprofHeapScanAge: metricInfo{
+		Name:       "ebpfprof.heap.scan_age",
+		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
 	},
 	EbpfprofHeapShortLived: metricInfo{
 		Name:       "ebpfprof.heap.short_lived",
@@ -166,7 +174,9 @@ type metricsInfo struct {
 	EbpfprofHeapCoreOverhead        metricInfo
 	EbpfprofHeapInUse               metricInfo
 	EbpfprofHeapLeaked              metricInfo
+	EbpfprofHeapLost                metricInfo
 	EbpfprofHeapOverhead            metricInfo
+	EbpfprofHeapScanAge             metricInfo
 	EbpfprofHeapShortLived          metricInfo
 	EbpfprofHeapTimeToVerdict       metricInfo
 	EbpfprofHeapWithheld            metricInfo
@@ -1422,6 +1432,100 @@ func newMetricEbpfprofHeapLeaked(cfg EbpfprofHeapLeakedMetricConfig) metricEbpfp
 	return m
 }
 
+type metricEbpfprofHeapLost struct {
+	data          pmetric.Metric               // data buffer for generated metric.
+	config        EbpfprofHeapLostMetricConfig // metric config provided by user.
+	capacity      int                          // max observed number of data points added to the metric.
+	aggDataPoints []int64                      // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int               // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.heap.lost metric with initial data.
+func (m *metricEbpfprofHeapLost) init() {
+	m.data.SetName("ebpfprof.heap.lost")
+	m.data.SetDescription("Bytes in blocks that nothing points to, as of the last scan of the heap. It is not sent if that could not tell.")
+	m.data.SetUnit("By")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofHeapLost) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofHeapLostMetricAttributeKeyEbpfprofHeapKind) {
+		dp.Attributes().PutStr("ebpfprof.heap.kind", ebpfprofHeapKindAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofHeapLost) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofHeapLost) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetIntValue(m.data.Gauge().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofHeapLost(cfg EbpfprofHeapLostMetricConfig) metricEbpfprofHeapLost {
+	m := metricEbpfprofHeapLost{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
 type metricEbpfprofHeapOverhead struct {
 	data          pmetric.Metric                   // data buffer for generated metric.
 	config        EbpfprofHeapOverheadMetricConfig // metric config provided by user.
@@ -1508,6 +1612,100 @@ func (m *metricEbpfprofHeapOverhead) emit(metrics pmetric.MetricSlice) {
 
 func newMetricEbpfprofHeapOverhead(cfg EbpfprofHeapOverheadMetricConfig) metricEbpfprofHeapOverhead {
 	m := metricEbpfprofHeapOverhead{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofHeapScanAge struct {
+	data          pmetric.Metric                  // data buffer for generated metric.
+	config        EbpfprofHeapScanAgeMetricConfig // metric config provided by user.
+	capacity      int                             // max observed number of data points added to the metric.
+	aggDataPoints []float64                       // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                  // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.heap.scan_age metric with initial data.
+func (m *metricEbpfprofHeapScanAge) init() {
+	m.data.SetName("ebpfprof.heap.scan_age")
+	m.data.SetDescription("How long ago the scan ended that the lost and held figures come from.")
+	m.data.SetUnit("s")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofHeapScanAge) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val float64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofHeapScanAgeMetricAttributeKeyEbpfprofHeapKind) {
+		dp.Attributes().PutStr("ebpfprof.heap.kind", ebpfprofHeapKindAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetDoubleValue(dpi.DoubleValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.DoubleValue() > val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.DoubleValue() < val {
+				dpi.SetDoubleValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetDoubleValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofHeapScanAge) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofHeapScanAge) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetDoubleValue(m.data.Gauge().DataPoints().At(i).DoubleValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofHeapScanAge(cfg EbpfprofHeapScanAgeMetricConfig) metricEbpfprofHeapScanAge {
+	m := metricEbpfprofHeapScanAge{config: cfg}
 
 	if cfg.Enabled {
 		m.data = pmetric.NewMetric()
@@ -2809,7 +3007,9 @@ type MetricsBuilder struct {
 	metricEbpfprofHeapCoreOverhead        metricEbpfprofHeapCoreOverhead
 	metricEbpfprofHeapInUse               metricEbpfprofHeapInUse
 	metricEbpfprofHeapLeaked              metricEbpfprofHeapLeaked
+	metricEbpfprofHeapLost                metricEbpfprofHeapLost
 	metricEbpfprofHeapOverhead            metricEbpfprofHeapOverhead
+	metricEbpfprofHeapScanAge             metricEbpfprofHeapScanAge
 	metricEbpfprofHeapShortLived          metricEbpfprofHeapShortLived
 	metricEbpfprofHeapTimeToVerdict       metricEbpfprofHeapTimeToVerdict
 	metricEbpfprofHeapWithheld            metricEbpfprofHeapWithheld
@@ -2864,7 +3064,9 @@ func NewMetricsBuilder(mbc MetricsBuilderConfig, settings receiver.Settings, opt
 		metricEbpfprofHeapCoreOverhead:        newMetricEbpfprofHeapCoreOverhead(mbc.Metrics.EbpfprofHeapCoreOverhead),
 		metricEbpfprofHeapInUse:               newMetricEbpfprofHeapInUse(mbc.Metrics.EbpfprofHeapInUse),
 		metricEbpfprofHeapLeaked:              newMetricEbpfprofHeapLeaked(mbc.Metrics.EbpfprofHeapLeaked),
+		metricEbpfprofHeapLost:                newMetricEbpfprofHeapLost(mbc.Metrics.EbpfprofHeapLost),
 		metricEbpfprofHeapOverhead:            newMetricEbpfprofHeapOverhead(mbc.Metrics.EbpfprofHeapOverhead),
+		metricEbpfprofHeapScanAge:             newMetricEbpfprofHeapScanAge(mbc.Metrics.EbpfprofHeapScanAge),
 		metricEbpfprofHeapShortLived:          newMetricEbpfprofHeapShortLived(mbc.Metrics.EbpfprofHeapShortLived),
 		metricEbpfprofHeapTimeToVerdict:       newMetricEbpfprofHeapTimeToVerdict(mbc.Metrics.EbpfprofHeapTimeToVerdict),
 		metricEbpfprofHeapWithheld:            newMetricEbpfprofHeapWithheld(mbc.Metrics.EbpfprofHeapWithheld),
@@ -3002,7 +3204,9 @@ func (mb *MetricsBuilder) EmitForResource(options ...ResourceMetricsOption) {
 	mb.metricEbpfprofHeapCoreOverhead.emit(ils.Metrics())
 	mb.metricEbpfprofHeapInUse.emit(ils.Metrics())
 	mb.metricEbpfprofHeapLeaked.emit(ils.Metrics())
+	mb.metricEbpfprofHeapLost.emit(ils.Metrics())
 	mb.metricEbpfprofHeapOverhead.emit(ils.Metrics())
+	mb.metricEbpfprofHeapScanAge.emit(ils.Metrics())
 	mb.metricEbpfprofHeapShortLived.emit(ils.Metrics())
 	mb.metricEbpfprofHeapTimeToVerdict.emit(ils.Metrics())
 	mb.metricEbpfprofHeapWithheld.emit(ils.Metrics())
@@ -3115,9 +3319,19 @@ func (mb *MetricsBuilder) RecordEbpfprofHeapLeakedDataPoint(ts pcommon.Timestamp
 	mb.metricEbpfprofHeapLeaked.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapKindAttributeValue, options...)
 }
 
+// RecordEbpfprofHeapLostDataPoint adds a data point to ebpfprof.heap.lost metric.
+func (mb *MetricsBuilder) RecordEbpfprofHeapLostDataPoint(ts pcommon.Timestamp, val int64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofHeapLost.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapKindAttributeValue, options...)
+}
+
 // RecordEbpfprofHeapOverheadDataPoint adds a data point to ebpfprof.heap.overhead metric.
 func (mb *MetricsBuilder) RecordEbpfprofHeapOverheadDataPoint(ts pcommon.Timestamp, val float64, ebpfprofHeapSourceAttributeValue string, options ...MetricAttributeOption) {
 	mb.metricEbpfprofHeapOverhead.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapSourceAttributeValue, options...)
+}
+
+// RecordEbpfprofHeapScanAgeDataPoint adds a data point to ebpfprof.heap.scan_age metric.
+func (mb *MetricsBuilder) RecordEbpfprofHeapScanAgeDataPoint(ts pcommon.Timestamp, val float64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofHeapScanAge.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapKindAttributeValue, options...)
 }
 
 // RecordEbpfprofHeapShortLivedDataPoint adds a data point to ebpfprof.heap.short_lived metric.

@@ -79,7 +79,9 @@ func TestMetricsBuilder(t *testing.T) {
 			aggMap["ebpfprof.heap.core_overhead"] = mb.metricEbpfprofHeapCoreOverhead.config.AggregationStrategy
 			aggMap["ebpfprof.heap.in_use"] = mb.metricEbpfprofHeapInUse.config.AggregationStrategy
 			aggMap["ebpfprof.heap.leaked"] = mb.metricEbpfprofHeapLeaked.config.AggregationStrategy
+			aggMap["ebpfprof.heap.lost"] = mb.metricEbpfprofHeapLost.config.AggregationStrategy
 			aggMap["ebpfprof.heap.overhead"] = mb.metricEbpfprofHeapOverhead.config.AggregationStrategy
+			aggMap["ebpfprof.heap.scan_age"] = mb.metricEbpfprofHeapScanAge.config.AggregationStrategy
 			aggMap["ebpfprof.heap.short_lived"] = mb.metricEbpfprofHeapShortLived.config.AggregationStrategy
 			aggMap["ebpfprof.heap.time_to_verdict"] = mb.metricEbpfprofHeapTimeToVerdict.config.AggregationStrategy
 			aggMap["ebpfprof.heap.withheld"] = mb.metricEbpfprofHeapWithheld.config.AggregationStrategy
@@ -211,12 +213,30 @@ func TestMetricsBuilder(t *testing.T) {
 			}
 			defaultMetricsCount++
 			allMetricsCount++
+			mb.RecordEbpfprofHeapLostDataPoint(ts, 1, "ebpfprof.heap.kind-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofHeapLostDataPoint(ts, 3, "ebpfprof.heap.kind-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofHeapLostDataPoint(ts+1, 3, "ebpfprof.heap.kind-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofHeapLost.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
 			mb.RecordEbpfprofHeapOverheadDataPoint(ts, 1, "ebpfprof.heap.source-val", WithProcessPidMetricAttribute(11))
 			if tt.name == "reaggregate_set" {
 				mb.RecordEbpfprofHeapOverheadDataPoint(ts, 3, "ebpfprof.heap.source-val-2", WithProcessPidMetricAttribute(11))
 				// a different timestamp is a different key: must not merge with the above.
 				mb.RecordEbpfprofHeapOverheadDataPoint(ts+1, 3, "ebpfprof.heap.source-val-2", WithProcessPidMetricAttribute(11))
 				assert.Equal(t, 2, mb.metricEbpfprofHeapOverhead.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofHeapScanAgeDataPoint(ts, 1, "ebpfprof.heap.kind-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofHeapScanAgeDataPoint(ts, 3, "ebpfprof.heap.kind-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofHeapScanAgeDataPoint(ts+1, 3, "ebpfprof.heap.kind-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofHeapScanAge.data.Gauge().DataPoints().Len())
 			}
 			defaultMetricsCount++
 			allMetricsCount++
@@ -349,7 +369,9 @@ func TestMetricsBuilder(t *testing.T) {
 				assert.Empty(t, mb.metricEbpfprofHeapCoreOverhead.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapInUse.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapLeaked.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofHeapLost.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapOverhead.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofHeapScanAge.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapShortLived.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapTimeToVerdict.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapWithheld.aggDataPoints)
@@ -1052,6 +1074,54 @@ func TestMetricsBuilder(t *testing.T) {
 						_, ok = dp.Attributes().Get("ebpfprof.heap.kind")
 						assert.False(t, ok)
 					}
+				case "ebpfprof.heap.lost":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.heap.lost"], "Found a duplicate in the metrics slice: ebpfprof.heap.lost")
+						validatedMetrics["ebpfprof.heap.lost"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "Bytes in blocks that nothing points to, as of the last scan of the heap. It is not sent if that could not tell.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofHeapKindAttrVal, ok := dp.Attributes().Get("ebpfprof.heap.kind")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.heap.kind-val", ebpfprofHeapKindAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.heap.lost"], "Found a duplicate in the metrics slice: ebpfprof.heap.lost")
+						validatedMetrics["ebpfprof.heap.lost"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "Bytes in blocks that nothing points to, as of the last scan of the heap. It is not sent if that could not tell.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.heap.lost"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.heap.kind")
+						assert.False(t, ok)
+					}
 				case "ebpfprof.heap.overhead":
 					if tt.name != "reaggregate_set" {
 						assert.False(t, validatedMetrics["ebpfprof.heap.overhead"], "Found a duplicate in the metrics slice: ebpfprof.heap.overhead")
@@ -1098,6 +1168,54 @@ func TestMetricsBuilder(t *testing.T) {
 						assert.True(t, ok)
 						assert.EqualValues(t, 11, processPidAttrVal.Int())
 						_, ok = dp.Attributes().Get("ebpfprof.heap.source")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.heap.scan_age":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.heap.scan_age"], "Found a duplicate in the metrics slice: ebpfprof.heap.scan_age")
+						validatedMetrics["ebpfprof.heap.scan_age"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "How long ago the scan ended that the lost and held figures come from.", mi.Description())
+						assert.Equal(t, "s", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofHeapKindAttrVal, ok := dp.Attributes().Get("ebpfprof.heap.kind")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.heap.kind-val", ebpfprofHeapKindAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.heap.scan_age"], "Found a duplicate in the metrics slice: ebpfprof.heap.scan_age")
+						validatedMetrics["ebpfprof.heap.scan_age"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "How long ago the scan ended that the lost and held figures come from.", mi.Description())
+						assert.Equal(t, "s", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeDouble, dp.ValueType())
+						switch aggMap["ebpfprof.heap.scan_age"] {
+						case "sum":
+							assert.InDelta(t, float64(4), dp.DoubleValue(), 0.01)
+						case "avg":
+							assert.InDelta(t, float64(2), dp.DoubleValue(), 0.01)
+						case "min":
+							assert.InDelta(t, float64(1), dp.DoubleValue(), 0.01)
+						case "max":
+							assert.InDelta(t, float64(3), dp.DoubleValue(), 0.01)
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.heap.kind")
 						assert.False(t, ok)
 					}
 				case "ebpfprof.heap.short_lived":

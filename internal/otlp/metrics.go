@@ -86,6 +86,10 @@ func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, proc
 			b.RecordEbpfprofHeapInUseDataPoint(now, m.Int, kind, pid...)
 		case profile.HeapLeaked:
 			b.RecordEbpfprofHeapLeakedDataPoint(now, m.Int, kind, pid...)
+		case profile.HeapLost:
+			b.RecordEbpfprofHeapLostDataPoint(now, m.Int, kind, pid...)
+		case profile.HeapScanAge:
+			b.RecordEbpfprofHeapScanAgeDataPoint(now, m.Float, kind, pid...)
 		case profile.HeapWithheld:
 			b.RecordEbpfprofHeapWithheldDataPoint(now, m.Int, kind, pid...)
 		case profile.HeapTimeToVerdict:

@@ -13,8 +13,8 @@ import (
 )
 
 // headroomBytes covers a sample without its stack, and the profile and the
-// resource that it may have to open: sixteen strings of the greatest length.
-const headroomBytes = 16 * (maxStringBytes + entryBytes)
+// resource that it may have to open: nineteen strings of the greatest length.
+const headroomBytes = 19 * (maxStringBytes + entryBytes)
 
 // Profiles returns the snapshot as requests of at most 1 MiB and 16,000
 // samples, built one at a time. Profiles with no samples are left out.
@@ -52,6 +52,7 @@ type sampleKey struct {
 	stack      *stack
 	threadID   int
 	threadName string
+	evidence   profile.Evidence
 }
 
 type sample struct {
@@ -67,7 +68,8 @@ func (e *Encoder) merge(stacks *stackSet, sources []profile.Sample) []sample {
 		if source.Value <= 0 {
 			continue
 		}
-		key := sampleKey{stack: stacks.stack(source.Stack)}
+		key := sampleKey{stack: stacks.stack(source.Stack), evidence: source.Evidence}
+		key.evidence.Type, key.evidence.Holder = clean(key.evidence.Type), clean(key.evidence.Holder)
 		if byID {
 			key.threadID = source.ThreadID
 		}
@@ -81,7 +83,8 @@ func (e *Encoder) merge(stacks *stackSet, sources []profile.Sample) []sample {
 		samples = append(samples, sample{key, value})
 	}
 	slices.SortFunc(samples, func(a, b sample) int {
-		return cmp.Or(a.stack.compare(b.stack), cmp.Compare(a.threadID, b.threadID), cmp.Compare(a.threadName, b.threadName))
+		return cmp.Or(a.stack.compare(b.stack), cmp.Compare(a.threadID, b.threadID), cmp.Compare(a.threadName, b.threadName),
+			cmp.Compare(a.evidence.State, b.evidence.State), cmp.Compare(a.evidence.Type, b.evidence.Type), cmp.Compare(a.evidence.Holder, b.evidence.Holder))
 	})
 	return samples
 }
@@ -130,6 +133,9 @@ func (r *request) add(process *profile.Process, source *profile.Profile, s sampl
 	entry.AttributeIndices().Append(r.dictionary.attributeIndices(
 		attribute{key: ThreadID, number: int64(s.threadID)},
 		attribute{key: ThreadName, text: s.threadName},
+		attribute{key: LeakEvidence, text: string(s.evidence.State)},
+		attribute{key: LeakType, text: s.evidence.Type},
+		attribute{key: LeakHolder, text: s.evidence.Holder},
 	)...)
 	r.samples++
 	r.bytes += entryBytes

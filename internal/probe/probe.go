@@ -94,5 +94,11 @@ type Summarizer interface {
 	Summarize(r *Report)
 }
 
+// Follower is a probe that decides by an interval's figures what to do next.
+type Follower interface {
+	// Follow is called once they are complete, and does not change them.
+	Follow(r *Report)
+}
+
 // Sweeper is a probe that tidies up after the heaps of ended processes have had their last report.
 type Sweeper interface{ Sweep(*profile.Health) }

@@ -36,7 +36,7 @@ type Block struct {
 	Stack         stack.Stack
 }
 
-// Profile is a profile.Profile whose Samples are still Values.
+// Profile is a profile.Profile whose Values are yet to be named, and added to its Samples.
 type Profile struct {
 	profile.Profile
 	Values []Value
@@ -45,7 +45,8 @@ type Profile struct {
 // Value is a figure charged to a place.
 type Value struct {
 	stack.Place
-	Value int64
+	Value    int64
+	Evidence profile.Evidence
 }
 
 // For returns the figures of p.
@@ -75,7 +76,18 @@ func (f *Figures) AddProfile(t profile.Type, period int64, heapSource string) *P
 func (p *Profile) Add(place stack.Place, estimate float64) int64 {
 	value := int64(math.Round(estimate))
 	if value > 0 {
-		p.Values = append(p.Values, Value{place, value})
+		p.Values = append(p.Values, Value{Place: place, Value: value})
 	}
 	return value
+}
+
+// AddToMetric makes one data point for all of a process's heaps of one kind.
+func (f *Figures) AddToMetric(name profile.MetricName, kind profile.HeapKind, value int64) {
+	for i := range f.Metrics {
+		if m := &f.Metrics[i]; m.Name == name && m.HeapKind == kind {
+			m.Int += value
+			return
+		}
+	}
+	f.Metrics = append(f.Metrics, profile.Metric{Name: name, HeapKind: kind, Int: value})
 }

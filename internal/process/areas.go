@@ -6,8 +6,12 @@ import (
 	"io"
 	"os"
 	"strconv"
+	"strings"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 )
 
@@ -22,6 +26,10 @@ type Area struct {
 	HasFile, OnDisk bool
 	// Label is the kernel's or the program's name for an anonymous area, as "[heap]".
 	Label string
+	// Path and Offset are of the file, if it has one.
+	Path          string
+	Offset        uint64
+	device, inode uint64
 }
 
 // IsAccessible is false for guard pages, and for addresses that are only reserved.
@@ -29,6 +37,12 @@ func (a *Area) IsAccessible() bool { return a.Readable || a.Writable || a.Execut
 
 // Page is an entry of /proc/PID/pagemap.
 type Page uint64
+
+// OwnPage is the entry of a resident page of private memory.
+const OwnPage Page = 1<<63 | 1<<56
+
+// SwappedPage is that of one which cannot be read without a fault.
+const SwappedPage Page = 1 << 62
 
 // IsPresent reports whether the page can be read without a fault.
 func (p Page) IsPresent() bool { return p&(1<<63) != 0 }
@@ -52,20 +66,45 @@ type AddressSpace struct {
 // WithAddressSpace calls read on a worker, and waits for it until slowio's deadline. read may
 // outlast that, so it must write to nothing but its result.
 func WithAddressSpace[T any](thread int, read func(*AddressSpace) (T, error)) (T, error) {
-	directory := procDirectory(thread)
-	return slowio.Call(directory.source(), func() (none T, _ error) {
-		pagemap, err := os.Open(directory.path("pagemap"))
+	return slowio.Call(procDirectory(thread).source(), func() (none T, _ error) {
+		space, err := OpenAddressSpace(thread)
 		if err != nil {
 			return none, err
 		}
-		defer pagemap.Close()
-		memory, err := openMemory(thread)
-		if err != nil {
-			return none, err
-		}
-		defer memory.Close()
-		return read(&AddressSpace{directory, memory, pagemap})
+		defer space.Close()
+		return read(space)
 	}, nil)
+}
+
+// OpenAddressSpace is for work that takes longer than slowio's deadline. Any call can hang, so
+// the caller must be a goroutine that can be given up on. It must Close the result.
+func OpenAddressSpace(thread int) (*AddressSpace, error) {
+	directory := procDirectory(thread)
+	pagemap, err := os.Open(directory.path("pagemap"))
+	if err != nil {
+		return nil, err
+	}
+	memory, err := openMemory(thread)
+	if err != nil {
+		_ = pagemap.Close()
+		return nil, err
+	}
+	return &AddressSpace{directory, memory, pagemap}, nil
+}
+
+// Close releases the address space.
+func (s *AddressSpace) Close() {
+	s.memory.Close()
+	_ = s.pagemap.Close()
+}
+
+// CopiesSharedPages reports whether reading gives the process its own copy of pages that it shares since a fork.
+func (s *AddressSpace) CopiesSharedPages() bool { return s.memory.file == nil }
+
+// OpenFile opens the file behind one of the Areas, even if it has been replaced. root may be nil.
+func (s *AddressSpace) OpenFile(a *Area, root *rootfs.Root) (*slowio.File, error) {
+	f, _, err := mappedFile{s.directory, root, a.Start, a.End, a.device, a.inode, a.Path}.open()
+	return f, err
 }
 
 // Areas returns the mappings in the order of their addresses, and with an error those that were read.
@@ -115,8 +154,17 @@ func parseArea(line []byte) (a Area, ok bool) {
 		Readable: rights[0] == 'r', Writable: rights[1] == 'w', Executable: rights[2] == 'x', Shared: rights[3] == 's',
 		HasFile: string(device) != "00:00", OnDisk: !bytes.HasPrefix(device, []byte("00:")),
 	}
-	if !a.HasFile && len(fields) == 6 {
+	if len(fields) == 6 {
 		a.Label = string(bytes.TrimLeft(fields[5], " "))
+	}
+	if a.HasFile {
+		major, minor, _ := bytes.Cut(device, []byte(":"))
+		number := func(text []byte, base int) uint64 {
+			n, _ := strconv.ParseUint(string(text), base, 64)
+			return n
+		}
+		a.Label, a.Path, a.Offset = "", strings.TrimSuffix(a.Label, deletedSuffix), number(fields[2], 16)
+		a.device, a.inode = unix.Mkdev(uint32(number(major, 16)), uint32(number(minor, 16))), number(fields[4], 10)
 	}
 	return a, startErr == nil && endErr == nil
 }

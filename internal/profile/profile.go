@@ -56,7 +56,8 @@ type Sample struct {
 	ThreadID   int
 	ThreadName string
 	// Value is already scaled for sampling. Encoders leave out zeroes.
-	Value int64
+	Value    int64
+	Evidence Evidence
 }
 
 // Frame is one machine-level frame, or the marker at the root of a cut stack.

@@ -37,6 +37,9 @@ const (
 	ShortLived HeapView = "short_lived"
 	InUse      HeapView = "inuse"
 	Leaked     HeapView = "leak"
+	// Lost and Held are the state as of the last scan.
+	Lost HeapView = "lost"
+	Held HeapView = "held"
 )
 
 // Space is the type that gives a view of the heap in bytes.
@@ -66,6 +69,8 @@ const (
 	HeapShortLived    MetricName = "ebpfprof.heap.short_lived"
 	HeapInUse         MetricName = "ebpfprof.heap.in_use"
 	HeapLeaked        MetricName = "ebpfprof.heap.leaked"
+	HeapLost          MetricName = "ebpfprof.heap.lost"
+	HeapScanAge       MetricName = "ebpfprof.heap.scan_age"
 	HeapWithheld      MetricName = "ebpfprof.heap.withheld"
 	HeapTimeToVerdict MetricName = "ebpfprof.heap.time_to_verdict"
 	HeapOverhead      MetricName = "ebpfprof.heap.overhead"
@@ -74,7 +79,7 @@ const (
 
 // IsGauge reports whether the metric is a state rather than a sum.
 func (n MetricName) IsGauge() bool {
-	return n == HeapInUse || n == HeapLeaked || n == HeapWithheld || n == HeapTimeToVerdict || n.IsOverhead() || n.IsMemoryGauge()
+	return n == HeapInUse || n == HeapLeaked || n == HeapLost || n == HeapScanAge || n == HeapWithheld || n == HeapTimeToVerdict || n.IsOverhead() || n.IsMemoryGauge()
 }
 
 // IsOverhead reports whether the metric is a share of time that probes cost.

@@ -86,6 +86,16 @@ func (s Stack) Under(r profile.Region) Stack {
 	return Stack(appendFrame([]byte(s), frame{kind: isRegion, address: uint64(slices.Index(profile.Regions(), r))}))
 }
 
+// MayBeInMalloc reports whether it does not lie under another region.
+func (s Stack) MayBeInMalloc() bool {
+	for f := range s.frames() {
+		if f.kind == isRegion {
+			return profile.Regions()[f.address] == profile.RegionMalloc
+		}
+	}
+	return true
+}
+
 // OfGoroutines returns the stack of a go statement beneath a root frame that says so.
 func (s Stack) OfGoroutines() Stack { return Stack(appendFrame([]byte(s), goroutines.frame())) }
 

@@ -19,6 +19,8 @@ type (
 	HeapConfig = config.Heap
 	// LeakConfig says which blocks count as leaked.
 	LeakConfig = config.Leak
+	// ScanConfig configures the scans of the heaps of growing processes.
+	ScanConfig = config.Scan
 	// ShortLivedConfig says which blocks count as short-lived.
 	ShortLivedConfig = config.ShortLived
 	// KernelHeapConfig configures profiling of the kernel's heap.

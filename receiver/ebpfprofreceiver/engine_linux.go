@@ -11,7 +11,7 @@ func prepareEngine(c *Config, o Observer) (startFunc, error) {
 	// The caller may go on to change its own.
 	settings := *c
 	return func(log *zap.Logger) (profiler, error) {
-		started, err := engine.Start(settings, engine.Options{Log: log, ListBlocks: o.Blocks, ListEvents: o.Events})
+		started, err := engine.Start(settings, engine.Options{Log: log, ListBlocks: o.Blocks, ListEvents: o.Events, ScanRequests: o.Scans})
 		if err != nil {
 			return nil, err
 		}

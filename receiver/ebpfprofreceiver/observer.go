@@ -15,7 +15,13 @@ type Observer struct {
 	// Interval is called after the consumers have had all of an interval's requests.
 	// The next interval does not end before it returns.
 	Interval func(Interval)
+	// Scans, if scan.enabled is set, takes requests to scan a heap at once.
+	Scans <-chan ScanRequest
 }
+
+// ScanRequest asks for the heap of the selected process PID to be scanned now, whether or not it grows. Done needs room
+// for one error. After nil, the result is in the next interval.
+type ScanRequest = profile.ScanRequest
 
 // Interval is the rest of what one collection interval gave.
 type Interval struct {

@@ -26,6 +26,9 @@ func (r *Recorder) endInterval(in ebpfprofreceiver.Interval) {
 		_, _ = fmt.Fprintf(out, "\nIn all: %s\n", r.Status())
 		r.writeTop(out, r.whole, report.ByDefault)
 		r.explainNoLeak(out)
+		if o.Config.Scan.Enabled {
+			_, _ = out.Write(report.Unscanned(r.whole, o.Top))
+		}
 		_, _ = out.Write(report.Memory(r.whole, report.Regions, o.Top))
 	case !o.Quiet:
 		_, _ = fmt.Fprintf(out, "\n[%s] %s\n", in.End.Format(time.TimeOnly), r.Status())
@@ -122,7 +125,7 @@ func (r *Recorder) explainNoLeak(out io.Writer) {
 		return
 	}
 	for _, name := range r.whole.Types() {
-		if !strings.HasSuffix(name, "leak_space") {
+		if !strings.HasSuffix(name, "leak_space") && name != profile.HeapUser.Space(profile.Lost).Name {
 			continue
 		}
 		if p, _ := r.whole.Profile(name); len(p.Sample) > 0 {

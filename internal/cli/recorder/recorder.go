@@ -50,6 +50,10 @@ type Recorder struct {
 	// Interrupted gets a value when the recording can no longer be written, or is not wanted.
 	Interrupted chan struct{}
 
+	// scans goes to the receiver, until stopped is closed.
+	scans   chan ebpfprofreceiver.ScanRequest
+	stopped chan struct{}
+
 	// These belong to the receiver's calls, which come one at a time.
 	whole, interval *report.Recording
 	samples         int64
@@ -69,10 +73,11 @@ func (host) GetExtensions() map[component.ID]component.Component { return nil }
 func Start(ctx context.Context, o Options) (*Recorder, error) {
 	r := &Recorder{
 		options: o, Interrupted: make(chan struct{}, 1), began: time.Now(),
+		scans: make(chan ebpfprofreceiver.ScanRequest), stopped: make(chan struct{}),
 		whole: report.NewRecording(), interval: report.NewRecording(), status: "waiting for the first interval",
 	}
 	factory, _ := ebpfprofreceiver.NewFactory(ebpfprofreceiver.WithObserver(ebpfprofreceiver.Observer{
-		Blocks: o.ShowBlocks, Events: o.TraceAllocations, Interval: r.endInterval,
+		Blocks: o.ShowBlocks, Events: o.TraceAllocations, Interval: r.endInterval, Scans: r.scans,
 	})).(xreceiver.Factory)
 	settings := receiver.Settings{
 		ID:                component.NewID(factory.Type()),
@@ -96,8 +101,28 @@ func Start(ctx context.Context, o Options) (*Recorder, error) {
 	return r, err
 }
 
+// Scan returns when the heap of a process has been scanned, or cannot be.
+func (r *Recorder) Scan(pid int) error {
+	// The receiver gives up sooner, unless a read hangs or it could not start its scanner.
+	const patience = 3 * time.Minute
+	done, scans, giveUp := make(chan error, 1), r.scans, time.After(patience)
+	for {
+		select {
+		case scans <- ebpfprofreceiver.ScanRequest{PID: pid, Done: done}:
+			scans = nil
+		case err := <-done:
+			return err
+		case <-r.stopped:
+			return nil
+		case <-giveUp:
+			return fmt.Errorf("it took over %v", patience)
+		}
+	}
+}
+
 // Stop ends the last interval, and shows the whole recording's top stacks.
 func (r *Recorder) Stop(ctx context.Context) error {
+	close(r.stopped)
 	err := r.receiver.Shutdown(ctx)
 	return errors.Join(err, r.failure)
 }

@@ -47,11 +47,39 @@ func (s *statusRow) clear() {
 	}
 }
 
+func terminalOf(out io.Writer) (*os.File, bool) {
+	terminal, ok := out.(*os.File)
+	return terminal, ok && term.IsTerminal(int(terminal.Fd())) && os.Getenv("TERM") != "dumb"
+}
+
+// ShowProgress is ShowStatus, but prints a line now and then if out is no terminal.
+func ShowProgress(out io.Writer, status func() string) (hide func()) {
+	if _, ok := terminalOf(out); ok {
+		return ShowStatus(out, status)
+	}
+	stop := make(chan struct{})
+	var printing sync.WaitGroup
+	printing.Go(func() {
+		for tick := time.Tick(2 * time.Second); ; {
+			select {
+			case <-tick:
+				_, _ = fmt.Fprintln(out, "ebpfprof:", status())
+			case <-stop:
+				return
+			}
+		}
+	})
+	return func() {
+		close(stop)
+		printing.Wait()
+	}
+}
+
 // ShowStatus keeps a line up to date until hide is called, if out is a terminal and
 // this is its foreground job.
 func ShowStatus(out io.Writer, status func() string) (hide func()) {
-	terminal, ok := out.(*os.File)
-	if !ok || !term.IsTerminal(int(terminal.Fd())) || os.Getenv("TERM") == "dumb" {
+	terminal, ok := terminalOf(out)
+	if !ok {
 		return func() {}
 	}
 	stop, suspend := make(chan struct{}), make(chan os.Signal, 1)

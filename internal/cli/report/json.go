@@ -27,6 +27,7 @@ type (
 		BytesPerSecond   *int64       `json:"bytes_per_second"`
 		SecondsToLimit   *int64       `json:"seconds_to_limit"`
 		Regions          []jsonRegion `json:"regions"`
+		LostBytes        *int64       `json:"lost_bytes"`
 		Leaks            []jsonLeak   `json:"leaks"`
 		NoVerdict        *string      `json:"no_verdict"`
 		Advice           []string     `json:"advice"`
@@ -110,6 +111,9 @@ func (p *process) json() jsonProcess {
 			out.NotKnown[field] = why
 		}
 	}
+	if out.LostBytes = ifKnown(m.Sum(profile.HeapLost)); out.LostBytes == nil {
+		out.NotKnown["lost_bytes"] = p.whyNoScan()
+	}
 	if out.SecondsToLimit == nil && advice.Grows(m) {
 		out.NotKnown["seconds_to_limit"] = advice.WhyNoTimeToLimit(m)
 	}
@@ -132,25 +136,51 @@ func (p *process) hasOtherHeap() bool {
 	})
 }
 
-// leaks returns those of all heaps, the largest first. The receiver gives each byte to one heap.
+// leaks returns those of all heaps, the largest first. The receiver gives each byte to one heap. Blocks
+// that a scan has found lost are a leak too, though they need not have a verdict.
 func (p *process) leaks() []jsonLeak {
-	leaks, goroutines := []jsonLeak{}, p.leakedGoroutines()
-	for _, kind := range heapKinds() {
-		name, sums := kind.Space(profile.Leaked).Name, map[*stack]int64{}
-		for key, value := range p.state(name) {
+	leaks, goroutines, listed := []jsonLeak{}, p.leakedGoroutines(), map[*stack]bool{}
+	add := func(kind profile.HeapKind, name string) {
+		sums, largest := map[*stack]int64{}, map[*stack]sampleKey{}
+		state := p.state(name)
+		for key, value := range state {
 			sums[key.stack] += value
+			if other, known := largest[key.stack]; !known || cmp.Or(cmp.Compare(value, state[other]), cmp.Compare(other.labels.id, key.labels.id)) > 0 {
+				largest[key.stack] = key
+			}
 		}
 		for _, s := range slices.SortedFunc(maps.Keys(sums), func(a, b *stack) int { return cmp.Compare(a.id, b.id) }) {
-			leak := jsonLeak{Bytes: sums[s], Evidence: "growing", Heap: kind, Goroutines: goroutines[s]}
-			leak.Frames, leak.Region = framesOf(s.locations)
+			if listed[s] && isOfScan(name) {
+				continue
+			}
+			leak := newLeak(kind, largest[s], sums[s])
+			leak.Goroutines, listed[s] = goroutines[s], true
 			if first, last := p.firstLeaks[leakKey{name, s}], p.parts[kind].time; first != nil && first.time < last {
 				leak.BytesPerSecond = ifKnown(float64(leak.Bytes-first.bytes)/last.AsTime().Sub(first.time.AsTime()).Seconds(), true)
 			}
 			leaks = append(leaks, leak)
 		}
 	}
+	for _, kind := range heapKinds() {
+		add(kind, kind.Space(profile.Leaked).Name)
+	}
+	add(profile.HeapUser, profile.HeapUser.Space(profile.Lost).Name)
 	slices.SortStableFunc(leaks, func(a, b jsonLeak) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	return leaks
+}
+
+func newLeak(kind profile.HeapKind, of sampleKey, bytes int64) jsonLeak {
+	e := evidenceOf(of.labels.values)
+	leak := jsonLeak{Bytes: bytes, Evidence: cmp.Or(string(e.State), "growing"), Heap: kind, Type: nullIfZero(e.Type), Holder: nullIfZero(e.Holder)}
+	leak.Frames, leak.Region = framesOf(of.stack.locations)
+	if e.State != "" {
+		leak.Region = new(string(profile.RegionMalloc))
+	}
+	// Where the stack is not known, the frames are the type and the path to it.
+	if len(leak.Frames) > 0 && leak.Frames[0].Function == e.Type && of.stack.locations[0].Mapping == nil {
+		leak.Frames = []jsonFrame{}
+	}
+	return leak
 }
 
 // framesOf takes a root frame that names a region off the stack.

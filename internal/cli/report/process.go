@@ -151,6 +151,12 @@ func (p *process) metrics() (all profile.Metrics) {
 
 // whyUnknown returns "" if a type that is a state was measured in the last snapshot, though it may be empty.
 func (p *process) whyUnknown(typeName string) string {
+	if isOfScan(typeName) {
+		if len(p.state(typeName)) > 0 {
+			return ""
+		}
+		return p.whyNoScan()
+	}
 	part, gauge := partOf(typeName), profile.HeapInUse
 	if isLeak(typeName) {
 		gauge = profile.HeapLeaked

@@ -74,6 +74,9 @@ func heapKinds() []profile.HeapKind {
 
 func knownTypes() []profile.Type {
 	types := []profile.Type{profile.CPU(), profile.OffCPU(), profile.Resident(), profile.HeapUser.Space(profile.ShortLived), profile.HeapUser.Objects(profile.ShortLived)}
+	for _, view := range []profile.HeapView{profile.Lost, profile.Held} {
+		types = append(types, profile.HeapUser.Space(view), profile.HeapUser.Objects(view))
+	}
 	for _, kind := range heapKinds() {
 		for _, view := range []profile.HeapView{profile.Allocated, profile.InUse, profile.Leaked} {
 			types = append(types, kind.Space(view), kind.Objects(view))

@@ -55,7 +55,7 @@ func isLeak(typeName string) bool { return strings.Contains(typeName, string(pro
 
 // IsState reports whether a type is a snapshot, and not a sum over an interval.
 func IsState(typeName string) bool {
-	return isLeak(typeName) || strings.Contains(typeName, string(profile.InUse)+"_") || typeName == profile.Resident().Name
+	return isLeak(typeName) || strings.Contains(typeName, string(profile.InUse)+"_") || typeName == profile.Resident().Name || isOfScan(typeName)
 }
 
 // AddMetrics takes the calls, and the gauges of each process's last snapshot.

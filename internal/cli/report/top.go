@@ -202,5 +202,5 @@ func owner(sample *pprof.Sample) string {
 	if slices.Contains(sample.Label[otlp.HeapSource], "windows") {
 		text += ", estimated from windows"
 	}
-	return strings.TrimSpace(text)
+	return strings.TrimSpace(text + describeEvidence(evidenceOf(sample.Label)))
 }

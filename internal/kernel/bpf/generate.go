@@ -9,6 +9,7 @@ package bpf
 //go:generate bpf2go -no-global-types -type meter -type notice -type notice_kind -type notice_state -type tie -type tie_kind Attach ../../../bpf/attach.c
 //go:generate bpf2go -no-global-types -type counters -type process_id Usage ../../../bpf/usage.c
 //go:generate bpf2go -no-global-types -type question -type reserve Reserves ../../../bpf/reserves.c
+//go:generate bpf2go -no-global-types -type thread_state Threads ../../../bpf/threads.c
 //go:generate bpf2go -no-global-types -type mapping_key -type process_id Mappings ../../../bpf/mappings.c
 //go:generate bpf2go -no-global-types CPU ../../../bpf/cpu.c
 //go:generate bpf2go -no-global-types -type heap -type heap_knobs -type block_key -type heap_mode -type site -type shape Heap ../../../bpf/heap.c

@@ -41,9 +41,18 @@ func (r *residentHeap) set(held map[Owner]holding, now kernel.Time) {
 				r.SetCount(r.sites[owner], memory.Count{InUse: leak.Amount{Bytes: h.before, Blocks: h.mappings}}, r.setAt)
 			}
 		}
-		r.SetCount(r.sites[owner], memory.Count{InUse: leak.Amount{Bytes: h.bytes, Blocks: h.mappings}, Excused: h.excused}, now)
+		r.SetCount(r.sites[owner], memory.Count{InUse: leak.Amount{Bytes: h.bytes, Blocks: h.mappings}, Blocks: blocksIn(h.spans), Excused: h.excused}, now)
 	}
 	r.setAt = now
+}
+
+// blocksIn returns the block that each of glibc's mappings has.
+func blocksIn(mappings []region.Span) (blocks []region.Span) {
+	const header = 16
+	for _, m := range mappings {
+		blocks = append(blocks, region.Span{Start: m.Start + header, End: m.End})
+	}
+	return blocks
 }
 
 // leakingSpans returns the large blocks of the owners that have a verdict. It reviews the heap, unless that is early.

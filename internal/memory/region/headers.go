@@ -17,11 +17,13 @@ func glibcHeap(at uint64, h *header) uint64 {
 	return at + writable
 }
 
-// glibcBlock recognises a chunk that has a mapping to itself: nothing before it, and a size with IS_MMAPPED.
-func glibcBlock(at uint64, h *header) uint64 {
-	const isMapped = 2
-	if size := h[1] - isMapped; h[0] == 0 && size%pageSize() == 0 && size > 0 && size < 1<<47 {
-		return at + size
+// GlibcBlockEnd recognises a chunk that has a mapping to itself, by its first two words: nothing before it,
+// and a size with IS_MMAPPED. From glibc 2.43 on, that size leaves out the header.
+func GlibcBlockEnd(at, before, sizeAndFlags uint64) uint64 {
+	const isMapped, headerBytes = 2, 16
+	size := sizeAndFlags - isMapped
+	if before == 0 && size > 0 && size < 1<<47 && (size%pageSize() == 0 || (size+headerBytes)%pageSize() == 0) {
+		return at + roundUp(size, pageSize())
 	}
 	return 0
 }

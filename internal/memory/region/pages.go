@@ -66,7 +66,7 @@ type pages struct {
 }
 
 // read looks at about the given number of the area's bytes, spread evenly.
-func (p *pages) read(space *process.AddressSpace, a *process.Area, atMost uint64) error {
+func (p *pages) read(space Space, a *process.Area, atMost uint64) error {
 	p.Span, p.stride = Span{a.Start, a.End}, roundUp(a.End-a.Start, atMost)/atMost
 	p.present, p.counted, p.doubtful = p.present[:0], p.counted[:0], p.doubtful[:0]
 	for at := a.Start; at < a.End; at += p.stride * pagesAtOnce * pageSize() {
@@ -114,7 +114,7 @@ func (p *pages) nextPresent(address uint64) uint64 {
 }
 
 // isPresent asks the kernel about the pages that have not been read.
-func (p *pages) isPresent(space *process.AddressSpace, address uint64) bool {
+func (p *pages) isPresent(space Space, address uint64) bool {
 	if p.stride == 1 && p.Start <= address && address < p.End {
 		return p.present.count(p.index(address), p.index(address)+1) == 1
 	}

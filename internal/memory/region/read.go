@@ -27,16 +27,27 @@ var errGone = errors.New("the process has no memory any more")
 
 // Read returns the layout of a process. It takes under slowio's deadline, however large that is.
 func Read(request Request) (Layout, error) {
-	return process.WithAddressSpace(request.Thread, func(space *process.AddressSpace) (Layout, error) {
-		r := &reader{Request: request, space: space, page: make([]byte, pageSize())}
-		return r.read()
-	})
+	return process.WithAddressSpace(request.Thread, func(space *process.AddressSpace) (Layout, error) { return ReadFrom(space, request) })
+}
+
+// Space is a process's memory, as process.AddressSpace reads it.
+type Space interface {
+	Areas() ([]process.Area, error)
+	Pages(pages []process.Page, address uint64) error
+	Read(p []byte, address uint64) error
+	Resident() (anonymous, shared int64, ok bool)
+}
+
+// ReadFrom is Read for memory that is open already.
+func ReadFrom(space Space, request Request) (Layout, error) {
+	r := &reader{Request: request, space: space, page: make([]byte, pageSize())}
+	return r.read()
 }
 
 // reader is the state of one Read.
 type reader struct {
 	Request
-	space *process.AddressSpace
+	space Space
 	out   Layout
 	tally tally
 
@@ -211,7 +222,7 @@ func (r *reader) byHeader(at uint64, h *header, area Span) (Kind, uint64) {
 	if end := glibcHeap(at, h); end != 0 {
 		return Arenas, end
 	}
-	if end := glibcBlock(at, h); end != 0 && end <= area.End {
+	if end := GlibcBlockEnd(at, h[0], h[1]); end != 0 && end <= area.End {
 		return LargeBlocks, end
 	}
 	if end, arenaSize, arena := pythonPool(at, h); end != 0 {
@@ -283,6 +294,9 @@ func (r *reader) count(kind Kind, piece Span) {
 	r.out.Size[kind] += piece.size()
 	if kind != Shared {
 		r.tally.add(kind, &r.pages, piece)
+	}
+	if r.Visit != nil {
+		r.Visit(kind, piece)
 	}
 	if kind == LargeBlocks {
 		r.out.Blocks = append(r.out.Blocks, Block{piece, r.pages.bytesIn(r.pages.counted, piece)})

@@ -111,4 +111,6 @@ type Request struct {
 	// AreUnreserved says which addresses lie in mappings that were made with MAP_NORESERVE. An
 	// address that it cannot tell of is left out. It may be nil.
 	AreUnreserved func(thread int, addresses []uint64) map[uint64]bool
+	// Visit, unless it is nil, is told of each piece that has one kind, in order.
+	Visit func(Kind, Span)
 }

@@ -2,7 +2,6 @@ package watch
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"runtime"
 	"slices"
@@ -54,7 +53,7 @@ func openCounters(k *kernel.Kernel) (*counters, error) {
 }
 
 func (c *counters) list() (map[bpf.SharedProcessId]counts, kernel.Time, error) {
-	records, err := runIterator(c.tasks)
+	records, err := kernel.RunIterator(c.tasks)
 	if err != nil {
 		return nil, 0, fmt.Errorf("read the memory of processes: %w", err)
 	}
@@ -70,15 +69,6 @@ func (c *counters) list() (map[bpf.SharedProcessId]counts, kernel.Time, error) {
 		}
 	}
 	return listed, kernel.Now(), nil
-}
-
-func runIterator(tasks *link.Iter) ([]byte, error) {
-	reader, err := tasks.Open()
-	if err != nil {
-		return nil, err
-	}
-	defer reader.Close()
-	return io.ReadAll(reader)
 }
 
 func (c *counters) close() {

@@ -143,14 +143,14 @@ func (j *job) finish(files fileTraits) {
 
 // layoutReader runs jobs, within its share of a core.
 type layoutReader struct {
-	reserves *reserves
+	reserves *region.Reserves
 	waiter   *slowio.Waiter
 	credit   time.Duration
 	paidAt   time.Time
 }
 
 func newLayoutReader(k *kernel.Kernel) layoutReader {
-	return layoutReader{reserves: openReserves(k), waiter: slowio.Blocking(slowio.Deadline), credit: maxCredit, paidAt: time.Now()}
+	return layoutReader{reserves: region.OpenReserves(k), waiter: slowio.Blocking(slowio.Deadline), credit: maxCredit, paidAt: time.Now()}
 }
 
 // run does the first job unless it is deep in debt, so that the most urgent process is seldom stale.
@@ -193,11 +193,11 @@ func (r *layoutReader) search(j *job, searched fileTraits) bool {
 }
 
 func (r *layoutReader) readLayout(j *job) {
-	j.request.AreUnreserved = r.reserves.areUnreserved
+	j.request.AreUnreserved = r.reserves.AreUnreserved
 	// If that fails, growth shows as Other, and the advice says why.
 	if layout, err := region.Read(j.request); err == nil {
 		j.layout = &layout
 	}
 }
 
-func (r *layoutReader) close() { r.reserves.close() }
+func (r *layoutReader) close() { r.reserves.Close() }

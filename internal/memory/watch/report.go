@@ -118,6 +118,10 @@ func heldByStacks(f *probe.Figures, mapped map[mappings.Owner]float64) byRegion 
 				bytes += float64(v.Value)
 			}
 		}
+		// A leak that a scan has found has a type instead of a stack.
+		for _, s := range p.Samples {
+			bytes += float64(s.Value)
+		}
 		if p.HeapSource == profile.SourceGoroutines {
 			goroutines = bytes
 			continue

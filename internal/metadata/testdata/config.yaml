@@ -39,9 +39,15 @@ all_set:
     ebpfprof.heap.leaked:
       enabled: true
       attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.lost:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.heap.kind"]
     ebpfprof.heap.overhead:
       enabled: true
       attributes: ["process.pid","ebpfprof.heap.source"]
+    ebpfprof.heap.scan_age:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.heap.kind"]
     ebpfprof.heap.short_lived:
       enabled: true
       attributes: ["process.pid","ebpfprof.heap.kind"]
@@ -137,7 +143,13 @@ reaggregate_set:
     ebpfprof.heap.leaked:
       enabled: true
       attributes: []
+    ebpfprof.heap.lost:
+      enabled: true
+      attributes: []
     ebpfprof.heap.overhead:
+      enabled: true
+      attributes: []
+    ebpfprof.heap.scan_age:
       enabled: true
       attributes: []
     ebpfprof.heap.short_lived:
@@ -235,9 +247,15 @@ none_set:
     ebpfprof.heap.leaked:
       enabled: false
       attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.heap.lost:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.heap.kind"]
     ebpfprof.heap.overhead:
       enabled: false
       attributes: ["process.pid","ebpfprof.heap.source"]
+    ebpfprof.heap.scan_age:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.heap.kind"]
     ebpfprof.heap.short_lived:
       enabled: false
       attributes: ["process.pid","ebpfprof.heap.kind"]

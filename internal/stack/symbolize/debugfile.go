@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
@@ -162,4 +163,13 @@ func openWithin(root *rootfs.Root, name string, w *slowio.Waiter) (f *slowio.Fil
 		return err
 	})
 	return f, err
+}
+
+// DebugFile returns an object's separate debug file, which the caller must close, or nil. directories is as in Options.
+func DebugFile(o Object, directories []string) *elffile.File {
+	if len(directories) == 0 {
+		directories = []string{systemDebugDirectory}
+	}
+	f, _, _ := debugSearch{o, directories, slowio.Blocking(time.Minute)}.separate()
+	return f
 }

@@ -1,4 +1,4 @@
-package watch
+package region
 
 import (
 	"slices"
@@ -17,25 +17,26 @@ const (
 	questionTries = 3
 )
 
-// reserves asks the kernel how mappings were made. It is safe for concurrent use, since a
+// Reserves asks the kernel how mappings were made. It is safe for concurrent use, since a
 // worker may outlast its deadline.
-type reserves struct {
+type Reserves struct {
 	mu      sync.Mutex
 	objects bpf.ReservesObjects
-	// tasks is nil if the kernel is too old, and after close.
+	// tasks is nil if the kernel is too old, and after Close.
 	tasks *link.Iter
 }
 
-func openReserves(k *kernel.Kernel) *reserves {
-	r := &reserves{}
+// OpenReserves returns one that has no answers if the kernel is too old.
+func OpenReserves(k *kernel.Kernel) *Reserves {
+	r := &Reserves{}
 	if spec, err := bpf.LoadReserves(); err == nil && k.Load(spec, nil, &r.objects) == nil {
 		r.tasks, _ = link.AttachIter(link.IterOptions{Program: r.objects.AnswerQuestion})
 	}
 	return r
 }
 
-// areUnreserved implements region.Request's function of that name.
-func (r *reserves) areUnreserved(thread int, addresses []uint64) map[uint64]bool {
+// AreUnreserved implements Request's function of that name.
+func (r *Reserves) AreUnreserved(thread int, addresses []uint64) map[uint64]bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	answers := map[uint64]bool{}
@@ -63,17 +64,18 @@ func (r *reserves) areUnreserved(thread int, addresses []uint64) map[uint64]bool
 	return answers
 }
 
-func (r *reserves) ask(q *bpf.ReservesQuestion) error {
+func (r *Reserves) ask(q *bpf.ReservesQuestion) error {
 	if err := r.objects.Questions.Put(uint32(0), q); err != nil {
 		return err
 	}
-	if _, err := runIterator(r.tasks); err != nil {
+	if _, err := kernel.RunIterator(r.tasks); err != nil {
 		return err
 	}
 	return r.objects.Questions.Lookup(uint32(0), q)
 }
 
-func (r *reserves) close() {
+// Close unloads the program.
+func (r *Reserves) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.tasks != nil {

@@ -1,0 +1,76 @@
+package scan
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ebpfprof/ebpfprof/internal/binary/fields"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan/image"
+)
+
+const (
+	// A module's DWARF is read if its variables and classes lead to one part in leastPart of the heap.
+	leastPart = 50
+	// maxFieldCost is some 85 MB of DWARF, and takes several seconds.
+	maxFieldCost = 256 << 20
+)
+
+// readFields reads the DWARF of the modules that matter in a tree.
+func (s *scan) readFields(ctx context.Context, t *tree) map[*image.Module]*fields.Types {
+	beneath, weights := make([]int64, len(t.groups)), map[*image.Module]int64{}
+	for id, g := range slices.Backward(t.groups) {
+		if id > 0 {
+			beneath[g.parent] += beneath[id] + g.bytes
+		}
+		if g.module != nil {
+			weights[g.module] += beneath[id] + g.bytes
+		}
+	}
+	found := map[*image.Module]*fields.Types{}
+	for _, m := range slices.SortedFunc(maps.Keys(weights), func(a, b *image.Module) int { return cmp.Compare(weights[b], weights[a]) }) {
+		if weights[m] < beneath[0]/leastPart && !m.IsProgram {
+			continue
+		}
+		cost := fields.Cost(m.DebugFile())
+		if cost > min(maxFieldCost, s.room.Left()/2) {
+			s.result.Notes = append(s.result.Notes, fmt.Sprintf("The fields of %s are not named, because its DWARF is too large.", m.Name()))
+		} else if cost > 0 {
+			s.room.Take(cost)
+			// Without fields, the holders are still right.
+			if types, err := fields.Open(ctx, m.DebugFile()); err == nil {
+				found[m] = types
+			}
+			s.room.Check()
+		}
+	}
+	return found
+}
+
+// declare gives a group what DWARF says of the step that leads to it.
+func (t *tree) declare(g, parent *group, c class, s step) {
+	if parent.declared != 0 {
+		g.field, g.declared = parent.types.Follow(parent.declared, uint64(s.offset))
+		// Only in an array of pointers is it of no matter how far a pointer lies.
+		if _, size := parent.types.Describe(parent.declared); parent.depth > 0 && s.offset == 8*farWord && size > 8 {
+			g.field, g.declared = "", 0
+		}
+	}
+	if g.declared != 0 {
+		g.types = parent.types
+	}
+	if c.object != 0 && c.shape == noShape {
+		object := t.types.objects[c.object]
+		g.module, g.types, g.declared = object.module, t.fields[object.module], 0
+		if g.types != nil {
+			g.declared = g.types.OfClass(object.name)
+		}
+	} else if g.declared != 0 && s.role == noRole {
+		// A pointer may have been cast, or lead to a struct within the block.
+		if name, size := g.types.Describe(g.declared); size > 0 && size <= c.size && c.size-size <= 32+size/4 {
+			g.name = name
+		}
+	}
+}

@@ -1,0 +1,208 @@
+// Package scan says what is in the heap of a process, which of it is lost, and what holds the rest. It
+// only reads, and keeps no copy of the heap. docs/inspect.md explains the method and its limits.
+//
+//  1. table.go: a first pass lists the blocks, which package walk finds in the allocator's records.
+//  2. graph.go: a second notes which block points to which, and what the roots point to. types.go names the blocks.
+//  3. holders.go follows the pointers from the roots. What it does not reach is a suspect.
+//  4. confirm.go: unless the process has stood still, further passes look for pointers to the suspects.
+package scan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/ebpfprof/ebpfprof/internal/memory/region"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan/image"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan/room"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan/walk"
+)
+
+// Span is a range of addresses.
+type Span = region.Span
+
+// Options configures a scan.
+type Options struct {
+	// MaxBytes bounds the memory that it takes. It never takes what room.Spare does not allow.
+	MaxBytes int64
+	// Known is live blocks whose fate is wanted. They may be of any allocator.
+	Known            []Span
+	DebugDirectories []string
+	// Progress, unless it is nil, is told now and then what the scan is doing, and how far that has come.
+	Progress func(step string, share float64)
+}
+
+// scan is the state of one.
+type scan struct {
+	Options
+	room    *room.Room
+	memory  *image.Memory
+	modules *image.Modules
+	walker  *walk.Walker
+	types   *types
+	result  Result
+
+	// These are of the current pass.
+	threads []image.Thread
+	// unused is the parts of stacks that lie beyond their threads' frames. It is sorted.
+	unused []Span
+
+	table   *table
+	graph   *graph
+	roots   *roots
+	regions []regionPiece
+}
+
+type regionPiece struct {
+	Span
+	kind region.Kind
+}
+
+// Run scans a process. It fails if that ends, or ctx does. A heap that is torn or too large gives a Result with Notes.
+func Run(ctx context.Context, of image.Image, o Options) (*Result, error) {
+	s := &scan{Options: o, room: room.New(ctx, min(o.MaxBytes, room.Spare())), result: Result{PID: of.PID()}}
+	s.room.Spare = room.Spare
+	s.memory = &image.Memory{Image: of, Room: s.room}
+	defer s.room.Release()
+	err := s.room.Run(func() {
+		s.memory.Refresh()
+		s.modules = image.OpenModules(s.memory, o.DebugDirectories)
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer s.modules.Close()
+
+	limit := s.room.Left()
+	if err = s.room.Run(func() { s.inFull(ctx) }); errors.Is(err, room.ErrFull) {
+		s.room.Release()
+		why := fmt.Sprintf("it needs more than the %s that limits.scan_bytes (--scan-bytes) allows", humanize.IBytes(uint64(limit)))
+		if limit < o.MaxBytes || s.room.Peak() < limit/2 && errors.Unwrap(err) != nil {
+			why = "it needs more memory than the host or the cgroup can spare, whatever limits.scan_bytes allows"
+		}
+		s.result = Result{PID: of.PID(), Notes: []string{"The heap has only totals by size and type, because following its pointers is too much: " + why + "."}}
+		if err = s.room.Run(s.totalsOnly); errors.Is(err, room.ErrFull) {
+			err = fmt.Errorf("cannot list the heap's blocks: %s", why)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.addNotes()
+	return &s.result, nil
+}
+
+func (s *scan) inFull(ctx context.Context) {
+	began, progress := time.Now(), s.memory.Progress()
+	s.walker, s.types, s.table = walk.New(s.memory, s.Known), newTypes(s.modules, s.room), newTable(s.room)
+	var jemalloc []Span
+	s.pass("Listing blocks", func(p walk.Piece) {
+		if p.Kind <= walk.Doubtful {
+			s.table.add(p)
+		}
+		jemalloc = withJemalloc(jemalloc, p)
+	}, nil)
+	s.table.finish()
+	s.readRegions(jemalloc)
+
+	s.graph, s.roots = newGraph(s), newRoots(s)
+	s.graph.read()
+	s.result.WasStill = !s.isRunning() && s.memory.Progress() == progress
+	tree := newTree(s, nil)
+	rescued := s.confirm(tree.followRoots(), time.Since(began))
+	if named := s.readFields(ctx, tree); rescued || len(named) > 0 {
+		tree.release()
+		tree = newTree(s, named)
+		tree.followRoots()
+	}
+	tree.followRest()
+	tree.report(&s.result)
+}
+
+func (s *scan) readThreads() {
+	var err error
+	if s.threads, err = s.memory.Threads(); err != nil {
+		s.room.Stop(err)
+	}
+}
+
+func (s *scan) isRunning() bool {
+	s.readThreads()
+	return slices.ContainsFunc(s.threads, func(t image.Thread) bool { return t.IsRunning })
+}
+
+// withJemalloc adds a piece to sorted spans, if it is jemalloc's.
+func withJemalloc(spans []Span, p walk.Piece) []Span {
+	if n := len(spans); p.Allocator == walk.Jemalloc && n > 0 && spans[n-1].End == p.Start {
+		spans[n-1].End = p.End
+	} else if p.Allocator == walk.Jemalloc {
+		spans = append(spans, p.Span)
+	}
+	return spans
+}
+
+func spanAt[T any](list []T, address uint64, spanOf func(T) Span) (int, bool) {
+	i := sort.Search(len(list), func(i int) bool { return spanOf(list[i]).End > address })
+	return i, i < len(list) && spanOf(list[i]).Start <= address
+}
+
+// readRegions is given jemalloc's memory, since neither a stripped file nor a core file tells where that is.
+func (s *scan) readRegions(jemalloc []Span) {
+	request := region.Request{Program: s.modules.Program}
+	request.Visit = func(kind region.Kind, piece Span) {
+		if kind == region.Managed || kind == region.Stacks {
+			s.regions = append(s.regions, regionPiece{piece, kind})
+		}
+	}
+	if len(jemalloc) > 0 {
+		request.Program.Traits |= region.Unreserving
+	}
+	request.AreUnreserved = func(thread int, addresses []uint64) map[uint64]bool {
+		answers := s.memory.AreUnreserved(thread, addresses)
+		if len(answers) > 0 || len(jemalloc) == 0 {
+			return answers
+		}
+		answers = map[uint64]bool{}
+		for _, start := range addresses {
+			i, _ := spanAt(jemalloc, start, func(s Span) Span { return s })
+			a := s.memory.AreaAt(start)
+			answers[start] = a != nil && i < len(jemalloc) && jemalloc[i].Start < a.End
+		}
+		return answers
+	}
+	layout, err := region.ReadFrom(s.memory.Image, request)
+	if err != nil {
+		s.room.Stop(image.ErrGone)
+	}
+	s.result.Regions = layout.Resident
+}
+
+// totalsOnly counts the blocks in one pass, and keeps nothing for each.
+func (s *scan) totalsOnly() {
+	s.walker, s.types = walk.New(s.memory, nil), newTypes(s.modules, s.room)
+	var jemalloc []Span
+	byType := map[string]*Group{}
+	s.pass("Counting blocks", func(p walk.Piece) {
+		s.count(p)
+		jemalloc = withJemalloc(jemalloc, p)
+		if p.Kind > walk.Doubtful {
+			return
+		}
+		name := s.types.nameOf(class{size: p.End - p.Start, object: s.types.objectOf(s.memory.Ahead(p.Start))}, noRole)
+		if byType[name] == nil {
+			byType[name] = &Group{State: Unknown, Type: name}
+		}
+		byType[name].Blocks++
+		byType[name].Bytes += int64(p.End - p.Start)
+	}, nil)
+	for _, g := range byType {
+		s.result.Groups = append(s.result.Groups, *g)
+	}
+	slices.SortFunc(s.result.Groups, compareGroups)
+	s.readRegions(jemalloc)
+}

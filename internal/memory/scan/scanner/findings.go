@@ -1,0 +1,127 @@
+package scanner
+
+import (
+	"math"
+	"slices"
+
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
+)
+
+// maxParts bounds the lost and the held groups that are told apart in profiles.
+const maxParts = 200
+
+// findings is a scan's result, joined with the stacks that the heaps know.
+type findings struct {
+	at        kernel.Time
+	knowsLost bool
+	// byStack has what each stack's sampled blocks stand for, by what was found of them. Of those that are
+	// lost, lostByStack has the part that the scan has counted.
+	byStack, lostByStack map[stack.Stack]map[profile.Evidence]leak.Amount
+	// lost is the rest of the lost blocks, and held all that are held. The largest come first.
+	lost, held []part
+}
+
+// part is a group of a scan.
+type part struct {
+	leak.Amount
+	evidence profile.Evidence
+	// frames has its type, and then its path back to the root.
+	frames []string
+}
+
+func evidenceOf(g *scan.Group) profile.Evidence {
+	return profile.Evidence{State: profile.HeapView(g.State), Type: g.Type, Holder: g.Holder}
+}
+
+func addTo(sums map[stack.Stack]map[profile.Evidence]leak.Amount, s stack.Stack, e profile.Evidence, amount leak.Amount) {
+	if sums[s] == nil {
+		sums[s] = map[profile.Evidence]leak.Amount{}
+	}
+	amount.Add(sums[s][e])
+	sums[s][e] = amount
+}
+
+// newFindings needs the event lock.
+func newFindings(r *scan.Result, samples []memory.Sample) *findings {
+	f := &findings{
+		at: kernel.Now(), knowsLost: r.KnowsLost,
+		byStack: map[stack.Stack]map[profile.Evidence]leak.Amount{}, lostByStack: map[stack.Stack]map[profile.Evidence]leak.Amount{},
+	}
+	inLost := map[int][]memory.Sample{}
+	for _, s := range samples {
+		fate, found := r.Fates[s.Start]
+		live, isSure := s.IsStillLive()
+		// Nothing points to a block that has been freed, and only a walk tells that from a lost one.
+		if !found || !live || !fate.IsCounted && !isSure || r.Groups[fate.Group].State == scan.Unknown {
+			continue
+		}
+		g := &r.Groups[fate.Group]
+		addTo(f.byStack, s.Stack, evidenceOf(g), leak.Amount{Bytes: max(s.Amount.Bytes, float64(s.End-s.Start))})
+		if g.State == scan.Lost && fate.IsCounted {
+			inLost[fate.Group] = append(inLost[fate.Group], s)
+		} else if g.State == scan.Lost {
+			addTo(f.lostByStack, s.Stack, evidenceOf(g), s.Amount)
+		}
+	}
+	for i := range r.Groups {
+		g := &r.Groups[i]
+		p := part{leak.Amount{Bytes: float64(g.Bytes), Blocks: float64(g.Blocks)}, evidenceOf(g), append(slices.Clone(g.Path), g.Type)}
+		slices.Reverse(p.frames)
+		switch g.State {
+		case scan.Lost:
+			p.Amount = p.Times(1 - f.attribute(g, inLost[i]))
+			f.lost = withPart(f.lost, p)
+		case scan.Held:
+			f.held = withPart(f.held, p)
+		}
+	}
+	return f
+}
+
+// attribute gives a lost group to the stacks of its sampled blocks, as far as those stand for it. It returns that share.
+func (f *findings) attribute(g *scan.Group, samples []memory.Sample) float64 {
+	var blocks, variance float64
+	for _, s := range samples {
+		blocks, variance = blocks+s.Amount.Blocks, variance+s.Amount.Blocks*(s.Amount.Blocks-1)
+	}
+	if blocks == 0 {
+		return 0
+	}
+	// A rest that is within the error of sampling is no sign of blocks from before the probes.
+	const sigmas = 2
+	scale := 1.0
+	if float64(g.Blocks)-blocks <= sigmas*math.Sqrt(max(0, variance)) {
+		scale = float64(g.Blocks) / blocks
+	}
+	for _, s := range samples {
+		addTo(f.lostByStack, s.Stack, evidenceOf(g), s.Amount.Times(scale))
+	}
+	return min(1, scale*blocks/float64(g.Blocks))
+}
+
+func withPart(parts []part, p part) []part {
+	const others = "[smaller groups]"
+	switch {
+	case p.Blocks < 0.5:
+	case len(parts) < maxParts:
+		parts = append(parts, p)
+	case len(parts) == maxParts:
+		parts = append(parts, part{p.Amount, profile.Evidence{State: p.evidence.State, Type: others}, []string{others}})
+	default:
+		parts[maxParts].Add(p.Amount)
+	}
+	return parts
+}
+
+func (p *part) sample(value float64) profile.Sample {
+	s := profile.Sample{Value: int64(math.Round(value))}
+	for _, name := range p.frames {
+		s.Stack = append(s.Stack, &profile.Frame{Lines: []profile.Line{{Function: name}}})
+	}
+	return s
+}

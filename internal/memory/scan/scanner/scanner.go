@@ -1,0 +1,257 @@
+// Package scanner scans the heaps of growing processes in the background, within a budget, and adds what it
+// finds to their figures: the lost and held profiles, the evidence of each leak, and leaks that no stack explains.
+package scanner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/cputime"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan/image"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan/room"
+	"github.com/ebpfprof/ebpfprof/internal/probe"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/profile/advice"
+)
+
+const (
+	// A process is scanned once its malloc region has grown by leastGrowth.
+	leastGrowth = 1 << 20
+	// The first eagerScans come in successive intervals, which is enough for a verdict. Later ones, and those of a
+	// process whose leaks all have their evidence, come every calmIntervals.
+	eagerScans, calmIntervals = 12, 8
+	// What is known of a process is dropped when it has not grown for so many intervals.
+	forgetAfter = 16
+	// maxChosenBytes is enough for a heap of some 70 million blocks.
+	maxChosenBytes = 1 << 30
+	// A scan is given up after patience, and one that has been asked for after requestPatience.
+	patience, requestPatience = 15 * time.Minute, 2 * time.Minute
+)
+
+// Probe is the scanner.
+type Probe struct {
+	env  memory.Env
+	host *image.Host
+	// due has the process that is to be scanned next. The worker closes done when stop has ended it.
+	due  chan *process.Process
+	stop context.CancelFunc
+	done chan struct{}
+
+	// These need the event lock. running is set from when a process is due until its scan has ended.
+	selected  map[int]*process.Process
+	subjects  map[*process.Process]*subject
+	running   bool
+	restUntil kernel.Time
+	notices   probe.Notices
+}
+
+var _ interface {
+	probe.Updater
+	probe.Remover
+	probe.Summarizer
+	probe.Follower
+} = (*Probe)(nil)
+
+// subject is a process that grows, or has been scanned.
+type subject struct {
+	// growing counts the intervals in which it has grown, calm those since the last, and waited those since its last scan.
+	growing, calm, waited int
+	scans                 int
+	// wantsEvidence is set unless it has leaks, all of which have theirs.
+	wantsEvidence bool
+	// last is nil until a scan has succeeded.
+	last   *findings
+	trends trends
+}
+
+// Start returns a scanner with no processes. requests may be nil.
+func Start(env memory.Env, requests <-chan profile.ScanRequest) (probe.Probe, error) {
+	host, err := image.OpenHost(env.Kernel)
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	p := &Probe{
+		env: env, host: host, due: make(chan *process.Process, 1), stop: stop, done: make(chan struct{}),
+		selected: map[int]*process.Process{}, subjects: map[*process.Process]*subject{}, notices: probe.Notices{Log: env.Log},
+	}
+	go p.work(ctx, requests)
+	return p, nil
+}
+
+// Update implements process.Listener.
+func (p *Probe) Update(target *process.Process) { p.selected[target.PID()] = target }
+
+// Remove implements process.Listener.
+func (p *Probe) Remove(target *process.Process) {
+	if p.selected[target.PID()] == target {
+		delete(p.selected, target.PID())
+	}
+}
+
+// Collect implements probe.Probe.
+func (*Probe) Collect(*probe.Report) error { return nil }
+
+// Summarize implements probe.Summarizer.
+func (p *Probe) Summarize(r *probe.Report) {
+	for target, s := range p.subjects {
+		if s.last != nil {
+			s.report(p.env, target, r)
+		}
+		if target.Ended != 0 {
+			delete(p.subjects, target)
+		}
+	}
+}
+
+// Follow implements probe.Follower. Of the processes that are due, it chooses the one that has waited longest.
+func (p *Probe) Follow(r *probe.Report) {
+	if r.Early {
+		return
+	}
+	for target, figures := range r.Processes {
+		if p.subjects[target] == nil && target.Ended == 0 && heapGrows(figures.Metrics) {
+			p.subjects[target] = &subject{wantsEvidence: true}
+		}
+	}
+	var due []*process.Process
+	for target, s := range p.subjects {
+		s.calm, s.waited = s.calm+1, s.waited+1
+		if figures := r.Processes[target]; figures != nil && heapGrows(figures.Metrics) {
+			s.growing, s.calm = s.growing+1, 0
+		}
+		if s.calm > forgetAfter {
+			s.trends.discard(p.env.Heaps)
+			delete(p.subjects, target)
+		} else if s.calm == 0 && (s.waited >= calmIntervals || s.wantsEvidence && s.scans < eagerScans) {
+			due = append(due, target)
+		}
+	}
+	if len(due) > 0 && !p.running && r.End >= p.restUntil {
+		p.running = true
+		p.due <- slices.MaxFunc(due, func(a, b *process.Process) int { return cmp.Compare(p.subjects[a].waited, p.subjects[b].waited) })
+	}
+}
+
+func heapGrows(m profile.Metrics) bool {
+	change, _ := m.Part(profile.MemoryChange, string(profile.RegionMalloc))
+	return change >= leastGrowth && advice.Grows(m)
+}
+
+// work runs one scan at a time. A target can hold it up for good, which only ends the scans.
+func (p *Probe) work(ctx context.Context, requests <-chan profile.ScanRequest) {
+	defer close(p.done)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case request := <-requests:
+			request.Done <- p.scanNow(ctx, request.PID)
+		case target := <-p.due:
+			var err error
+			cost := cputime.Of(func() { err = p.scan(ctx, target, patience) })
+			p.do(ctx, func() {
+				p.running, p.restUntil = false, kernel.Now().Add(time.Duration(float64(cost)*(100/p.env.Config.Scan.MaxCPUPercent-1)))
+				if err != nil && !errors.Is(err, image.ErrGone) && target.Ended == 0 {
+					p.notices.About("failed", target).Warn("Cannot scan a heap", zap.Error(err))
+				}
+			})
+		}
+	}
+}
+
+// do is Env.Do until the probe is closed.
+func (p *Probe) do(ctx context.Context, f func()) {
+	if ctx.Err() == nil {
+		p.env.Do(f)
+	}
+}
+
+func (p *Probe) scanNow(ctx context.Context, pid int) error {
+	var target *process.Process
+	p.do(ctx, func() {
+		if target = p.selected[pid]; target != nil && p.subjects[target] == nil {
+			p.subjects[target] = &subject{}
+		}
+	})
+	if target == nil {
+		return fmt.Errorf("pid %d is not selected", pid)
+	}
+	return p.scan(ctx, target, requestPatience)
+}
+
+func (p *Probe) scan(ctx context.Context, target *process.Process, patience time.Duration) error {
+	var samples []memory.Sample
+	o := scan.Options{MaxBytes: p.maxBytes(), DebugDirectories: p.env.Config.Symbols.DebugDirectories}
+	p.do(ctx, func() {
+		if s := p.subjects[target]; s != nil {
+			s.scans, s.waited = s.scans+1, 0
+		}
+		for _, h := range p.env.Heaps.Of(target) {
+			if h.Kind() == profile.HeapUser || h.Kind() == profile.HeapMmap && h.Len() == 0 {
+				samples = slices.AppendSeq(samples, h.Samples())
+			}
+		}
+	})
+	for _, s := range samples {
+		o.Known = append(o.Known, s.Span)
+	}
+	live, err := p.host.Open(target.PID())
+	if err != nil {
+		return err
+	}
+	defer live.Close()
+	limited, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("it took over %v", patience))
+	defer cancel()
+	result, err := scan.Run(limited, live, o)
+	if err != nil {
+		return err
+	}
+	err = image.ErrGone
+	p.do(ctx, func() {
+		// After an exec, what was read is of another program.
+		if s := p.subjects[target]; s != nil && target.Ended == 0 && target.IsCurrent() {
+			s.last, err = newFindings(result, samples), nil
+			s.trends.observe(p.env.Heaps, target, s.last)
+			if len(result.Notes) > 0 {
+				p.notices.About("notes", target).Info("A scan of a heap is not complete", zap.Strings("why", result.Notes))
+			}
+		}
+	})
+	return err
+}
+
+// maxBytes leaves half of what can be spared to the collector's other work, and keeps within GOMEMLIMIT.
+func (p *Probe) maxBytes() int64 {
+	if given := p.env.Config.Limits.ScanBytes; given > 0 {
+		return int64(given)
+	}
+	chosen := min(maxChosenBytes, room.Spare()/2)
+	if limit := debug.SetMemoryLimit(-1); limit < math.MaxInt64 {
+		chosen = min(chosen, limit/4)
+	}
+	return chosen
+}
+
+// Close implements probe.Probe.
+func (p *Probe) Close() {
+	p.stop()
+	select {
+	case <-p.done:
+	case <-time.After(slowio.Deadline):
+	}
+	p.host.Close()
+}
