@@ -23,6 +23,9 @@ const (
 	leastTime, timeFactor = 5 * time.Second, 4
 	// If that was not enough, the suspects that are left are lost only if the last third of the passes has cleared under one in fewCleared.
 	fewCleared = 1000
+	// Old pointers that are partly overwritten lead into the middle of lost blocks, and each pass meets new ones. So
+	// it is no sign that pointers move if such pointers clear one suspect in byChance.
+	byChance = 250
 )
 
 // trial is the passes over the suspects.
@@ -32,6 +35,8 @@ type trial struct {
 	stack *room.Array[uint32]
 	// cleared has, for each pass, how many suspects it has cleared.
 	cleared []int
+	// inexactly counts those of the current pass that were cleared by a pointer to their middle.
+	inexactly int
 }
 
 // confirm leaves isSuspect on the blocks that are lost. It reports whether pointers have been found that the graph did not have.
@@ -74,11 +79,15 @@ func (t *trial) run(patience time.Duration) (why string) {
 		}
 		time.Sleep(pause)
 		before := t.left
+		t.inexactly = 0
 		t.onePass()
 		// A page that is being moved cannot be read for a moment.
 		if t.memory.Unread > 0 {
 			unread++
 			continue
+		}
+		if t.inexactly <= t.left/byChance {
+			before -= t.inexactly
 		}
 		t.cleared = append(t.cleared, before-t.left)
 		if t.left < before {
@@ -120,6 +129,15 @@ func (t *trial) clear(index uint32) {
 	}
 }
 
+// clearBy is clear for a pointer.
+func (t *trial) clearBy(pointer target) {
+	before := t.left
+	t.clear(pointer.index)
+	if !pointer.isExact {
+		t.inexactly += before - t.left
+	}
+}
+
 // onePass clears the suspects that something else points to, and those that have changed or gone.
 func (t *trial) onePass() {
 	blocks := t.table.blocks.Items
@@ -133,12 +151,12 @@ func (t *trial) onePass() {
 		} else {
 			t.roots.addFromPiece(piece.Kind, to)
 		}
-		t.clear(to.index)
+		t.clearBy(to)
 	}
 	fromRoot := func(at uint64, to target, _ []uint64) {
 		if t.isSuspect(to.index) {
 			t.roots.addAt(at, to)
-			t.clear(to.index)
+			t.clearBy(to)
 		}
 	}
 	t.pass(fmt.Sprintf("Checking %s suspects, pass %d", humanize.Comma(int64(t.left)), len(t.cleared)+1), func(p walk.Piece) {
@@ -167,6 +185,6 @@ func (t *trial) onePass() {
 func (t *trial) fromKernel(thread *image.Thread, word uint64) {
 	if to, ok := t.table.decode(word); ok && t.isSuspect(to.index) {
 		t.roots.addFromKernel(thread, word)
-		t.clear(to.index)
+		t.clearBy(to)
 	}
 }

@@ -91,7 +91,7 @@ func (r *Result) IsWalked() bool {
 // count adds a piece to the totals.
 func (s *scan) count(p walk.Piece) {
 	// Allocators give back the pages of larger pieces.
-	const leastGivenBack = 16 << 10
+	const leastGivenBack = 8 << 10
 	h, size := &s.result.Heaps[p.Allocator], int64(p.End-p.Start)
 	switch p.Kind {
 	case walk.Live, walk.Doubtful:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ebpfprof/ebpfprof/internal/memory/region"
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan/image"
@@ -217,7 +218,7 @@ func (r *roots) variableAt(m *image.Module, base uint64, word Span, threadLocal 
 	case len(r.holders) >= maxHolders:
 		return holder{name: "[data of " + m.Name() + "]"}, word
 	case ok:
-		h := holder{name: symbolize.SourceName(v.Symbol), module: m, address: v.Start, threadLocal: threadLocal}
+		h := holder{name: strings.ReplaceAll(symbolize.SourceName(v.Symbol), "[abi:cxx11]", ""), module: m, address: v.Start, threadLocal: threadLocal}
 		return h, Span{Start: base + v.Start, End: base + v.End}
 	case threadLocal:
 		return holder{name: fmt.Sprintf("%s (thread-local)+%#x", m.Name(), word.Start-base)}, word

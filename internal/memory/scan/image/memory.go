@@ -67,9 +67,9 @@ func (m *Memory) Refresh() {
 	}
 	m.Mapped, m.Areas, m.Unread = areas, nil, 0
 	var searched uint64
-	for _, a := range areas {
+	for i, a := range areas {
 		switch size := a.End - a.Start; {
-		case !mayHoldPointers(&a):
+		case !mayHoldPointers(&a) && !isRelocated(areas[i:]):
 		case searched+size > maxSearched:
 			m.Unread += size
 		default:
@@ -102,6 +102,13 @@ func mayHoldPointers(a *process.Area) bool {
 		return a.Writable
 	}
 	return a.IsAccessible() || a.End-a.Start <= maxInaccessible
+}
+
+// isRelocated reports whether the first of some areas is data that the loader has written and then made read-only.
+func isRelocated(areas []process.Area) bool {
+	a := &areas[0]
+	return len(areas) > 1 && a.HasFile && a.Offset > 0 && !a.Executable && !a.Shared &&
+		areas[1].Start == a.End && areas[1].Path == a.Path && areas[1].Writable && mayHoldPointers(&areas[1])
 }
 
 func areaAt(areas []process.Area, address uint64) *process.Area {

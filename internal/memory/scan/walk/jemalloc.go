@@ -1,7 +1,6 @@
 package walk
 
 import (
-	"math/bits"
 	"slices"
 	"sort"
 
@@ -13,7 +12,8 @@ import (
 const (
 	// A record has flags, the extent's address and size, and at last a bit for each free block of a slab.
 	recordAlignment, recordAddressAt, recordSizeAt, recordBitsAt = 64, 8, 16, 64
-	// An entry of the tree has the size class above the record's address, and says in its lowest bit whether that is a slab.
+	slabBit                                                      = 12
+	// An entry of the tree has the size class above the record's address.
 	addressBits = 48
 	// maxSlabBlocks is for pages of 64 KiB and blocks of 8 bytes.
 	maxSlabBlocks = 8192
@@ -41,15 +41,18 @@ type jemallocExtent struct {
 	record uint64
 	// offset is where a large block begins in it.
 	offset uint32
-	class  uint8
-	isSlab bool
+	// flags is the record's. class is first the tree's, which may be left from before the extent was freed.
+	flags uint32
+	class uint8
 }
+
+func (e *jemallocExtent) isSlab() bool { return e.flags>>slabBit&1 != 0 }
 
 // findJemallocs needs no symbols. It looks for static words that point to a leaf, which proves itself: its entries
 // lead to records that have the address for which the entry stands.
 func findJemallocs(w *Walker) (found []*jemalloc) {
 	const leastRoot = 8 << 16
-	tries, known := 1<<14, bases{Walker: w}
+	tries, known := 1<<10, bases{Walker: w}
 	w.eachData(true, func(data Span) {
 		if data.End-data.Start < leastRoot {
 			return
@@ -57,17 +60,12 @@ func findJemallocs(w *Walker) (found []*jemalloc) {
 		var slots [][2]uint64
 		data.End = min(data.End, data.Start+1<<30)
 		w.eachWord(data, func(address, word uint64) {
-			if word%recordAlignment == 0 && tries > 0 && w.isWritable(Span{Start: word, End: word + leastRoot}) {
-				// A root is all but empty.
-				if w.memory.Peek(address-2048) == 0 || w.memory.Peek(address+2048) == 0 {
-					tries, slots = tries-1, append(slots, [2]uint64{address, word})
-				}
+			leaf := Span{Start: word, End: word + leastRoot}
+			if word%recordAlignment == 0 && tries > 0 && w.isWritable(leaf) && known.add(leaf.Start) && known.add(leaf.End-1) {
+				tries, slots = tries-1, append(slots, [2]uint64{address, word})
 			}
 		})
 		for _, slot := range slots {
-			if !known.add(slot[1]) {
-				continue
-			}
 			for _, pageBits := range []uint64{12, 14, 16} {
 				j := &jemalloc{Walker: w, pageBits: pageBits, leafBits: (addressBits - pageBits + 1) / 2}
 				if j.findRoot(slot[0], slot[1], data) && len(found) < maxJemallocs && !slices.ContainsFunc(found, func(other *jemalloc) bool { return other.root == j.root }) {
@@ -122,6 +120,7 @@ func (j *jemalloc) prepare(storage []Span) {
 			done = key + 1
 		}
 	}
+	takeClassesFromFlags(j.spans.Items)
 	j.classes = chooseSizeClasses(j.spans.Items, 1<<j.pageBits)
 	for _, s := range storage {
 		j.addCached(s)
@@ -151,7 +150,7 @@ func (j *jemalloc) readLeaf(leaf, first uint64) {
 		block, size := j.memory.Peek(record+recordAddressAt), j.memory.Peek(record+recordSizeAt)&^(page-1)
 		if s := (Span{Start: start, End: start + size}); block-start < page && size < 1<<addressBits && j.isWritable(s) {
 			j.bases.add(record)
-			j.spans.Append(jemallocExtent{s, record, uint32(block - start), uint8(entry >> addressBits), entry&1 != 0})
+			j.spans.Append(jemallocExtent{s, record, uint32(block - start), uint32(j.memory.Peek(record)), uint8(entry >> addressBits)})
 		}
 	})
 }
@@ -173,9 +172,9 @@ func (j *jemalloc) walkExtents(run []jemallocExtent) {
 		// The class of a free extent is one beyond the largest.
 		case size > 1<<addressBits:
 			j.emit(e.Start, e.End, Free, Jemalloc)
-		case e.isSlab && whole%size == 0 && whole/size <= maxSlabBlocks:
+		case e.isSlab() && whole%size == 0 && whole/size <= maxSlabBlocks:
 			j.walkSlab(e, size)
-		case !e.isSlab && size >= 1<<j.pageBits && whole <= size+1<<j.pageBits && e.offset%8 == 0:
+		case !e.isSlab() && size >= 1<<j.pageBits && whole <= size+1<<j.pageBits && e.offset%8 == 0:
 			block := e.Start + uint64(e.offset)
 			j.emit(e.Start, block, Own, Jemalloc)
 			j.emitBlock(block, min(block+size, e.End))
@@ -213,44 +212,4 @@ func (j *jemalloc) emitBlock(start, end uint64) {
 		kind = Own
 	}
 	j.emit(start, end, kind, Jemalloc)
-}
-
-// sizeClasses has the size of each class, or the largest number from the first that would not fit.
-type sizeClasses [256]uint64
-
-// newSizeClasses has four classes for each doubling. The smallest are multiples of the quantum, and 8.
-func newSizeClasses(quantum uint64) *sizeClasses {
-	var classes sizeClasses
-	size := uint64(8)
-	for i := range classes {
-		classes[i] = size
-		switch {
-		case size > 1<<60:
-			classes[i] = 1<<64 - 1
-		case size < quantum:
-			size = quantum
-		default:
-			size += max(quantum, 1<<(bits.Len64(size)-1)/4)
-		}
-	}
-	return &classes
-}
-
-// chooseSizeClasses finds the quantum that the library was built with, which is 8 in redis's own. A slab is
-// the fewest pages that its blocks fill exactly.
-func chooseSizeClasses(extents []jemallocExtent, page uint64) (best *sizeClasses) {
-	most := -1
-	for _, quantum := range []uint64{16, 8} {
-		classes, fitting := newSizeClasses(quantum), 0
-		for i := range extents {
-			size, whole := classes[extents[i].class], extents[i].End-extents[i].Start
-			if extents[i].isSlab && whole == size>>min(bits.TrailingZeros64(size), bits.TrailingZeros64(page))*page {
-				fitting++
-			}
-		}
-		if fitting > most {
-			best, most = classes, fitting
-		}
-	}
-	return best
 }

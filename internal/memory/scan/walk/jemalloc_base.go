@@ -36,6 +36,10 @@ func (b *bases) add(address uint64) bool {
 			}
 			break
 		}
+		// No base block reaches further than the first multiple that lies outside it.
+		if was, known := b.searched[at]; known && !was {
+			break
+		}
 	}
 	b.searched[from] = inBase
 	return inBase
