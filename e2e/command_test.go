@@ -106,14 +106,14 @@ func TestOnATerminalThereIsAStatusLineAndCtrlCArrivesOnce(t *testing.T) {
 	_, err = terminal.WriteString("\x03")
 	require.NoError(t, err)
 	c.stdout.await(t, "got 1")
-	c.stdout.await(t, "nothing lost \x1b[m")
+	c.stdout.await(t, "no events lost \x1b[m")
 	_, err = terminal.WriteString("\n")
 	require.NoError(t, err)
 	require.Zero(t, c.status())
 
 	c.stdout.await(t, "Saved.")
 	assert.Contains(t, c.stdout.String(), "in all 1\r\n")
-	assert.Regexp(t, `(?s)\x1b\[1;29r.*\x1b\[30;1H\x1b\[2K\x1b\[7m \d+s, \d+ samples?, heap by uprobe, overhead [\d.]+%( of a core when nearly idle \(floor 0\.5%\))?, nothing lost .*\x1b\[r`, c.stdout.String())
+	assert.Regexp(t, `(?s)\x1b\[1;29r.*\x1b\[30;1H\x1b\[2K\x1b\[7m \d+s, \d+ samples?, heap by uprobe, overhead [\d.]+%( of a core when nearly idle \(floor 0\.5%\))?, no events lost .*\x1b\[r`, c.stdout.String())
 }
 
 func TestUnderSudoTheCommandAndTheRecordingAreTheUsers(t *testing.T) {

@@ -30,7 +30,7 @@ func TestRecordCPUUntilTheProcessEnds(t *testing.T) {
 	assert.Equal(t, []string{"samples"}, r.Types())
 	assert.InEpsilon(t, clock, r.under(t, "samples", "main")/500, 0.1)
 	assert.InEpsilon(t, 3, r.under(t, "samples", "heavy")/r.under(t, "samples", "light"), 0.1)
-	assert.Regexp(t, `\n\[[\d:]{8}\] \d+s, \d+ samples, nothing lost\nsamples: .*\n.* known \(pid \d+\)\n +spin .*\n +heavy  \S+known.c:\d+\n`, c.stdout.String())
+	assert.Regexp(t, `\n\[[\d:]{8}\] \d+s, \d+ samples, no events lost\nsamples: .*\n.* known \(pid \d+\)\n +spin .*\n +heavy  \S+known.c:\d+\n`, c.stdout.String())
 	assert.NotContains(t, c.stdout.String()+c.stderr.String(), "\x1b")
 	assert.Equal(t, 1, strings.Count(summary(t, &c.stdout), "known (pid"))
 }

@@ -4,6 +4,8 @@
 #     --feature-gates=service.profilesSupport --config examples/agent.yaml
 receivers:
   ebpfprof:
+    scan:
+      enabled: true
     heap:
       discover: true
     include:

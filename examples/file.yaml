@@ -4,6 +4,8 @@
 #   dist/ebpfprof report recording.jsonl
 receivers:
   ebpfprof:
+    scan:
+      enabled: true
     heap:
       discover: true
     # Heap profiles need an include rule. Put your own program here.

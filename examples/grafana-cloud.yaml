@@ -8,6 +8,8 @@
 #   sudo -E dist/otelcol-ebpfprof --feature-gates=service.profilesSupport --config examples/grafana-cloud.yaml
 receivers:
   ebpfprof:
+    scan:
+      enabled: true
     heap:
       discover: true
     include:

@@ -4,6 +4,8 @@
 #   curl localhost:9464/metrics
 receivers:
   ebpfprof:
+    scan:
+      enabled: true
     heap:
       discover: true
     # Heap metrics need an include rule. Put your own service here.

@@ -4,6 +4,8 @@
 #   sudo dist/otelcol-ebpfprof --feature-gates=service.profilesSupport --config examples/pyroscope.yaml
 receivers:
   ebpfprof:
+    scan:
+      enabled: true
     heap:
       discover: true
 

@@ -7,6 +7,8 @@
 # /usr/share/doc/ebpfprof has the manual, and examples for Pyroscope and Grafana.
 receivers:
   ebpfprof:
+    scan:
+      enabled: true
     heap:
       discover: true
     # For the heaps and leaks of other programs, name them. Only they are profiled then.

@@ -103,11 +103,11 @@ func firstFalseAlarm(c *Case, p pace, e evidence) (string, error) {
 	}
 	hadVerdict, withdrawn := false, false
 	for _, i := range e.intervals {
-		switch {
-		case len(i.leaks) == 0:
+		switch leaks := slices.Concat(i.leaks, i.byScan); {
+		case len(leaks) == 0:
 			withdrawn = hadVerdict && i.end.After(full)
 		case !c.Fills || withdrawn || i.end.After(deadline):
-			return fmt.Sprintf("%v at %.0f s", i.leaks[0], i.end.Sub(e.probed).Seconds()), nil
+			return fmt.Sprintf("%v at %.0f s", leaks[0], i.end.Sub(e.probed).Seconds()), nil
 		default:
 			hadVerdict = true
 		}

@@ -17,6 +17,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/pprofile"
 
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
+	"github.com/ebpfprof/ebpfprof/internal/otlp"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
 // An interval is what the product said at one time.
@@ -24,7 +26,9 @@ type interval struct {
 	end time.Time
 	// sources says how heaps were measured, as in uprobe or windows.
 	sources []string
-	leaks   []stack
+	// byScan is the leaks that have a type and a holder but no stack. They can be false alarms, but name no line.
+	byScan []stack
+	leaks  []stack
 }
 
 // A stack is a reported leak. Its frames are leaf first.
@@ -61,10 +65,17 @@ func readIntervals(recording io.Reader) ([]interval, error) {
 		if err != nil {
 			return nil, err
 		}
-		intervals = append(intervals, interval{
-			end:     end.AsTime(),
-			sources: parts[end].Heap().Sources, leaks: stacksOf(leaks),
+		i := interval{end: end.AsTime(), sources: parts[end].Heap().Sources}
+		var byScan []*pprof.Sample
+		leaks.Sample = slices.DeleteFunc(leaks.Sample, func(s *pprof.Sample) bool {
+			isByScan := slices.Contains(s.Label[otlp.HeapSource], profile.SourceScan)
+			if isByScan {
+				byScan = append(byScan, s)
+			}
+			return isByScan
 		})
+		i.leaks, i.byScan = stacksOf(leaks), stacksOf(&pprof.Profile{Sample: byScan})
+		intervals = append(intervals, i)
 	}
 	return intervals, nil
 }

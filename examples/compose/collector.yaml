@@ -2,6 +2,8 @@ receivers:
   ebpfprof:
     include:
       - comm: ^shop$
+    scan:
+      enabled: true
     heap:
       discover: true
       sample_bytes: 64KiB

@@ -6,6 +6,8 @@ receivers:
       - pid: ${env:DEMO_PID}
     cpu:
       frequency: 99
+    scan:
+      enabled: true
     heap:
       discover: true
       source: uprobe

@@ -19,6 +19,7 @@ data:
   config.yaml: |
     receivers:
       ebpfprof:
+        scan: {enabled: true}
         heap: {discover: true}
         # For the heaps of other programs, name them. Only they are profiled then:
         # include: [{executable: ^/opt/shop/bin/}]

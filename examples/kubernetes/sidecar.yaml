@@ -10,6 +10,7 @@ data:
   config.yaml: |
     receivers:
       ebpfprof:
+        scan: {enabled: true}
         heap: {discover: true}
         include:
           - {executable: ^/opt/shop/bin/, service_name: shop}

@@ -65,7 +65,8 @@ SITE static void forget_invoice()
 	KEEP(new billing::Invoice);
 }
 
-// Keeps sessions and loses invoices, until a line comes. Each time, it also makes so many harmless allocations.
+// Keeps sessions and loses invoices, until a line comes. Each time, it also makes so many harmless
+// allocations.
 static void grow(long harmless)
 {
 	struct pollfd input = {STDIN_FILENO, POLLIN};

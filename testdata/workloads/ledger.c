@@ -54,7 +54,8 @@ static size_t of_jemalloc(const char *name)
 {
 	size_t value = 1, size = sizeof(value);
 
-	CHECK(!mallctl("epoch", NULL, NULL, &value, size) && !mallctl(name, &value, &size, NULL, 0));
+	CHECK(!mallctl("epoch", NULL, NULL, &value, size) &&
+	      !mallctl(name, &value, &size, NULL, 0));
 	return value;
 }
 

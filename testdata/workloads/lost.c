@@ -3,6 +3,7 @@
  * glibc does not round. It exits at a checkpoint when its input ends.
  */
 #include "workload.h"
+#include <pthread.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -84,7 +85,8 @@ static void states(long unused)
 
 static void hidden(long unused)
 {
-	void **mapped = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void **mapped =
+		mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	void **shared = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	struct epoll_event event = {EPOLLIN, {.ptr = make(104)}};
 
@@ -105,17 +107,56 @@ static void hidden(long unused)
 
 static void swapped(long unused)
 {
-	void **mapped = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void **mapped =
+		mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	EACH mapped[i] = make(200);
 	CHECK(!madvise(mapped, 4096, MADV_PAGEOUT));
 	wipe();
 }
 
+SITE static uintptr_t make_scrambled(void)
+{
+	return (uintptr_t)make(584) ^ 0x5a5a5a5a5a5a5a5a;
+}
+
+static void *spin_with_block(void *is_ready)
+{
+	uintptr_t block = make_scrambled();
+
+	wipe();
+	KEEP(block);
+	for (block ^= 0x5a5a5a5a5a5a5a5a;; *(volatile int *)is_ready = 1)
+		KEEP(block);
+	return NULL;
+}
+
+static void in_register(long unused)
+{
+	static volatile int is_ready;
+	pthread_t thread;
+
+	CHECK(!pthread_create(&thread, NULL, spin_with_block, (void *)&is_ready));
+	while (!is_ready)
+		usleep(1000);
+}
+
+/* Frees 20 MiB that small blocks keep from being given back. */
+static void fragments(long unused)
+{
+	static void *large[5120], *small[5120];
+
+	for (size_t i = 0; i < COUNT(large); i++)
+		large[i] = make(4088), small[i] = make(24);
+	for (size_t i = 0; i < COUNT(large); i++)
+		free(large[i]);
+	KEEP(small);
+}
+
 /* Its child shares all its pages. */
 static void family(long unused)
 {
-	static void *many[100000];
+	static void *many[20000];
 	pid_t child;
 
 	for (size_t i = 0; i < COUNT(many); i++)
@@ -148,8 +189,9 @@ static void with_vfork(long unused)
 }
 
 static const struct scenario scenarios[] = {
-	{"states", states}, {"hidden", hidden}, {"swapped", swapped},
-	{"family", family}, {"crash", crash},	{"vfork", with_vfork},
+	{"states", states},	      {"hidden", hidden},	{"swapped", swapped},
+	{"family", family},	      {"crash", crash},		{"vfork", with_vfork},
+	{"in_register", in_register}, {"fragments", fragments},
 };
 
 int main(int argc, char **argv)

@@ -80,7 +80,7 @@ func (r *Recorder) updateStatus(in ebpfprofreceiver.Interval) {
 		parts = append(parts, fmt.Sprintf("%d lost as %s", in.Lost[cause], cause))
 	}
 	if len(in.Lost) == 0 {
-		parts = append(parts, "nothing lost")
+		parts = append(parts, "no events lost")
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -42,7 +42,9 @@ func Top(p *pprof.Profile, by Grouping, limit int) []byte {
 	} else if t.isCPU && p.Period > 0 {
 		t.printf(" (%v of CPU time)", time.Duration(t.total*p.Period).Round(time.Millisecond))
 	}
-	if IsState(name) {
+	if isOfScan(name) {
+		t.printf(" at the last scan of each process")
+	} else if IsState(name) {
 		t.printf(" in the last snapshot of each process")
 	}
 	if t.isDifference {

@@ -18,7 +18,7 @@ const (
 	maxAttributeBytes = 2048
 	// knownTypes matches "type/unit period type/period unit".
 	knownTypes = `^(resident_space/bytes memory/bytes|samples/count cpu/nanoseconds|off_cpu/nanoseconds /|` +
-		`((mmap_|kernel_|cuda_|cuda_host_)?(alloc|inuse|leak)|short_lived)_(space/bytes|objects/count) memory/bytes)$`
+		`((mmap_|kernel_|cuda_|cuda_host_)?(alloc|inuse|leak)|short_lived|lost|held)_(space/bytes|objects/count) memory/bytes)$`
 )
 
 // Profiles returns the rules that a request breaks, or nil.

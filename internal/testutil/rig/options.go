@@ -57,6 +57,14 @@ func WatchMemory(stacks string) Option {
 	}
 }
 
+// Scanning scans the heap of each growing process as often as it is due, whatever that costs.
+func Scanning(c *Settings) {
+	c.Scan = config.Scan{Enabled: true, MaxCPUPercent: 100}
+	if !c.Memory.Enabled {
+		WatchMemory(config.StacksNever)(c)
+	}
+}
+
 // UserStacksOnly leaves kernel frames out of CPU samples.
 func UserStacksOnly(c *Settings) { c.CPU.Stacks = config.UserStacksOnly }
 
@@ -126,7 +134,7 @@ func Budgeted(c *Settings) {
 // EveryProbe turns on all probes.
 func EveryProbe(c *Settings) {
 	for _, o := range []Option{
-		Budgeted, WatchMemory(config.StacksIfIncluded), BlockedTime, KernelHeap(512 << 10), WithCUDA, Groups(profile.GroupSyscalls, profile.GroupPageCache), Symbols("libc", "^getppid$"),
+		Budgeted, WatchMemory(config.StacksIfIncluded), Scanning, BlockedTime, KernelHeap(512 << 10), WithCUDA, Groups(profile.GroupSyscalls, profile.GroupPageCache), Symbols("libc", "^getppid$"),
 	} {
 		o(c)
 	}

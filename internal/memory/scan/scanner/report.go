@@ -51,8 +51,7 @@ func (s *subject) report(env memory.Env, target *process.Process, r *probe.Repor
 		}
 		return allocator.ReportedAs(s)
 	}
-	leaks, proven := last.addEvidence(f, reportedAs)
-	s.wantsEvidence = leaks == 0 || proven < leaks
+	leaks := last.addEvidence(f, reportedAs)
 
 	add := func(m profile.Metric) {
 		m.HeapKind = profile.HeapUser
@@ -85,8 +84,8 @@ func (s *subject) report(env memory.Env, target *process.Process, r *probe.Repor
 	}
 }
 
-// addEvidence gives each leak of the C heap what was found of most of its blocks. It returns how many there are, and how many have got some.
-func (last *findings) addEvidence(f *probe.Figures, reportedAs func(stack.Stack) stack.Stack) (leaks, proven int) {
+// addEvidence gives each leak of the C heap what was found of most of its blocks. It returns how many there are.
+func (last *findings) addEvidence(f *probe.Figures, reportedAs func(stack.Stack) stack.Stack) (leaks int) {
 	votes := map[stack.Stack]map[profile.Evidence]leak.Amount{}
 	for from, amounts := range last.byStack {
 		for e, amount := range amounts {
@@ -103,13 +102,10 @@ func (last *findings) addEvidence(f *probe.Figures, reportedAs func(stack.Stack)
 			v.Evidence = winner(votes[v.Stack])
 			if isBytes && v.Stack.MayBeInMalloc() && p.HeapSource != config.SourceGo && p.HeapSource != profile.SourceGoroutines {
 				leaks++
-				if v.Evidence.State != "" {
-					proven++
-				}
 			}
 		}
 	}
-	return leaks, proven
+	return leaks
 }
 
 // winner takes the state that most bytes have, and in that the largest group.

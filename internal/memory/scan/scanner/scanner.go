@@ -30,8 +30,7 @@ import (
 const (
 	// A process is scanned once its malloc region has grown by leastGrowth.
 	leastGrowth = 1 << 20
-	// The first eagerScans come in successive intervals, which is enough for a verdict. Later ones, and those of a
-	// process whose leaks all have their evidence, come every calmIntervals.
+	// The first eagerScans come in successive intervals, which is enough for a verdict. Later ones come every calmIntervals.
 	eagerScans, calmIntervals = 12, 8
 	// What is known of a process is dropped when it has not grown for so many intervals.
 	forgetAfter = 16
@@ -70,8 +69,6 @@ type subject struct {
 	// growing counts the intervals in which it has grown, calm those since the last, and waited those since its last scan.
 	growing, calm, waited int
 	scans                 int
-	// wantsEvidence is set unless it has leaks, all of which have theirs.
-	wantsEvidence bool
 	// last is nil until a scan has succeeded.
 	last   *findings
 	trends trends
@@ -124,7 +121,7 @@ func (p *Probe) Follow(r *probe.Report) {
 	}
 	for target, figures := range r.Processes {
 		if p.subjects[target] == nil && target.Ended == 0 && heapGrows(figures.Metrics) {
-			p.subjects[target] = &subject{wantsEvidence: true}
+			p.subjects[target] = &subject{}
 		}
 	}
 	var due []*process.Process
@@ -136,7 +133,7 @@ func (p *Probe) Follow(r *probe.Report) {
 		if s.calm > forgetAfter {
 			s.trends.discard(p.env.Heaps)
 			delete(p.subjects, target)
-		} else if s.calm == 0 && (s.waited >= calmIntervals || s.wantsEvidence && s.scans < eagerScans) {
+		} else if s.calm == 0 && (s.waited >= calmIntervals || s.scans < eagerScans) {
 			due = append(due, target)
 		}
 	}
