@@ -91,6 +91,8 @@ func TestAProblemNamesItsKey(t *testing.T) {
 		"heap: {max_overhead_percent: .nan}":                                        "'heap.max_overhead_percent'",
 		"heap: {libraries: ['']}":                                                   "heap.libraries:",
 		"heap: {symbol_prefixes: ['']}":                                             "heap.symbol_prefixes:",
+		"scan: {enabled: true, max_cpu_percent: 0}":                                 "scan.max_cpu_percent:",
+		"{scan: {enabled: true}, memory: {enabled: false}}":                         "scan.enabled:",
 		"leak: {min_age: -1s}":                                                      "leak.min_age:",
 		"{heap: {enabled: false}, short_lived: {enabled: true}}":                    "short_lived.enabled:",
 		"short_lived: {max_lifetime: 0}":                                            "short_lived.max_lifetime:",
@@ -138,13 +140,14 @@ cpu: {frequency: 99, stacks: user, allow_unsafe_kernel: true}
 heap: {source: uprobe, sample_bytes: 4, min_size: 5, max_size: 6, max_overhead_percent: 50, libraries: [g], symbol_prefixes: [h], mmap: true}
 memory: {stacks: never}
 leak: {min_age: 7s, require_growth: false}
+scan: {enabled: true, max_cpu_percent: 16}
 short_lived: {enabled: true, max_lifetime: 8ms, stack: free}
 off_cpu: {enabled: true, min_duration: 1ms, max_duration: 2s, states: [runnable], stacks: kernel}
 kernel_heap: {enabled: true, sample_bytes: 12}
 cuda: {enabled: true}
 calls: {groups: [vfs], functions: [{kernel: j}, {library: k, symbol: l}], per_thread: true, between: {library: m, start: o, stop: p}}
 symbols: {debug_directories: [/i]}
-limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ring_bytes: 1MiB, call_series: 13, backlog_bytes: 14, probed_processes: 15}
+limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ring_bytes: 1MiB, call_series: 13, backlog_bytes: 14, probed_processes: 15, scan_bytes: 17}
 `)
 	const second, ms = Duration(time.Second), Duration(time.Millisecond)
 	assert.Equal(t, &Config{
@@ -162,6 +165,7 @@ limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ri
 		},
 		Memory:     Memory{Enabled: true, Stacks: StacksNever},
 		Leak:       Leak{Enabled: true, MinAge: 7 * second},
+		Scan:       Scan{Enabled: true, MaxCPUPercent: 16},
 		ShortLived: ShortLived{Enabled: true, MaxLifetime: 8 * ms, Stack: "free"},
 		OffCPU:     OffCPU{Enabled: true, MinDuration: ms, MaxDuration: 2 * second, States: []string{Runnable}, Stacks: KernelStacksOnly},
 		KernelHeap: KernelHeap{Enabled: true, SampleBytes: 12},
@@ -172,7 +176,7 @@ limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ri
 		},
 		Symbols: Symbols{DebugDirectories: []string{"/i"}},
 		Limits: Limits{
-			StackDepth: 9, StackBytes: 8 << 10, LiveBlocks: 10, CacheBytes: 11, RingBytes: 1 << 20, CallSeries: 13, BacklogBytes: 14, ProbedProcesses: 15,
+			StackDepth: 9, StackBytes: 8 << 10, LiveBlocks: 10, CacheBytes: 11, RingBytes: 1 << 20, CallSeries: 13, BacklogBytes: 14, ProbedProcesses: 15, ScanBytes: 17,
 		},
 	}, got)
 	assert.True(t, got.KeepsThreadsApart())

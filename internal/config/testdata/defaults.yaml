@@ -16,6 +16,7 @@ heap:
   mmap: false
   discover: false
 leak: {enabled: true, min_age: 1m, require_growth: true}
+scan: {enabled: false, max_cpu_percent: 2}
 short_lived: {enabled: false, max_lifetime: 1ms, stack: allocation}
 kernel_heap: {enabled: false, sample_bytes: 524288}
 cuda: {enabled: false}

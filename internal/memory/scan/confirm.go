@@ -113,6 +113,16 @@ func (t *trial) whyUnsettled() string {
 
 func (t *trial) isSuspect(index uint32) bool { return t.table.blocks.Items[index].flags&isSuspect != 0 }
 
+// suspectOf returns the suspect that a piece is, or 0.
+func (t *trial) suspectOf(p walk.Piece) uint32 {
+	if p.Kind <= walk.Doubtful && t.table.mayBeWanted(p.Start) {
+		if index := t.indexOf(p.Span); t.isSuspect(index) {
+			return index
+		}
+	}
+	return 0
+}
+
 // clear frees a suspect of suspicion, and all that it leads to.
 func (t *trial) clear(index uint32) {
 	push := func(e edge) {
@@ -140,6 +150,7 @@ func (t *trial) clearBy(pointer target) {
 
 // onePass clears the suspects that something else points to, and those that have changed or gone.
 func (t *trial) onePass() {
+	t.table.noteSuspects()
 	blocks := t.table.blocks.Items
 	var piece walk.Piece
 	fromPiece := func(at uint64, to target, _ []uint64) {
@@ -160,12 +171,12 @@ func (t *trial) onePass() {
 		}
 	}
 	t.pass(fmt.Sprintf("Checking %s suspects, pass %d", humanize.Comma(int64(t.left)), len(t.cleared)+1), func(p walk.Piece) {
-		if at, ok := t.table.find(p.Start); ok && t.isSuspect(at.index) && p.Kind <= walk.Doubtful && t.indexOf(p.Span) == at.index {
-			if t.eachPointerIn(p, func(uint64, target, []uint64) {}) == t.graph.hashes.Items[at.index] {
-				blocks[at.index].flags |= isSeen
+		if index := t.suspectOf(p); index != 0 {
+			if t.eachPointerIn(p, func(uint64, target, []uint64) {}) == t.graph.hashes.Items[index] {
+				blocks[index].flags |= isSeen
 				return
 			}
-			t.clear(at.index)
+			t.clear(index)
 		}
 		piece = p
 		t.eachPointerIn(p, fromPiece)
@@ -175,7 +186,7 @@ func (t *trial) onePass() {
 	t.readThreads()
 	t.eachOutsideMemory(t.fromKernel)
 	for i := range blocks {
-		if blocks[i].flags&isSeen == 0 {
+		if blocks[i].flags&(isSeen|isSuspect) == isSuspect {
 			t.clear(uint32(i))
 		}
 		blocks[i].flags &^= isSeen

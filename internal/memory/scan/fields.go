@@ -12,14 +12,14 @@ import (
 )
 
 const (
-	// A module's DWARF is read if its variables and classes lead to one part in leastPart of the heap.
+	// A library's DWARF is read if its variables and classes lead to one part in leastPart of the heap.
 	leastPart = 50
 	// maxFieldCost is some 85 MB of DWARF, and takes several seconds.
 	maxFieldCost = 256 << 20
 )
 
-// readFields reads the DWARF of the modules that matter in a tree.
-func (s *scan) readFields(ctx context.Context, t *tree) map[*image.Module]*fields.Types {
+// readFieldsOfLibraries adds to a tree the DWARF of those that matter in it, and reports whether there was any.
+func (s *scan) readFieldsOfLibraries(ctx context.Context, t *tree) bool {
 	beneath, weights := make([]int64, len(t.groups)), map[*image.Module]int64{}
 	for id, g := range slices.Backward(t.groups) {
 		if id > 0 {
@@ -29,24 +29,27 @@ func (s *scan) readFields(ctx context.Context, t *tree) map[*image.Module]*field
 			weights[g.module] += beneath[id] + g.bytes
 		}
 	}
-	found := map[*image.Module]*fields.Types{}
+	before := len(t.fields)
 	for _, m := range slices.SortedFunc(maps.Keys(weights), func(a, b *image.Module) int { return cmp.Compare(weights[b], weights[a]) }) {
-		if weights[m] < beneath[0]/leastPart && !m.IsProgram {
-			continue
-		}
-		cost := fields.Cost(m.DebugFile())
-		if cost > min(maxFieldCost, s.room.Left()/2) {
-			s.result.Notes = append(s.result.Notes, fmt.Sprintf("The fields of %s are not named, because its DWARF is too large.", m.Name()))
-		} else if cost > 0 {
-			s.room.Take(cost)
-			// Without fields, the holders are still right.
-			if types, err := fields.Open(ctx, m.DebugFile()); err == nil {
-				found[m] = types
-			}
-			s.room.Check()
+		if weights[m] >= beneath[0]/leastPart && !m.IsProgram {
+			s.readFields(ctx, m, t.fields)
 		}
 	}
-	return found
+	return len(t.fields) > before
+}
+
+func (s *scan) readFields(ctx context.Context, m *image.Module, into map[*image.Module]*fields.Types) {
+	cost := fields.Cost(m.DebugFile())
+	if cost > min(maxFieldCost, s.room.Left()/2) {
+		s.result.Notes = append(s.result.Notes, fmt.Sprintf("The fields of %s are not named, because its DWARF is too large.", m.Name()))
+	} else if cost > 0 {
+		s.room.Take(cost)
+		// Without fields, the holders are still right.
+		if types, err := fields.Open(ctx, m.DebugFile()); err == nil {
+			into[m] = types
+		}
+		s.room.Check()
+	}
 }
 
 // declare gives a group what DWARF says of the step that leads to it.

@@ -23,8 +23,9 @@ type graph struct {
 	marks *room.Array[uint32]
 	// hashes has one of each block's contents.
 	hashes *room.Array[uint16]
-	// later has the pointers that other passes have found, by their source.
-	later map[uint32][]edge
+	// later has the pointers that other passes have found, by their source, and hasLater a bit for each such source.
+	later    map[uint32][]edge
+	hasLater []uint64
 	// changed is the blocks that have been made since the table was.
 	changed Group
 }
@@ -121,6 +122,11 @@ func (g *graph) skipTo(index uint32) {
 func (g *graph) addLater(from uint32, e edge) {
 	const cost = 64
 	g.room.Take(cost)
+	if g.hasLater == nil {
+		g.room.Take(int64(g.hashes.Len() / 8))
+		g.hasLater = make([]uint64, g.hashes.Len()/64+1)
+	}
+	g.hasLater[from/64] |= 1 << (from % 64)
 	g.later[from] = append(g.later[from], e)
 	g.table.blocks.Items[from].flags |= hasEdges
 }
@@ -137,7 +143,7 @@ func (g *graph) eachEdge(from uint32, visit func(edge)) {
 		visit(edge{uint32(int64(from) + distance), edges[n] - 1, value&1 != 0})
 		edges = edges[n+1:]
 	}
-	if len(g.later) > 0 {
+	if g.hasLater != nil && g.hasLater[from/64]>>(from%64)&1 != 0 {
 		for _, e := range g.later[from] {
 			visit(e)
 		}

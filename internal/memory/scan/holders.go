@@ -37,6 +37,7 @@ type tree struct {
 	// now and next are blocks whose pointers are yet to be followed, and disguised is pointers that wait until last.
 	now, next, disguised queue
 	reached              uint32
+	warmed               []uint32
 }
 
 // group is a node of the tree. Group 0 is the parent of the roots.
@@ -83,9 +84,13 @@ func (q *queue) push(group, index uint32) {
 	q.Append(index)
 }
 
-func (q *queue) each(visit func(group, index uint32)) {
+// each calls ahead, unless that is nil, with the entries that come next.
+func (q *queue) each(visit func(group, index uint32), ahead func([]uint32)) {
 	var group uint32
 	for i := 0; i < len(q.Items); i++ {
+		if ahead != nil && i%warmBatch == 0 && len(q.Items)-i >= warmBatch/16 {
+			ahead(q.Items[i:min(i+warmBatch, len(q.Items))])
+		}
 		if entry := q.Items[i]; entry&switchGroup != 0 {
 			group = entry &^ switchGroup
 		} else {
@@ -192,7 +197,7 @@ func (t *tree) follow(wanted flags) {
 	}
 	for len(t.next.Items) > 0 {
 		t.now, t.next = t.next, t.now
-		t.now.each(each)
+		t.now.each(each, t.warm)
 	}
 }
 
@@ -202,7 +207,7 @@ func (t *tree) followDisguised() {
 			t.reach(from, 8*farWord, index)
 			t.follow(anyBlock)
 		}
-	})
+	}, nil)
 }
 
 // followRest takes the blocks that no root leads to. The lost ones come under those that nothing points to at all, and

@@ -123,7 +123,7 @@ func (s *scan) eachPointer(in Span, visit func(at uint64, to target, words []uin
 		for i, word := range words {
 			// A word of 0 adds nothing, like one that is not resident.
 			hash += (word ^ word>>32) * (0xd6e8feb86659fd93 + 2*at)
-			if t.mayHave(word&addressMask) || word>>48 == 0xffff && t.mayHave(^word) {
+			if t.mayHave(word&addressMask) && t.mayBeWanted(word&addressMask) || word>>48 == 0xffff && t.mayHave(^word) {
 				if to, ok := t.decode(word); ok {
 					visit(at, to, words[i:])
 				}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/ebpfprof/ebpfprof/internal/binary/fields"
 	"github.com/ebpfprof/ebpfprof/internal/memory/region"
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan/image"
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan/room"
@@ -111,11 +112,19 @@ func (s *scan) inFull(ctx context.Context) {
 	s.readRegions(jemalloc)
 
 	s.graph, s.roots = newGraph(s), newRoots(s)
+	s.memory.Loaded = s.table.warm
 	s.graph.read()
+	s.memory.Loaded = nil
 	s.result.WasStill = !s.isRunning() && s.memory.Progress() == progress
-	tree := newTree(s, nil)
+	named := map[*image.Module]*fields.Types{}
+	for _, m := range s.modules.All {
+		if m.IsProgram {
+			s.readFields(ctx, m, named)
+		}
+	}
+	tree := newTree(s, named)
 	rescued := s.confirm(tree.followRoots(), time.Since(began))
-	if named := s.readFields(ctx, tree); rescued || len(named) > 0 {
+	if hasMore := s.readFieldsOfLibraries(ctx, tree); rescued || hasMore {
 		tree.release()
 		tree = newTree(s, named)
 		tree.followRoots()
@@ -184,6 +193,7 @@ func (s *scan) readRegions(jemalloc []Span) {
 
 // totalsOnly counts the blocks in one pass, and keeps nothing for each.
 func (s *scan) totalsOnly() {
+	s.memory.Loaded = nil
 	s.walker, s.types = walk.New(s.memory, nil), newTypes(s.modules, s.room)
 	var jemalloc []Span
 	byType := map[string]*Group{}

@@ -61,8 +61,11 @@ type table struct {
 	// coarse has a bit for each part of the address space that has a block. None lies below lowest.
 	coarse [1 << (48 - coarseBits) / 64]uint64
 	lowest uint64
-	// recent is the segment of the last lookup.
-	recent segment
+	// recent is the segment of the last lookup, and largest the one with the most pages.
+	recent, largest segment
+	// suspects, unless it is nil, has a bit for each eighth of a page that has a part of one.
+	suspects []uint8
+	warmed   []uint64
 }
 
 // segment is blocks that lie close together.
@@ -71,6 +74,10 @@ type segment struct {
 	// first is its first page or, if it is one block alone, that block.
 	first   uint32
 	isAlone bool
+}
+
+func (s *segment) pageAt(address uint64) uint32 {
+	return s.first + uint32(address>>pageBits-s.Start>>pageBits)
 }
 
 type page struct {
@@ -135,7 +142,7 @@ func (t *table) add(p walk.Piece) {
 // pageOf adds pages to the last segment, up to the one that has an address.
 func (t *table) pageOf(address uint64) *page {
 	last := &t.segments.Items[len(t.segments.Items)-1]
-	i := last.first + uint32(address>>pageBits-last.Start>>pageBits)
+	i := last.pageAt(address)
 	for t.pages.Len() <= i {
 		t.pages.Append(page{before: t.blocks.Len()})
 	}
@@ -155,11 +162,42 @@ func (t *table) begin(address uint64, b block) {
 // finish follows the last add.
 func (t *table) finish() {
 	for _, s := range t.segments.Items {
-		t.lowest = min(t.lowest, s.Start)
+		if t.lowest = min(t.lowest, s.Start); !s.isAlone && s.End-s.Start > t.largest.End-t.largest.Start {
+			t.largest = s
+		}
 		for part := s.Start >> coarseBits; part <= (s.End-1)>>coarseBits; part++ {
 			t.coarse[part/64] |= 1 << (part % 64)
 		}
 	}
+}
+
+// noteSuspects makes mayBeWanted false for most addresses that lie in no suspect.
+func (t *table) noteSuspects() {
+	if t.suspects == nil {
+		t.suspects = make([]uint8, t.pages.Len())
+	}
+	clear(t.suspects)
+	for i, p := range t.pages.Items {
+		var starts [8]uint64
+		if p.starts != 0 {
+			starts = t.starts.Items[p.starts-1]
+		}
+		for eighth, begun := range starts {
+			end := p.before + uint32(bits.OnesCount64(begun))
+			for _, b := range t.blocks.Items[p.before-1 : end] {
+				t.suspects[i] |= uint8(b.flags&isSuspect/isSuspect) << eighth
+			}
+			p.before = end
+		}
+	}
+}
+
+func (t *table) mayBeWanted(address uint64) bool {
+	if t.suspects == nil {
+		return true
+	}
+	s := t.segmentOf(address)
+	return s != nil && (s.isAlone || t.suspects[s.pageAt(address)]>>(address>>(pageBits-3)%8)&1 != 0)
 }
 
 // mayHave is a quick test before find. The address has 48 bits.
@@ -178,21 +216,29 @@ func (t *table) decode(word uint64) (target, bool) {
 	return to, ok
 }
 
-// find may return a stretch between blocks.
-func (t *table) find(address uint64) (target, bool) {
-	s := &t.recent
-	if !s.Holds(address) {
+// segmentOf returns nil if none has an address. The result is valid until the next call.
+func (t *table) segmentOf(address uint64) *segment {
+	if !t.recent.Holds(address) {
 		all := t.segments.Items
 		i := sort.Search(len(all), func(i int) bool { return all[i].End > address })
 		if i == len(all) || all[i].Start > address {
-			return target{}, false
+			return nil
 		}
-		*s = all[i]
+		t.recent = all[i]
+	}
+	return &t.recent
+}
+
+// find may return a stretch between blocks.
+func (t *table) find(address uint64) (target, bool) {
+	s := t.segmentOf(address)
+	if s == nil {
+		return target{}, false
 	}
 	if s.isAlone {
 		return target{index: s.first, isExact: address == s.Start}, true
 	}
-	p := t.pages.Items[s.first+uint32(address>>pageBits-s.Start>>pageBits)]
+	p := t.pages.Items[s.pageAt(address)]
 	if p.starts == 0 {
 		return target{index: p.before - 1}, true
 	}

@@ -41,6 +41,8 @@ type Memory struct {
 	Unread uint64
 	// BytesRead counts those that were.
 	BytesRead uint64
+	// Loaded, unless it is nil, is shown the words that Word and Next are about to return.
+	Loaded func(words []uint64)
 
 	window window
 	cache  [cachedPages]window
@@ -170,6 +172,9 @@ func (m *Memory) load(w *window, areas []process.Area, address, pages uint64) {
 				w.unreadable |= 1 << i
 			}
 		}
+	}
+	if w == &m.window && m.Loaded != nil {
+		m.Loaded(w.words[:(w.End-w.Start)/8])
 	}
 }
 

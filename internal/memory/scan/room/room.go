@@ -152,7 +152,10 @@ func (a *Array[T]) remap(size int) {
 	if err != nil {
 		a.room.Stop(fmt.Errorf("%w: %w", ErrFull, err))
 	}
-	a.mapping = mapping
+	// Lookups jump about in a large array, and huge pages make them faster.
+	if a.mapping = mapping; a.paid > 8<<20 {
+		_ = unix.Madvise(mapping, unix.MADV_HUGEPAGE)
+	}
 }
 
 // Release empties the array, and gives its memory back.
