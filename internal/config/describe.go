@@ -25,6 +25,9 @@ func (c *Config) Describe() string {
 			what = append(what, "short-lived blocks")
 		}
 	}
+	if c.Scan.Enabled {
+		what = append(what, "scans of growing heaps")
+	}
 	if c.OffCPU.Enabled {
 		what = append(what, "off-CPU time")
 	}

@@ -149,7 +149,7 @@ func (t *text) held() {
 	roots := slices.SortedFunc(maps.Keys(sums), func(a, b string) int { return cmp.Or(cmp.Compare(sums[b], sums[a]), cmp.Compare(a, b)) })
 	for i, root := range roots {
 		if t.limit > 0 && (i == t.limit || sums[root] < t.live/1000) {
-			t.line("%s  (%d more holders)", share(bytes, t.live), len(roots)-i)
+			t.line("%s  (%s)", share(bytes, t.live), report.Plural(int64(len(roots)-i), "other holder"))
 			return
 		}
 		t.line("%s  %s", share(sums[root], t.live), root)

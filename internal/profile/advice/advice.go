@@ -158,9 +158,10 @@ func nextStep(m profile.Metrics, region profile.Region) string {
 			"Record for longer, raise --max-overhead (heap.max_overhead_percent), or preload libebpfprof.so."
 	case region == profile.RegionMalloc && hasHeap:
 		return "It is not in blocks that were seen to be live. It may be free space that the allocator keeps between them, which is fragmentation and no leak. " +
-			"Or it is blocks from while the probes were off, which --exact avoids, or of an allocator that is not probed, which --discover (heap.discover) or --library (heap.libraries) adds."
+			"ebpfprof inspect --pid PID says how much is free. Or it is blocks from while the probes were off, which --exact avoids, or of an allocator that is not probed, which --discover (heap.discover) or --library (heap.libraries) adds."
 	case region == profile.RegionMalloc:
-		return "Its allocator is not probed: run ebpfprof record --leaks --pid PID, or add an include rule for it."
+		return "Its allocator is not probed: run ebpfprof record --leaks --pid PID, or add an include rule for it. " +
+			"ebpfprof inspect --pid PID says what it holds now."
 	case region == profile.RegionManaged:
 		return "That is the heap of its runtime, with its garbage and free space. For Go, see inuse_space. Otherwise ask the runtime: " +
 			"tracemalloc for Python, jcmd GC.class_histogram for Java, a heap snapshot for Node."
