@@ -37,7 +37,9 @@ type tree struct {
 	// now and next are blocks whose pointers are yet to be followed, and disguised is pointers that wait until last.
 	now, next, disguised queue
 	reached              uint32
-	warmed               []uint32
+	// These are for warm.
+	warmed    []uint32
+	warmedSum uint32
 }
 
 // group is a node of the tree. Group 0 is the parent of the roots.

@@ -65,7 +65,9 @@ type table struct {
 	recent, largest segment
 	// suspects, unless it is nil, has a bit for each eighth of a page that has a part of one.
 	suspects []uint8
-	warmed   []uint64
+	// These are for warm.
+	warmed    []uint64
+	warmedSum uint64
 }
 
 // segment is blocks that lie close together.

@@ -1,7 +1,8 @@
 package scan
 
 // A scan spends most of its time waiting for memory, as each pointer leads somewhere else in its tables. A CPU can
-// wait for many places at once, but only in a loop that does little else. These loops read what is about to be needed.
+// wait for many places at once, but only in a loop that does little else. These loops read what is about to be needed,
+// and keep its sum, so that the compiler does not drop them.
 
 // warmBatch is how many blocks' pointers are followed at once.
 const warmBatch = 256
@@ -21,7 +22,7 @@ func (t *table) warm(words []uint64) {
 		guess := uint64(p.before) + uint64(next.before-p.before)*(at%(1<<pageBits))>>pageBits
 		sum += starts[max(p.starts, 1)-1][0] + uint64(blocks[min(int(guess), len(blocks)-1)].class)
 	}
-	t.warmed = append(found, sum)
+	t.warmed, t.warmedSum = found, sum
 }
 
 // warm reads what following the pointers of some entries of a queue will.
@@ -48,5 +49,5 @@ func (t *tree) warm(entries []uint32) {
 	for _, index := range targets {
 		sum += uint32(blocks[index].flags)
 	}
-	t.warmed = append(targets, sum)
+	t.warmed, t.warmedSum = targets, sum
 }
