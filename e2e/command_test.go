@@ -28,7 +28,7 @@ func TestNothingFromACommandsEntryPointOnIsMissed(t *testing.T) {
 			c.Env = append(c.Env, "EARLY="+early)
 			require.Equal(t, 7, c.status())
 			assert.Subset(t, c.results().byLeaf(t, "inuse_space"), map[string]int64{"in_constructor": 111, "main": 222})
-			assert.Contains(t, summary(t, &c.stderr), "No stack has a leak verdict")
+			assert.NotContains(t, summary(t, &c.stderr), "leak_space", "blocks that are allocated once do not grow")
 		})
 	}
 }
