@@ -57,7 +57,8 @@ func (t *tree) declare(g, parent *group, c class, s step) {
 	if parent.declared != 0 {
 		g.field, g.declared = parent.types.Follow(parent.declared, uint64(s.offset))
 		// Only in an array of pointers is it of no matter how far a pointer lies.
-		if _, size := parent.types.Describe(parent.declared); parent.depth > 0 && s.offset == 8*farWord && size > 8 {
+		if _, size := parent.types.Describe(parent.declared); parent.depth > 0 && s.offset == 8*farWord && size > 8 ||
+			parent.depth == 0 && s.offset == maxOffset && g.field != "" {
 			g.field, g.declared = "", 0
 		}
 	}

@@ -30,7 +30,7 @@ const (
 const (
 	// maxHolders bounds the variables that are told apart.
 	maxHolders = 1 << 15
-	// maxOffset is how far into a variable the offsets of pointers are kept.
+	// maxOffset is how far into a variable the offsets of pointers are kept. It stands for all further ones too.
 	maxOffset = 64 << 10
 )
 
@@ -105,7 +105,7 @@ func (r *roots) add(id uint32, offset uint64, to target) {
 	}
 	b.flags |= firstRooted << t
 	r.targets[t].Append(to.index)
-	if offset > maxOffset || r.holders[id].module == nil {
+	if offset = min(offset, maxOffset); r.holders[id].module == nil {
 		offset = 0
 	}
 	if runs := r.runs[t].Items; len(runs) == 0 || runs[len(runs)-1].holder != id || runs[len(runs)-1].offset != uint32(offset) {
