@@ -11,6 +11,7 @@ struct knobs {
 	__u32 ring_bytes;
 	__u32 stack_depth;
 	__u32 stack_pages;
+	__u64 reads_python;
 };
 const volatile struct knobs settings;
 

@@ -91,7 +91,8 @@ static __always_inline void submit(struct scratch_slot *s)
 {
 	__u64 size = end_sections(s);
 
-	if (!size || !ring_below(15) || !send(&s->sample, size, !s->sample.space))
+	if (!size || !ring_below(15) ||
+	    !send(&s->sample, size, !s->sample.space || s->has_new_code))
 		count_wait_loss(WAIT_LOSS_RING_FULL);
 	s->sample.payload.ended_wait.task = 0;
 }
@@ -216,6 +217,7 @@ int on_interrupt(void *ctx)
 	struct registers *regs = (void *)bpf_task_pt_regs(task);
 	if (regs->pc + 1 == s->sample.pc && regs->sp == s->sp) {
 		walk_frames(s);
+		add_python_frames(s);
 		if (s->sample.walk == WALK_COPIED) {
 			struct copy copy = {s->sample.event.time, s->sample.event.tid,
 					    .pages_left = settings.stack_pages};
@@ -255,7 +257,7 @@ static __always_inline void send_registers(struct scratch_slot *s, struct task_s
 	out->event = s->sample.event;
 	out->event.kind = EVENT_REGISTERS;
 	bpf_probe_read_kernel(&out->regs, sizeof(out->regs), (void *)bpf_task_pt_regs(task));
-	read_uprobe_state(out, task);
+	read_thread_state(out, task);
 	bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
 }
 

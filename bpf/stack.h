@@ -5,49 +5,9 @@
  */
 #pragma once
 
-#include "payloads.h"
-#include "selection.h"
+#include "python.h"
+#include "sample.h"
 #include "stack_copy.h"
-
-#define MAX_KERNEL_FRAMES 127
-#define MAX_USER_FRAMES 800
-#define SCRATCH_SLOTS 3
-#define READ_AHEAD 512
-
-/* How far the user stack got in the kernel. */
-enum walk : __u8 {
-	WALK_NONE, /* The thread has no user stack, or none was wanted. */
-	WALK_COMPLETE,
-	WALK_DEPTH_LIMIT,
-	WALK_32_BIT,
-	WALK_COPIED, /* It goes on at sample.pc, in the copy. */
-	WALK_RING_FULL, /* The same, but the copy is cut short or missing. */
-};
-
-/* Followed by any number of sections. */
-struct sample {
-	struct event event;
-	union payload payload;
-	__u64 pc;
-	char comm[16];
-	__u32 space;
-	enum walk walk;
-	__u8 unused[3];
-};
-_Static_assert(sizeof(struct sample) == 88, "no padding");
-
-enum section_tag : __u32 {
-	/* Both are addresses, leaf first. */
-	SECTION_KERNEL_FRAMES,
-	SECTION_USER_FRAMES,
-};
-
-/* Followed by so many words. A reader skips a section whose tag it does not know. */
-struct section {
-	enum section_tag tag;
-	__u32 words;
-};
-_Static_assert(sizeof(struct section) == 8, "one word");
 
 struct rule_key {
 	__u64 pc; /* A return address. */
@@ -76,28 +36,6 @@ struct {
 	__type(value, struct rule);
 } rules SEC(".maps");
 
-struct scratch_slot {
-	__u64 claims;
-	__u64 sp, fp;
-	/* A part of the stack. One read costs as much as a frame's whole step, whatever its size.
-	 */
-	__u64 ahead_from, ahead_bytes;
-	__u8 ahead[READ_AHEAD];
-	__u32 kernel_frames, user_frames;
-	/* The record, from here on. The user section begins in words, after the kernel frames. */
-	struct sample sample;
-	struct section kernel_section;
-	__u64 words[MAX_KERNEL_FRAMES + 1 + MAX_USER_FRAMES];
-};
-
-/* Each object has its own, so a CPU sample cannot interrupt a user of the same one. */
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, SCRATCH_SLOTS);
-	__type(key, __u32);
-	__type(value, struct scratch_slot);
-} scratch SEC(".maps");
-
 /*
  * While a thread execs or exits, its user registers and its memory do not belong together.
  * The workers of vhost have a process's memory, but have never run in it.
@@ -107,57 +45,6 @@ static __always_inline bool has_user_stack(struct task_struct *task)
 	return !(task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING)) && task->mm &&
 	       !BPF_CORE_READ_BITFIELD_PROBED(task, in_execve) &&
 	       ((struct registers *)bpf_task_pt_regs(task))->pc;
-}
-
-static __always_inline void release_scratch(struct scratch_slot *s)
-{
-	__sync_fetch_and_add(&s->claims, -1);
-}
-
-/*
- * A uprobe program stays on its CPU but can be preempted by another, so a slot
- * belongs to whoever finds its own claim the only one. This needs no
- * compare-and-swap, which arm64 lacks before Linux 5.18.
- */
-static __always_inline struct scratch_slot *claim_scratch(void)
-{
-#pragma unroll
-	for (__u32 i = 0; i < SCRATCH_SLOTS; i++) {
-		__u32 slot = i;
-		struct scratch_slot *s = bpf_map_lookup_elem(&scratch, &slot);
-
-		if (!s)
-			break;
-		__sync_fetch_and_add(&s->claims, 1);
-		if (*(volatile __u64 *)&s->claims == 1)
-			return s;
-		release_scratch(s);
-	}
-	return NULL;
-}
-
-/* Begins a sample's sections. The first kernel_bytes of s->words are kernel frames, unless it is an
- * error. */
-static __always_inline void begin_sections(struct scratch_slot *s, long kernel_bytes)
-{
-	s->kernel_frames = kernel_bytes > 0 ? kernel_bytes / 8 : 0;
-	s->user_frames = 0;
-}
-
-/* Writes the headers of the sections, and returns the size of the record, or 0 if a count is out of
- * range. */
-static __always_inline __u64 end_sections(struct scratch_slot *s)
-{
-	__u64 kernel = s->kernel_frames, user = s->user_frames;
-
-	/* Or the compiler checks copies of them, and the verifier sees no bounds. */
-	barrier_var(kernel);
-	barrier_var(user);
-	if (kernel > MAX_KERNEL_FRAMES || user > MAX_USER_FRAMES)
-		return 0;
-	s->kernel_section = (struct section){SECTION_KERNEL_FRAMES, kernel};
-	*(struct section *)&s->words[kernel] = (struct section){SECTION_USER_FRAMES, user};
-	return sizeof(s->sample) + 2 * sizeof(struct section) + (kernel + user) * 8;
 }
 
 /* Returns a word of the stack, or 0. Reading goes upwards, and never past a page's end. */
@@ -222,6 +109,7 @@ __noinline int walk_frame(struct scratch_slot *s)
 
 	if (!caller)
 		return false;
+	s->words[index] |= (frame - s->sp) / 8 << 48;
 	s->fp = fp;
 	s->sp = frame;
 	s->sample.pc = caller;
@@ -241,10 +129,11 @@ __noinline int walk_frames(struct scratch_slot *s)
 }
 
 /* Copies what the walk did not reach, then sends a sample of the given size. */
-static __always_inline bool finish_sample(struct sample *sample, __u64 size, __u64 sp, __u64 fp)
+static __always_inline bool finish_sample(struct sample *sample, __u64 size, __u64 sp, __u64 fp,
+					  bool urgent)
 {
 	/* A process that the collector has not seen may be gone in a moment. */
-	bool urgent = !sample->space;
+	urgent |= !sample->space;
 
 	if (sample->walk == WALK_COPIED) {
 		struct copy copy = {sample->event.time, sample->event.tid,
@@ -262,8 +151,10 @@ static __always_inline bool finish_sample(struct sample *sample, __u64 size, __u
 
 static __always_inline bool send_scratch(struct scratch_slot *s)
 {
+	add_python_frames(s);
+
 	__u64 size = end_sections(s);
-	bool sent = size && finish_sample(&s->sample, size, s->sp, s->fp);
+	bool sent = size && finish_sample(&s->sample, size, s->sp, s->fp, s->has_new_code);
 
 	release_scratch(s);
 	return sent;
@@ -283,7 +174,7 @@ __noinline int send_call_sample(struct sample *sample, __u64 sp, __u64 fp)
 
 	struct scratch_slot *s = claim_scratch();
 	if (!s)
-		return finish_sample(sample, sizeof(*sample), sp, fp);
+		return finish_sample(sample, sizeof(*sample), sp, fp, false);
 	s->sample = *sample;
 	begin_sections(s, 0);
 	s->sp = sp;

@@ -24,6 +24,7 @@ struct hijack {
 struct stack_registers {
 	struct event event;
 	struct registers regs;
+	__u64 thread_pointer;
 	__u64 trampoline; /* Also the start of the page where probed instructions are stepped. */
 	__u64 stepping; /* Where the thread is in its own code while it is stepped there, or 0. */
 	__u64 after_breakpoint; /* Whether pc is just past an int3, as a trap leaves it. */
@@ -189,8 +190,9 @@ static __always_inline void copy_go_stacks(struct copy *copy, __u64 sp, __u64 m)
 	copy_stack(copy, system_sp, go_field(user_word(m), G_HIGH) + PAGE);
 }
 
-static __always_inline void read_uprobe_state(struct stack_registers *out, struct task_struct *task)
+static __always_inline void read_thread_state(struct stack_registers *out, struct task_struct *task)
 {
+	out->thread_pointer = THREAD_POINTER(task);
 	out->trampoline = out->stepping = out->after_breakpoint = 0;
 	__builtin_memset(out->hijacks, 0, sizeof(out->hijacks));
 	if (!bpf_core_field_exists(task->utask) || !task->utask)
@@ -238,7 +240,7 @@ static __always_inline void copy_thread(struct copy *copy, __u64 sp, __u64 fp)
 		out->regs.sp = sp;
 		out->regs.fp = fp;
 	}
-	read_uprobe_state(out, task);
+	read_thread_state(out, task);
 	sp = out->regs.sp;
 	__u64 g_register = GO_G_REGISTER(&out->regs);
 	bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);

@@ -24,6 +24,8 @@ type Config struct {
 	Include          []Rule   `mapstructure:"include"`
 	Exclude          []Rule   `mapstructure:"exclude"`
 	SampleAttributes []string `mapstructure:"sample_attributes" default:"[service.name, process.pid, container.id]" check:"sample_attribute"`
+	// Runtimes are those whose own frames are read.
+	Runtimes []string `mapstructure:"runtimes" default:"[python, jvm, v8]" check:"one_of=python jvm v8"`
 
 	CPU        CPU        `mapstructure:"cpu"`
 	OffCPU     OffCPU     `mapstructure:"off_cpu"`
@@ -59,6 +61,9 @@ func (c *Config) checkTogether(p problems) {
 func (c *Config) KeepsThreadsApart() bool {
 	return slices.Contains(c.SampleAttributes, otlp.ThreadID) || slices.Contains(c.SampleAttributes, otlp.ThreadName)
 }
+
+// ReadsPython reports whether stacks get Python's frames.
+func (c *Config) ReadsPython() bool { return slices.Contains(c.Runtimes, "python") }
 
 // ProbesAllocators reports whether any process can get uprobes on its allocator.
 func (c *Config) ProbesAllocators() bool {

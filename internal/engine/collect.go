@@ -16,7 +16,6 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
-	"github.com/ebpfprof/ebpfprof/internal/stack"
 	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
 )
 
@@ -136,7 +135,7 @@ func (e *Engine) gather(co *collector, health *profile.Health, why occasion) (in
 		s.tracker.ForceHeld()
 		in = &interval{
 			report: probe.Report{Start: co.intervalStart, End: s.drained, Early: why == early, Processes: map[*process.Process]*probe.Figures{}, Health: health},
-			batch:  stack.NewBatch(s.tracker),
+			batch:  s.resolver.NewBatch(s.tracker),
 		}
 		co.intervalStart = in.report.End
 

@@ -105,7 +105,7 @@ func (e *Engine) open(c *config.Config, o *Options) error {
 	env := probe.Env{
 		Config: c, Kernel: k, Log: o.Log, Do: e.Do, CollectEarly: e.askForEarly,
 		Uprobes:    attach.New(attachOptions(c, k, o.Log, e.Do)),
-		Stacks:     stack.NewResolver(k, stack.Options{Depth: c.Limits.StackDepth, CacheBytes: cache / 6, PerThread: c.KeepsThreadsApart()}),
+		Stacks:     stack.NewResolver(k, stackOptions(c, k, o.Log)),
 		StackLimit: stack.NewLimit(cache / 2),
 	}
 	heaps := memory.NewHeaps(memory.Options{

@@ -13,6 +13,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/memory/source"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
 // probes is those that are running. It passes each call on to those that take it.
@@ -20,6 +21,8 @@ type probes struct {
 	// chooser is nil if the heaps of processes are not profiled.
 	chooser *source.Chooser
 	all     []probe.Probe
+	// stacks hears of a process first, so that a probe's first sample has the frames of its runtime.
+	stacks *stack.Resolver
 	// unavailable says which probes this host cannot run, and why.
 	unavailable error
 }
@@ -37,6 +40,7 @@ func each[T any](ps *probes) iter.Seq[T] {
 
 // start starts the wanted probes. Whether or not it fails, close must follow.
 func (ps *probes) start(env memory.Env, o *Options) error {
+	ps.stacks = env.Stacks
 	if env.Config.Heap.Enabled {
 		ps.chooser = source.NewChooser(env.Env, Candidates(env.Config), ps.Update)
 	}
@@ -83,6 +87,7 @@ func (ps *probes) routes() map[bpf.SharedEventKind]probe.EventHandler {
 
 // Update implements process.Listener.
 func (ps *probes) Update(target *process.Process) {
+	ps.stacks.Update(target)
 	if ps.chooser != nil {
 		ps.chooser.Update(target)
 	}
@@ -93,6 +98,7 @@ func (ps *probes) Update(target *process.Process) {
 
 // Remove implements process.Listener.
 func (ps *probes) Remove(target *process.Process) {
+	ps.stacks.Remove(target)
 	if ps.chooser != nil {
 		ps.chooser.Remove(target)
 	}

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"go.uber.org/zap"
+
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
@@ -17,6 +19,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
 	"github.com/ebpfprof/ebpfprof/internal/probe/offcpu"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
+	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes/python"
 )
 
 // wire is how the engine starts one probe.
@@ -79,5 +83,16 @@ func kernelOptions(c *config.Config) kernel.Options {
 		Uprobes:     attachesPromptly(c),
 		FewCallers:  c.Heap.Enabled && c.Heap.Source != config.SourceGo || c.Memory.TakesStacks(),
 		Tracepoints: c.OffCPU.Enabled || c.KernelHeap.Enabled,
+		Python:      c.ReadsPython(),
 	}
+}
+
+// stackOptions gives unwind rules a sixth of limits.cache_bytes, and the runtimes as much again.
+func stackOptions(c *config.Config, k *kernel.Kernel, log *zap.Logger) stack.Options {
+	cache := int64(c.Limits.CacheBytes)
+	o := stack.Options{Depth: c.Limits.StackDepth, CacheBytes: cache / 6, FunctionBytes: cache / 12, PerThread: c.KeepsThreadsApart(), Log: log}
+	if c.ReadsPython() {
+		o.Runtimes = append(o.Runtimes, python.New(k, cache/12))
+	}
+	return o
 }

@@ -24,6 +24,8 @@ const (
 	cachedRules = 1 << 15
 	// tracedThreads is how many threads can be calling probed allocators.
 	tracedThreads = 1 << 14
+	// pythonProcesses is how many can have their frames read.
+	pythonProcesses = 1 << 12
 )
 
 // Options sizes the shared maps.
@@ -37,14 +39,16 @@ type Options struct {
 	FewCallers bool
 	// Tracepoints makes room for the rules of probes that take user stacks from within the kernel.
 	Tracepoints bool
+	// Python has the programs record its frames.
+	Python bool
 }
 
 // Kernel is one receiver's share of the kernel.
 type Kernel struct {
 	Features Features
-	// Selected is for the process tracker, and Rules for the stack resolver.
-	Selected, Rules *ebpf.Map
-	Ring            *Ring
+	// Selected is for the process tracker, and the others for the stack resolver.
+	Selected, Rules, Pythons *ebpf.Map
+	Ring                     *Ring
 
 	shared   bpf.SharedObjects
 	settings bpf.SharedKnobs
@@ -88,7 +92,7 @@ func Open(o Options) (_ *Kernel, err error) {
 	if k.Ring, err = OpenRing(k.shared.Events, (*uint32)(&k.channel.Items[0].Reader)); err != nil {
 		return nil, err
 	}
-	k.Selected, k.Rules = k.shared.Selected, k.shared.Rules
+	k.Selected, k.Rules, k.Pythons = k.shared.Selected, k.shared.Rules, k.shared.Pythons
 	return k, nil
 }
 
@@ -106,6 +110,10 @@ func (k *Kernel) createShared(o Options) error {
 	} else if o.FewCallers {
 		spec.Maps[bpf.SharedMapRules].MaxEntries = cachedRules / 4
 	}
+	if o.Python {
+		spec.Maps[bpf.SharedMapPythons].MaxEntries, k.settings.ReadsPython = pythonProcesses, 1
+	}
+	k.AllocateOnDemand(spec.Maps[bpf.SharedMapPythons])
 	k.AllocateOnDemand(spec.Maps[bpf.SharedMapCalls])
 	k.AllocateOnDemand(spec.Maps[bpf.SharedMapSelected])
 	if err := loadAndAssign(spec, &k.shared, &ebpf.CollectionOptions{Cache: k.types.Load()}); err != nil {
@@ -145,6 +153,7 @@ func (k *Kernel) LoadWith(spec *ebpf.CollectionSpec, constants map[string]any, o
 		bpf.SharedMapSelected: k.shared.Selected,
 		bpf.SharedMapCalls:    k.shared.Calls,
 		bpf.SharedMapRules:    k.shared.Rules,
+		bpf.SharedMapPythons:  k.shared.Pythons,
 	}
 	maps.Copy(shared, own)
 	for name, m := range shared {

@@ -44,7 +44,19 @@ func (r Record) Event() *bpf.SharedEvent { return As[bpf.SharedEvent](r) }
 // Sample is a record of a probe, with the frames that the kernel walked.
 type Sample struct {
 	*bpf.SharedSample
+	// Kernel has addresses. Each of User is for UserFrame.
 	Kernel, User []uint64
+	// Runtime is the section of a language's runtime, if there is one.
+	Runtime    []uint64
+	RuntimeTag bpf.SharedSectionTag
+}
+
+// AddressBits is how many bits the address of a frame has that the kernel walks.
+const AddressBits = 48
+
+// UserFrame returns the return address of one of Sample.User, and the size of its frame.
+func UserFrame(word uint64) (pc, size uint64) {
+	return word & (1<<AddressBits - 1), word >> AddressBits * 8
 }
 
 // Sample returns the record as a sample. It skips the sections that it does not know.
@@ -59,6 +71,8 @@ func (r Record) Sample() Sample {
 			s.Kernel = words
 		case bpf.SharedSectionTagSECTION_USER_FRAMES:
 			s.User = words
+		case bpf.SharedSectionTagSECTION_PYTHON_FRAMES:
+			s.Runtime, s.RuntimeTag = words, header.Tag
 		}
 		rest = rest[8*(1+len(words)):]
 	}

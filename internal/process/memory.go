@@ -118,6 +118,14 @@ func readOnce[T any](thread int, read func(*Memory) (T, error)) (T, error) {
 	}, nil)
 }
 
+// ReadFunc fills p from an address.
+type ReadFunc = func(p []byte, address uint64) error
+
+// WithMemory has a worker make many reads of the process that has the thread. They have one deadline together.
+func WithMemory[T any](thread int, work func(ReadFunc) T) (T, error) {
+	return readOnce(thread, func(m *Memory) (T, error) { return work(m.read), nil })
+}
+
 // ReadMemory returns size bytes from an address in the process that has the thread.
 func ReadMemory(thread int, address uint64, size int) ([]byte, error) {
 	return readOnce(thread, func(m *Memory) ([]byte, error) {

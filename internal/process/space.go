@@ -151,6 +151,32 @@ func (p *Process) OpenFiles() error {
 	return timeout
 }
 
+// Changes returns a number that differs once the process has mapped more code.
+func (p *Process) Changes() int { return p.changes + len(p.mappings) }
+
+// ProgramAnd returns the lowest mapping of the process's program, and of each library whose path is wanted, by its
+// file. It opens no others. Its error is a timeout, after which listeners get another Update.
+func (p *Process) ProgramAnd(isWanted func(library string) bool) (map[*Object]Mapping, error) {
+	if err := p.tracker.observe(p); err != nil {
+		return nil, err
+	}
+	found := map[*Object]Mapping{}
+	for i := 0; i < len(p.mappings); i++ {
+		m := p.mappings[i]
+		if m.source == nil || m.source.path != p.executablePath && !isWanted(m.source.path) {
+			continue
+		}
+		o, err := p.object(&m)
+		if err != nil {
+			return nil, err
+		}
+		if _, seen := found[o]; o != nil && o.ELF != nil && !seen {
+			found[o] = m
+		}
+	}
+	return found, nil
+}
+
 // Objects yields each ELF file that the process has mapped as code, with the
 // lowest such mapping. It leaves out those that OpenFiles is waiting for.
 func (p *Process) Objects() iter.Seq2[*Object, Mapping] {

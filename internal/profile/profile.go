@@ -101,6 +101,7 @@ const (
 	FrameNative FrameKind = "native"
 	FrameGo     FrameKind = "go"
 	FrameRust   FrameKind = "rust"
+	FramePython FrameKind = "cpython"
 	FrameJVM    FrameKind = "jvm"
 	FrameV8     FrameKind = "v8js"
 )

@@ -6,6 +6,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes"
 )
 
 // maxPendingCopies is far more than there are CPUs writing one. Copies beyond it
@@ -24,6 +25,8 @@ type stackCopy struct {
 	last int
 	// live has the pages that are read from the thread itself, by address.
 	live map[uint64]*slowio.Job[[]byte]
+	// blocked is for the same thread's runtime.
+	blocked runtimes.Blocked
 }
 
 // Word implements unwind.Memory.

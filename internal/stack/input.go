@@ -13,11 +13,12 @@ import (
 func (r *Resolver) setInput(s kernel.Sample, atCall bool) {
 	in := &r.input
 	*in = unwind.Input{
-		Registers: unwind.Registers{PC: s.Pc},
-		AtReturn:  atCall,
-		Space:     &r.space,
-		Hijacks:   in.Hijacks[:0],
-		MaxFrames: r.options.Depth - len(s.User),
+		Registers:   unwind.Registers{PC: s.Pc},
+		AtReturn:    atCall,
+		Space:       &r.space,
+		Hijacks:     in.Hijacks[:0],
+		Trampolines: in.Trampolines,
+		MaxFrames:   r.options.Depth - len(s.User),
 	}
 	c := r.copies.find(&s.Event)
 	if c == nil {

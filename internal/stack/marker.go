@@ -19,6 +19,7 @@ const (
 	ringFull marker = 64 + iota
 	staleRule
 	is32Bit
+	runtimeCut
 	// The rest stand for a whole stack.
 	noFrames
 	noRoom
@@ -42,6 +43,8 @@ func (m marker) reason() string {
 		return "code_replaced"
 	case is32Bit:
 		return "32_bit"
+	case runtimeCut:
+		return "runtime_frames"
 	default:
 		return unwind.End(m).String()
 	}

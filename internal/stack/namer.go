@@ -6,15 +6,17 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes"
 	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
 )
 
 // Batch is the stacks of one interval. They are added with the tracker at hand,
 // and then named without it, so that slow files do not hold up events.
 type Batch struct {
-	tracker *process.Tracker
-	groups  map[groupKey]*group
-	stacks  map[*process.Process]map[Stack][]*profile.Frame
+	tracker   *process.Tracker
+	functions *functions
+	groups    map[groupKey]*group
+	stacks    map[*process.Process]map[Stack][]*profile.Frame
 }
 
 // groupKey names what a group of addresses is looked up in. Only anonymous code
@@ -28,15 +30,16 @@ type groupKey struct {
 // group is the frames that are named together.
 type group struct {
 	// process is the first that had one of them.
-	process *process.Process
-	object  *process.Object
-	details process.Details
-	frames  map[uint64]*profile.Frame
+	process  *process.Process
+	object   *process.Object
+	function runtimes.Function
+	details  process.Details
+	frames   map[uint64]*profile.Frame
 }
 
 // NewBatch returns an empty batch.
-func NewBatch(t *process.Tracker) *Batch {
-	return &Batch{tracker: t, groups: map[groupKey]*group{}, stacks: map[*process.Process]map[Stack][]*profile.Frame{}}
+func (r *Resolver) NewBatch(t *process.Tracker) *Batch {
+	return &Batch{tracker: t, functions: &r.languages.functions, groups: map[groupKey]*group{}, stacks: map[*process.Process]map[Stack][]*profile.Frame{}}
 }
 
 func keyOf(p *process.Process, f frame) groupKey {
@@ -61,6 +64,8 @@ func (b *Batch) Add(p *process.Process, s Stack) {
 			g = &group{process: p, details: p.Details, frames: map[uint64]*profile.Frame{}}
 			if f.kind == inFile {
 				g.object = b.tracker.Object(f.owner)
+			} else if f.kind == inRuntime {
+				g.function = b.functions.use(f.owner)
 			}
 			b.groups[keyOf(p, f)] = g
 		}

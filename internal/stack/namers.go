@@ -21,6 +21,7 @@ func namerOf(kind frameKind) namer {
 		isMarker:          nameMarkers,
 		inFile:            nameInFile,
 		isRegion:          nameRegions,
+		inRuntime:         nameInRuntime,
 	}[kind]
 }
 
@@ -42,6 +43,14 @@ func nameInFile(s *symbolize.Symbolizer, g *group, addresses []uint64) []*profil
 	default:
 		return s.Object(symbolize.Object{File: o.ELF, Path: o.Path, Root: g.details.Root}, addresses)
 	}
+}
+
+func nameInRuntime(_ *symbolize.Symbolizer, g *group, lines []uint64) []*profile.Frame {
+	frames := make([]*profile.Frame, len(lines))
+	for i, line := range lines {
+		frames[i] = &profile.Frame{Kind: g.function.Kind, Lines: []profile.Line{{Function: g.function.Name, File: g.function.File, Line: int(line)}}}
+	}
+	return frames
 }
 
 func nameMarkers(_ *symbolize.Symbolizer, _ *group, markers []uint64) []*profile.Frame {

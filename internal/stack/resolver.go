@@ -4,12 +4,14 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
+	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes"
 	"github.com/ebpfprof/ebpfprof/internal/stack/unwind"
 )
 
@@ -18,6 +20,10 @@ type Options struct {
 	Depth      int
 	CacheBytes int64
 	PerThread  bool
+	// Runtimes are those whose frames are shown. Their functions take up to FunctionBytes.
+	Runtimes      []runtimes.Runtime
+	FunctionBytes int64
+	Log           *zap.Logger
 }
 
 // Resolver finishes the stack walks that the kernel began, and teaches the
@@ -28,8 +34,9 @@ type Resolver struct {
 	rules    *ebpf.Map
 	copies   copies
 	// waiter is what all files are read through, so that none holds up the event lock.
-	waiter   *slowio.Waiter
-	prepared prepared
+	waiter    *slowio.Waiter
+	prepared  prepared
+	languages languages
 	// installed says when each rule was last written. The samples that were in
 	// the ring by then need not write it again.
 	installed map[bpf.SharedRuleKey]kernel.Time
@@ -44,7 +51,9 @@ type Resolver struct {
 	space  addressSpace
 	input  unwind.Input
 	frames []unwind.Frame
-	out    []byte
+	// sps has the stack pointer of each user frame in out. It holds only if the sample has a runtime's section, or is of a blocked thread.
+	sps []uint64
+	out []byte
 }
 
 type walkedFrame struct {
@@ -60,6 +69,7 @@ func NewResolver(k *kernel.Kernel, o Options) *Resolver {
 		waiter:     waiter,
 		space:      addressSpace{waiter: waiter},
 		options:    o,
+		languages:  newLanguages(o),
 		unwinder:   unwind.New(unwind.Options{CacheBytes: o.CacheBytes, Waiter: waiter}),
 		rules:      k.Rules,
 		copies:     copies{pending: map[copyKey]*stackCopy{}},
@@ -136,7 +146,17 @@ func (r *Resolver) resolve(p *process.Process, s kernel.Sample, probe string, fr
 // userFrames appends them to r.out.
 func (r *Resolver) userFrames(s kernel.Sample, from start) marker {
 	r.waiter.Clear()
+	in, err := r.languages.of(r.space.process)
+	first := len(r.out)
+	r.sps, r.input.Trampolines = r.sps[:0], in.file()
 	end := r.walk(s, from)
+	// Native frames are better than none, so a runtime is waited for only while that is soon over.
+	if r.space.process.IsWorthWaiting(err) {
+		_ = r.waiter.Note(err)
+	}
+	if in != nil && r.waiter.Err() == nil {
+		end = r.weave(in, s, from, first, end)
+	}
 	if r.waiter.Err() != nil {
 		return slowTarget
 	}
@@ -144,7 +164,17 @@ func (r *Resolver) userFrames(s kernel.Sample, from start) marker {
 }
 
 func (r *Resolver) walk(s kernel.Sample, from start) marker {
-	for _, pc := range s.User {
+	var sp uint64
+	if len(s.Runtime) > 0 {
+		sp = s.Runtime[0]
+		for _, word := range s.User {
+			_, size := kernel.UserFrame(word)
+			sp -= size
+		}
+	}
+	for _, word := range s.User {
+		pc, size := kernel.UserFrame(word)
+		r.sps, sp = append(r.sps, sp), sp+size
 		known := &r.walked[(pc^pc>>10^uint64(s.Space))%uint64(len(r.walked))]
 		if current := r.space.process.Space(); known.pc == pc && known.space == current && s.Space == current {
 			r.out = append(r.out, known.frame...)
@@ -182,7 +212,9 @@ func (r *Resolver) walk(s kernel.Sample, from start) marker {
 		r.frames[0].Rule = r.unwinder.ExactRule(r.frames[0].Code)
 	}
 	for _, f := range r.frames {
-		r.addFrame(f.PC)
+		if r.addFrame(f.PC) != nil {
+			r.sps = append(r.sps, f.SP)
+		}
 		if from.teach && f.Rule.Kind != unwind.RuleNone {
 			r.install(f, s.Time())
 		}
@@ -217,7 +249,10 @@ func (r *Resolver) addFrame(pc uint64) *process.Mapping {
 }
 
 // Forget drops what is cached of a file that is about to be closed.
-func (r *Resolver) Forget(o *process.Object) { r.unwinder.Forget(o.ELF) }
+func (r *Resolver) Forget(o *process.Object) {
+	r.unwinder.Forget(o.ELF)
+	delete(r.languages.builds, o)
+}
 
 // EndInterval drops leftovers, and adds the resolver's counts to h.
 func (r *Resolver) EndInterval(now kernel.Time, h *profile.Health) {
@@ -226,6 +261,8 @@ func (r *Resolver) EndInterval(now kernel.Time, h *profile.Health) {
 	clear(r.installed)
 	clear(r.walked[:])
 	r.space.process = nil
+	r.languages.functions.sweep()
+	h.CacheBytes["functions"] = r.languages.functions.used
 
 	stats := r.unwinder.Stats()
 	h.CacheBytes["unwind"] = stats.CacheBytes

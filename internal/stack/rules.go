@@ -24,7 +24,7 @@ func kernelRule(rule unwind.Rule) bpf.SharedRule {
 
 func (r *Resolver) install(f unwind.Frame, sampled kernel.Time) {
 	key := bpf.SharedRuleKey{Pc: f.PC + 1, Space: uint64(r.space.process.Space())}
-	if r.installed[key] > sampled {
+	if r.installed[key] > sampled || key.Pc>>kernel.AddressBits != 0 {
 		return
 	}
 	if len(r.installed) >= maxInstalled {

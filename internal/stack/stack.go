@@ -38,8 +38,9 @@ const (
 	inFile
 	// isRegion is the root of a stack that made a mapping. Its address is an index of profile.Regions.
 	isRegion
+	// inRuntime is a frame of a language. Its owner is the ID of its function, and its address a line.
+	inRuntime
 
-	// kindBits leaves room for the frames of language runtimes.
 	kindBits = 3
 )
 

@@ -19,6 +19,8 @@ const (
 	CPUMapCalls           = "calls"
 	CPUMapChannel         = "channel"
 	CPUMapEvents          = "events"
+	CPUMapPythonHints     = "python_hints"
+	CPUMapPythons         = "pythons"
 	CPUMapRules           = "rules"
 	CPUMapScratch         = "scratch"
 	CPUMapSelected        = "selected"
@@ -77,12 +79,14 @@ type CPUProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type CPUMapSpecs struct {
-	Calls    *ebpf.MapSpec `ebpf:"calls"`
-	Channel  *ebpf.MapSpec `ebpf:"channel"`
-	Events   *ebpf.MapSpec `ebpf:"events"`
-	Rules    *ebpf.MapSpec `ebpf:"rules"`
-	Scratch  *ebpf.MapSpec `ebpf:"scratch"`
-	Selected *ebpf.MapSpec `ebpf:"selected"`
+	Calls       *ebpf.MapSpec `ebpf:"calls"`
+	Channel     *ebpf.MapSpec `ebpf:"channel"`
+	Events      *ebpf.MapSpec `ebpf:"events"`
+	PythonHints *ebpf.MapSpec `ebpf:"python_hints"`
+	Pythons     *ebpf.MapSpec `ebpf:"pythons"`
+	Rules       *ebpf.MapSpec `ebpf:"rules"`
+	Scratch     *ebpf.MapSpec `ebpf:"scratch"`
+	Selected    *ebpf.MapSpec `ebpf:"selected"`
 }
 
 // CPUVariableSpecs contains global variables before they are loaded into the kernel.
@@ -114,12 +118,14 @@ func (o *CPUObjects) Close() error {
 //
 // It can be passed to LoadCPUObjects or ebpf.CollectionSpec.LoadAndAssign.
 type CPUMaps struct {
-	Calls    *ebpf.Map `ebpf:"calls"`
-	Channel  *ebpf.Map `ebpf:"channel"`
-	Events   *ebpf.Map `ebpf:"events"`
-	Rules    *ebpf.Map `ebpf:"rules"`
-	Scratch  *ebpf.Map `ebpf:"scratch"`
-	Selected *ebpf.Map `ebpf:"selected"`
+	Calls       *ebpf.Map `ebpf:"calls"`
+	Channel     *ebpf.Map `ebpf:"channel"`
+	Events      *ebpf.Map `ebpf:"events"`
+	PythonHints *ebpf.Map `ebpf:"python_hints"`
+	Pythons     *ebpf.Map `ebpf:"pythons"`
+	Rules       *ebpf.Map `ebpf:"rules"`
+	Scratch     *ebpf.Map `ebpf:"scratch"`
+	Selected    *ebpf.Map `ebpf:"selected"`
 }
 
 func (m *CPUMaps) Close() error {
@@ -127,6 +133,8 @@ func (m *CPUMaps) Close() error {
 		m.Calls,
 		m.Channel,
 		m.Events,
+		m.PythonHints,
+		m.Pythons,
 		m.Rules,
 		m.Scratch,
 		m.Selected,

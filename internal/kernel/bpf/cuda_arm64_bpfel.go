@@ -37,16 +37,18 @@ type CUDACudaSite struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	CUDAMapCalls     = "calls"
-	CUDAMapChannel   = "channel"
-	CUDAMapCudaCalls = "cuda_calls"
-	CUDAMapEvents    = "events"
-	CUDAMapRules     = "rules"
-	CUDAMapScratch   = "scratch"
-	CUDAMapSelected  = "selected"
-	CUDAProgOnCuda   = "on_cuda"
-	CUDAVarNever     = "never"
-	CUDAVarSettings  = "settings"
+	CUDAMapCalls       = "calls"
+	CUDAMapChannel     = "channel"
+	CUDAMapCudaCalls   = "cuda_calls"
+	CUDAMapEvents      = "events"
+	CUDAMapPythonHints = "python_hints"
+	CUDAMapPythons     = "pythons"
+	CUDAMapRules       = "rules"
+	CUDAMapScratch     = "scratch"
+	CUDAMapSelected    = "selected"
+	CUDAProgOnCuda     = "on_cuda"
+	CUDAVarNever       = "never"
+	CUDAVarSettings    = "settings"
 )
 
 // LoadCUDA returns the embedded CollectionSpec for CUDA.
@@ -98,13 +100,15 @@ type CUDAProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type CUDAMapSpecs struct {
-	Calls     *ebpf.MapSpec `ebpf:"calls"`
-	Channel   *ebpf.MapSpec `ebpf:"channel"`
-	CudaCalls *ebpf.MapSpec `ebpf:"cuda_calls"`
-	Events    *ebpf.MapSpec `ebpf:"events"`
-	Rules     *ebpf.MapSpec `ebpf:"rules"`
-	Scratch   *ebpf.MapSpec `ebpf:"scratch"`
-	Selected  *ebpf.MapSpec `ebpf:"selected"`
+	Calls       *ebpf.MapSpec `ebpf:"calls"`
+	Channel     *ebpf.MapSpec `ebpf:"channel"`
+	CudaCalls   *ebpf.MapSpec `ebpf:"cuda_calls"`
+	Events      *ebpf.MapSpec `ebpf:"events"`
+	PythonHints *ebpf.MapSpec `ebpf:"python_hints"`
+	Pythons     *ebpf.MapSpec `ebpf:"pythons"`
+	Rules       *ebpf.MapSpec `ebpf:"rules"`
+	Scratch     *ebpf.MapSpec `ebpf:"scratch"`
+	Selected    *ebpf.MapSpec `ebpf:"selected"`
 }
 
 // CUDAVariableSpecs contains global variables before they are loaded into the kernel.
@@ -135,13 +139,15 @@ func (o *CUDAObjects) Close() error {
 //
 // It can be passed to LoadCUDAObjects or ebpf.CollectionSpec.LoadAndAssign.
 type CUDAMaps struct {
-	Calls     *ebpf.Map `ebpf:"calls"`
-	Channel   *ebpf.Map `ebpf:"channel"`
-	CudaCalls *ebpf.Map `ebpf:"cuda_calls"`
-	Events    *ebpf.Map `ebpf:"events"`
-	Rules     *ebpf.Map `ebpf:"rules"`
-	Scratch   *ebpf.Map `ebpf:"scratch"`
-	Selected  *ebpf.Map `ebpf:"selected"`
+	Calls       *ebpf.Map `ebpf:"calls"`
+	Channel     *ebpf.Map `ebpf:"channel"`
+	CudaCalls   *ebpf.Map `ebpf:"cuda_calls"`
+	Events      *ebpf.Map `ebpf:"events"`
+	PythonHints *ebpf.Map `ebpf:"python_hints"`
+	Pythons     *ebpf.Map `ebpf:"pythons"`
+	Rules       *ebpf.Map `ebpf:"rules"`
+	Scratch     *ebpf.Map `ebpf:"scratch"`
+	Selected    *ebpf.Map `ebpf:"selected"`
 }
 
 func (m *CUDAMaps) Close() error {
@@ -150,6 +156,8 @@ func (m *CUDAMaps) Close() error {
 		m.Channel,
 		m.CudaCalls,
 		m.Events,
+		m.PythonHints,
+		m.Pythons,
 		m.Rules,
 		m.Scratch,
 		m.Selected,

@@ -102,6 +102,8 @@ const (
 	HeapMapMeters        = "meters"
 	HeapMapNoticeStates  = "notice_states"
 	HeapMapNotices       = "notices"
+	HeapMapPythonHints   = "python_hints"
+	HeapMapPythons       = "pythons"
 	HeapMapRules         = "rules"
 	HeapMapScratch       = "scratch"
 	HeapMapSelected      = "selected"
@@ -171,6 +173,8 @@ type HeapMapSpecs struct {
 	Meters       *ebpf.MapSpec `ebpf:"meters"`
 	NoticeStates *ebpf.MapSpec `ebpf:"notice_states"`
 	Notices      *ebpf.MapSpec `ebpf:"notices"`
+	PythonHints  *ebpf.MapSpec `ebpf:"python_hints"`
+	Pythons      *ebpf.MapSpec `ebpf:"pythons"`
 	Rules        *ebpf.MapSpec `ebpf:"rules"`
 	Scratch      *ebpf.MapSpec `ebpf:"scratch"`
 	Selected     *ebpf.MapSpec `ebpf:"selected"`
@@ -214,6 +218,8 @@ type HeapMaps struct {
 	Meters       *ebpf.Map `ebpf:"meters"`
 	NoticeStates *ebpf.Map `ebpf:"notice_states"`
 	Notices      *ebpf.Map `ebpf:"notices"`
+	PythonHints  *ebpf.Map `ebpf:"python_hints"`
+	Pythons      *ebpf.Map `ebpf:"pythons"`
 	Rules        *ebpf.Map `ebpf:"rules"`
 	Scratch      *ebpf.Map `ebpf:"scratch"`
 	Selected     *ebpf.Map `ebpf:"selected"`
@@ -229,6 +235,8 @@ func (m *HeapMaps) Close() error {
 		m.Meters,
 		m.NoticeStates,
 		m.Notices,
+		m.PythonHints,
+		m.Pythons,
 		m.Rules,
 		m.Scratch,
 		m.Selected,

@@ -48,6 +48,8 @@ const (
 	KernelHeapMapCalls         = "calls"
 	KernelHeapMapChannel       = "channel"
 	KernelHeapMapEvents        = "events"
+	KernelHeapMapPythonHints   = "python_hints"
+	KernelHeapMapPythons       = "pythons"
 	KernelHeapMapRules         = "rules"
 	KernelHeapMapSamplers      = "samplers"
 	KernelHeapMapScratch       = "scratch"
@@ -129,14 +131,16 @@ type KernelHeapProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type KernelHeapMapSpecs struct {
-	Buckets  *ebpf.MapSpec `ebpf:"buckets"`
-	Calls    *ebpf.MapSpec `ebpf:"calls"`
-	Channel  *ebpf.MapSpec `ebpf:"channel"`
-	Events   *ebpf.MapSpec `ebpf:"events"`
-	Rules    *ebpf.MapSpec `ebpf:"rules"`
-	Samplers *ebpf.MapSpec `ebpf:"samplers"`
-	Scratch  *ebpf.MapSpec `ebpf:"scratch"`
-	Selected *ebpf.MapSpec `ebpf:"selected"`
+	Buckets     *ebpf.MapSpec `ebpf:"buckets"`
+	Calls       *ebpf.MapSpec `ebpf:"calls"`
+	Channel     *ebpf.MapSpec `ebpf:"channel"`
+	Events      *ebpf.MapSpec `ebpf:"events"`
+	PythonHints *ebpf.MapSpec `ebpf:"python_hints"`
+	Pythons     *ebpf.MapSpec `ebpf:"pythons"`
+	Rules       *ebpf.MapSpec `ebpf:"rules"`
+	Samplers    *ebpf.MapSpec `ebpf:"samplers"`
+	Scratch     *ebpf.MapSpec `ebpf:"scratch"`
+	Selected    *ebpf.MapSpec `ebpf:"selected"`
 }
 
 // KernelHeapVariableSpecs contains global variables before they are loaded into the kernel.
@@ -174,14 +178,16 @@ func (o *KernelHeapObjects) Close() error {
 //
 // It can be passed to LoadKernelHeapObjects or ebpf.CollectionSpec.LoadAndAssign.
 type KernelHeapMaps struct {
-	Buckets  *ebpf.Map `ebpf:"buckets"`
-	Calls    *ebpf.Map `ebpf:"calls"`
-	Channel  *ebpf.Map `ebpf:"channel"`
-	Events   *ebpf.Map `ebpf:"events"`
-	Rules    *ebpf.Map `ebpf:"rules"`
-	Samplers *ebpf.Map `ebpf:"samplers"`
-	Scratch  *ebpf.Map `ebpf:"scratch"`
-	Selected *ebpf.Map `ebpf:"selected"`
+	Buckets     *ebpf.Map `ebpf:"buckets"`
+	Calls       *ebpf.Map `ebpf:"calls"`
+	Channel     *ebpf.Map `ebpf:"channel"`
+	Events      *ebpf.Map `ebpf:"events"`
+	PythonHints *ebpf.Map `ebpf:"python_hints"`
+	Pythons     *ebpf.Map `ebpf:"pythons"`
+	Rules       *ebpf.Map `ebpf:"rules"`
+	Samplers    *ebpf.Map `ebpf:"samplers"`
+	Scratch     *ebpf.Map `ebpf:"scratch"`
+	Selected    *ebpf.Map `ebpf:"selected"`
 }
 
 func (m *KernelHeapMaps) Close() error {
@@ -190,6 +196,8 @@ func (m *KernelHeapMaps) Close() error {
 		m.Calls,
 		m.Channel,
 		m.Events,
+		m.PythonHints,
+		m.Pythons,
 		m.Rules,
 		m.Samplers,
 		m.Scratch,

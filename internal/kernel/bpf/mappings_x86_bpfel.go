@@ -36,6 +36,8 @@ const (
 	MappingsMapEvents         = "events"
 	MappingsMapFaultClocks    = "fault_clocks"
 	MappingsMapMappers        = "mappers"
+	MappingsMapPythonHints    = "python_hints"
+	MappingsMapPythons        = "pythons"
 	MappingsMapRules          = "rules"
 	MappingsMapScratch        = "scratch"
 	MappingsMapSelected       = "selected"
@@ -103,6 +105,8 @@ type MappingsMapSpecs struct {
 	Events       *ebpf.MapSpec `ebpf:"events"`
 	FaultClocks  *ebpf.MapSpec `ebpf:"fault_clocks"`
 	Mappers      *ebpf.MapSpec `ebpf:"mappers"`
+	PythonHints  *ebpf.MapSpec `ebpf:"python_hints"`
+	Pythons      *ebpf.MapSpec `ebpf:"pythons"`
 	Rules        *ebpf.MapSpec `ebpf:"rules"`
 	Scratch      *ebpf.MapSpec `ebpf:"scratch"`
 	Selected     *ebpf.MapSpec `ebpf:"selected"`
@@ -142,6 +146,8 @@ type MappingsMaps struct {
 	Events       *ebpf.Map `ebpf:"events"`
 	FaultClocks  *ebpf.Map `ebpf:"fault_clocks"`
 	Mappers      *ebpf.Map `ebpf:"mappers"`
+	PythonHints  *ebpf.Map `ebpf:"python_hints"`
+	Pythons      *ebpf.Map `ebpf:"pythons"`
 	Rules        *ebpf.Map `ebpf:"rules"`
 	Scratch      *ebpf.Map `ebpf:"scratch"`
 	Selected     *ebpf.Map `ebpf:"selected"`
@@ -156,6 +162,8 @@ func (m *MappingsMaps) Close() error {
 		m.Events,
 		m.FaultClocks,
 		m.Mappers,
+		m.PythonHints,
+		m.Pythons,
 		m.Rules,
 		m.Scratch,
 		m.Selected,

@@ -63,6 +63,8 @@ const (
 	OffCPUMapEvents         = "events"
 	OffCPUMapInterrupters   = "interrupters"
 	OffCPUMapMoreWaits      = "more_waits"
+	OffCPUMapPythonHints    = "python_hints"
+	OffCPUMapPythons        = "pythons"
 	OffCPUMapRules          = "rules"
 	OffCPUMapScratch        = "scratch"
 	OffCPUMapSelected       = "selected"
@@ -136,6 +138,8 @@ type OffCPUMapSpecs struct {
 	Events       *ebpf.MapSpec `ebpf:"events"`
 	Interrupters *ebpf.MapSpec `ebpf:"interrupters"`
 	MoreWaits    *ebpf.MapSpec `ebpf:"more_waits"`
+	PythonHints  *ebpf.MapSpec `ebpf:"python_hints"`
+	Pythons      *ebpf.MapSpec `ebpf:"pythons"`
 	Rules        *ebpf.MapSpec `ebpf:"rules"`
 	Scratch      *ebpf.MapSpec `ebpf:"scratch"`
 	Selected     *ebpf.MapSpec `ebpf:"selected"`
@@ -179,6 +183,8 @@ type OffCPUMaps struct {
 	Events       *ebpf.Map `ebpf:"events"`
 	Interrupters *ebpf.Map `ebpf:"interrupters"`
 	MoreWaits    *ebpf.Map `ebpf:"more_waits"`
+	PythonHints  *ebpf.Map `ebpf:"python_hints"`
+	Pythons      *ebpf.Map `ebpf:"pythons"`
 	Rules        *ebpf.Map `ebpf:"rules"`
 	Scratch      *ebpf.Map `ebpf:"scratch"`
 	Selected     *ebpf.Map `ebpf:"selected"`
@@ -195,6 +201,8 @@ func (m *OffCPUMaps) Close() error {
 		m.Events,
 		m.Interrupters,
 		m.MoreWaits,
+		m.PythonHints,
+		m.Pythons,
 		m.Rules,
 		m.Scratch,
 		m.Selected,

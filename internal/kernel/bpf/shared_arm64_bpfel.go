@@ -141,6 +141,7 @@ type SharedKnobs struct {
 	RingBytes    uint32
 	StackDepth   uint32
 	StackPages   uint32
+	ReadsPython  uint64
 }
 
 type SharedLifecycle struct {
@@ -215,6 +216,41 @@ type SharedProcessId struct {
 	ExecCount uint32
 }
 
+type SharedPython struct {
+	_                 structs.HostLayout
+	FirstInterpreter  uint64
+	ExecCount         uint32
+	NextInterpreter   uint16
+	FirstThread       uint16
+	ThreadId          uint16
+	ThreadFrame       uint16
+	ThreadCall        uint16
+	CallFrame         uint8
+	CallPrevious      uint8
+	Boundary          SharedPythonBoundary
+	FramePrevious     uint8
+	FrameCode         uint8
+	FramePosition     uint8
+	FrameMark         uint8
+	FrameBytes        uint8
+	CodeName          uint8
+	CodeFile          uint8
+	CodeLines         uint8
+	CodeFirstLine     uint8
+	CodeVersion       uint8
+	PositionIsPointer bool
+	Unused            [4]uint8
+}
+
+type SharedPythonBoundary uint8
+
+const (
+	SharedPythonBoundaryBOUNDARY_NONE SharedPythonBoundary = 0
+	SharedPythonBoundaryBOUNDARY_EACH SharedPythonBoundary = 1
+	SharedPythonBoundaryBOUNDARY_FLAG SharedPythonBoundary = 2
+	SharedPythonBoundaryBOUNDARY_SHIM SharedPythonBoundary = 3
+)
+
 type SharedReaderState uint32
 
 const (
@@ -281,6 +317,7 @@ type SharedSectionTag uint32
 const (
 	SharedSectionTagSECTION_KERNEL_FRAMES SharedSectionTag = 0
 	SharedSectionTagSECTION_USER_FRAMES   SharedSectionTag = 1
+	SharedSectionTagSECTION_PYTHON_FRAMES SharedSectionTag = 2
 )
 
 type SharedSelection struct {
@@ -309,6 +346,7 @@ type SharedStackRegisters struct {
 	_               structs.HostLayout
 	Event           SharedEvent
 	Regs            SharedRegisters
+	ThreadPointer   uint64
 	Trampoline      uint64
 	Stepping        uint64
 	AfterBreakpoint uint64
@@ -370,6 +408,8 @@ const (
 	SharedMapChannel              = "channel"
 	SharedMapEvents               = "events"
 	SharedMapFound                = "found"
+	SharedMapPythonHints          = "python_hints"
+	SharedMapPythons              = "pythons"
 	SharedMapRules                = "rules"
 	SharedMapScratch              = "scratch"
 	SharedMapSelected             = "selected"
@@ -433,13 +473,15 @@ type SharedProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type SharedMapSpecs struct {
-	Calls    *ebpf.MapSpec `ebpf:"calls"`
-	Channel  *ebpf.MapSpec `ebpf:"channel"`
-	Events   *ebpf.MapSpec `ebpf:"events"`
-	Found    *ebpf.MapSpec `ebpf:"found"`
-	Rules    *ebpf.MapSpec `ebpf:"rules"`
-	Scratch  *ebpf.MapSpec `ebpf:"scratch"`
-	Selected *ebpf.MapSpec `ebpf:"selected"`
+	Calls       *ebpf.MapSpec `ebpf:"calls"`
+	Channel     *ebpf.MapSpec `ebpf:"channel"`
+	Events      *ebpf.MapSpec `ebpf:"events"`
+	Found       *ebpf.MapSpec `ebpf:"found"`
+	PythonHints *ebpf.MapSpec `ebpf:"python_hints"`
+	Pythons     *ebpf.MapSpec `ebpf:"pythons"`
+	Rules       *ebpf.MapSpec `ebpf:"rules"`
+	Scratch     *ebpf.MapSpec `ebpf:"scratch"`
+	Selected    *ebpf.MapSpec `ebpf:"selected"`
 }
 
 // SharedVariableSpecs contains global variables before they are loaded into the kernel.
@@ -476,13 +518,15 @@ func (o *SharedObjects) Close() error {
 //
 // It can be passed to LoadSharedObjects or ebpf.CollectionSpec.LoadAndAssign.
 type SharedMaps struct {
-	Calls    *ebpf.Map `ebpf:"calls"`
-	Channel  *ebpf.Map `ebpf:"channel"`
-	Events   *ebpf.Map `ebpf:"events"`
-	Found    *ebpf.Map `ebpf:"found"`
-	Rules    *ebpf.Map `ebpf:"rules"`
-	Scratch  *ebpf.Map `ebpf:"scratch"`
-	Selected *ebpf.Map `ebpf:"selected"`
+	Calls       *ebpf.Map `ebpf:"calls"`
+	Channel     *ebpf.Map `ebpf:"channel"`
+	Events      *ebpf.Map `ebpf:"events"`
+	Found       *ebpf.Map `ebpf:"found"`
+	PythonHints *ebpf.Map `ebpf:"python_hints"`
+	Pythons     *ebpf.Map `ebpf:"pythons"`
+	Rules       *ebpf.Map `ebpf:"rules"`
+	Scratch     *ebpf.Map `ebpf:"scratch"`
+	Selected    *ebpf.Map `ebpf:"selected"`
 }
 
 func (m *SharedMaps) Close() error {
@@ -491,6 +535,8 @@ func (m *SharedMaps) Close() error {
 		m.Channel,
 		m.Events,
 		m.Found,
+		m.PythonHints,
+		m.Pythons,
 		m.Rules,
 		m.Scratch,
 		m.Selected,

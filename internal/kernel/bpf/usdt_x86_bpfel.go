@@ -41,6 +41,8 @@ const (
 	USDTMapCalls          = "calls"
 	USDTMapChannel        = "channel"
 	USDTMapEvents         = "events"
+	USDTMapPythonHints    = "python_hints"
+	USDTMapPythons        = "pythons"
 	USDTMapRules          = "rules"
 	USDTMapScratch        = "scratch"
 	USDTMapSelected       = "selected"
@@ -102,13 +104,15 @@ type USDTProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type USDTMapSpecs struct {
-	Calls     *ebpf.MapSpec `ebpf:"calls"`
-	Channel   *ebpf.MapSpec `ebpf:"channel"`
-	Events    *ebpf.MapSpec `ebpf:"events"`
-	Rules     *ebpf.MapSpec `ebpf:"rules"`
-	Scratch   *ebpf.MapSpec `ebpf:"scratch"`
-	Selected  *ebpf.MapSpec `ebpf:"selected"`
-	UsdtSites *ebpf.MapSpec `ebpf:"usdt_sites"`
+	Calls       *ebpf.MapSpec `ebpf:"calls"`
+	Channel     *ebpf.MapSpec `ebpf:"channel"`
+	Events      *ebpf.MapSpec `ebpf:"events"`
+	PythonHints *ebpf.MapSpec `ebpf:"python_hints"`
+	Pythons     *ebpf.MapSpec `ebpf:"pythons"`
+	Rules       *ebpf.MapSpec `ebpf:"rules"`
+	Scratch     *ebpf.MapSpec `ebpf:"scratch"`
+	Selected    *ebpf.MapSpec `ebpf:"selected"`
+	UsdtSites   *ebpf.MapSpec `ebpf:"usdt_sites"`
 }
 
 // USDTVariableSpecs contains global variables before they are loaded into the kernel.
@@ -142,13 +146,15 @@ func (o *USDTObjects) Close() error {
 //
 // It can be passed to LoadUSDTObjects or ebpf.CollectionSpec.LoadAndAssign.
 type USDTMaps struct {
-	Calls     *ebpf.Map `ebpf:"calls"`
-	Channel   *ebpf.Map `ebpf:"channel"`
-	Events    *ebpf.Map `ebpf:"events"`
-	Rules     *ebpf.Map `ebpf:"rules"`
-	Scratch   *ebpf.Map `ebpf:"scratch"`
-	Selected  *ebpf.Map `ebpf:"selected"`
-	UsdtSites *ebpf.Map `ebpf:"usdt_sites"`
+	Calls       *ebpf.Map `ebpf:"calls"`
+	Channel     *ebpf.Map `ebpf:"channel"`
+	Events      *ebpf.Map `ebpf:"events"`
+	PythonHints *ebpf.Map `ebpf:"python_hints"`
+	Pythons     *ebpf.Map `ebpf:"pythons"`
+	Rules       *ebpf.Map `ebpf:"rules"`
+	Scratch     *ebpf.Map `ebpf:"scratch"`
+	Selected    *ebpf.Map `ebpf:"selected"`
+	UsdtSites   *ebpf.Map `ebpf:"usdt_sites"`
 }
 
 func (m *USDTMaps) Close() error {
@@ -156,6 +162,8 @@ func (m *USDTMaps) Close() error {
 		m.Calls,
 		m.Channel,
 		m.Events,
+		m.PythonHints,
+		m.Pythons,
 		m.Rules,
 		m.Scratch,
 		m.Selected,

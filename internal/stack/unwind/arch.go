@@ -40,6 +40,8 @@ type architecture struct {
 	// atEntry is the plan at a function's first instruction, frameRecord that
 	// for a frame pointer, and signalFrame that for the kernel's saved registers.
 	atEntry, frameRecord, signalFrame plan
+	// trampolines are the plans for code that takes the least frame that a call needs. The first is for that call.
+	trampolines []plan
 
 	// sigreturns are the ways to end a signal handler, as a load of the system
 	// call's number. cloneNumbers are the loads for clone and clone3.
@@ -77,7 +79,11 @@ func amd64() *architecture {
 			cfa: fromRegister(amd64FP, 16), ret: atOffset(-8),
 			saved: []savedRegister{{amd64FP, atOffset(-16)}},
 		},
-		signalFrame:   signal,
+		signalFrame: signal,
+		trampolines: []plan{
+			{cfa: fromRegister(amd64SP, 16), ret: atOffset(-8), rule: Rule{Kind: RuleSP, CFAOffset: 16, ReturnOffset: -8}},
+			{cfa: fromRegister(amd64SP, 8), ret: atOffset(-8)},
+		},
 		sigreturns:    []string{"\x48\xc7\xc0\x0f\x00\x00\x00", "\xb8\x0f\x00\x00\x00"},
 		cloneNumbers:  []string{"\xb0\x38", "\xb8\x38\x00\x00\x00", "\xb8\xb3\x01\x00\x00"},
 		syscall:       "\x0f\x05",
@@ -111,7 +117,14 @@ func aarch64() *architecture {
 			cfa: fromRegister(arm64FP, 16), ret: atOffset(-8),
 			saved: []savedRegister{{arm64FP, atOffset(-16)}, {arm64SP, cfi.Location{How: cfi.Undefined}}},
 		},
-		signalFrame:  signal,
+		signalFrame: signal,
+		trampolines: []plan{
+			{
+				cfa: fromRegister(arm64SP, 16), ret: atOffset(-8), saved: []savedRegister{{arm64FP, atOffset(-16)}},
+				rule: Rule{Kind: RuleSP, CFAOffset: 16, ReturnOffset: -8, FPOffset: -16},
+			},
+			{cfa: fromRegister(arm64SP, 0), ret: fromRegister(arm64LR, 0)},
+		},
 		sigreturns:   []string{loadX8(139)},
 		cloneNumbers: []string{loadX8(220), loadX8(435)},
 		syscall:      word(0xd4000001),

@@ -63,6 +63,8 @@ type Input struct {
 	Trampoline uint64
 	// Hijacks is innermost first.
 	Hijacks []Hijack
+	// Trampolines, unless it is nil, is a file whose calls go through generated code that only calls on.
+	Trampolines *elffile.File
 	// MaxFrames is how many frames a walk may add.
 	MaxFrames int
 }
@@ -72,7 +74,9 @@ type Frame struct {
 	// PC lies within the instruction being run: for a return address it is one
 	// less. Code that is returned to without a call (signal and coroutine
 	// trampolines) and interrupted code keep their address, and have no Rule.
-	PC   uint64
+	PC uint64
+	// SP is 0 if it is not known.
+	SP   uint64
 	Code Code
 	Rule Rule
 }

@@ -44,7 +44,8 @@ func (u *Unwinder) Walk(in *Input, frames []Frame) ([]Frame, End) {
 			return frames, DepthLimit
 		}
 		w.current = w.caller
-		frame := w.current.frame()
+		w.recogniseTrampoline(frames)
+		frame := w.current.frame(w.arch)
 		if w.atThreadEntry() {
 			return append(frames, frame), Complete
 		}
@@ -62,14 +63,34 @@ func (u *Unwinder) Walk(in *Input, frames []Frame) ([]Frame, End) {
 	return frames, end
 }
 
+// recogniseTrampoline gives generated code a plan if it was called from Input.Trampolines, and calls into that again.
+func (w *walker) recogniseTrampoline(callees []Frame) {
+	file, guess := w.in.Trampolines, w.current.plan
+	if file == nil || w.current.code.File != nil || len(callees) > 0 && callees[len(callees)-1].Code.File != file {
+		return
+	}
+	for i := range w.arch.trampolines {
+		if p := &w.arch.trampolines[i]; i == 0 || w.current.exact {
+			w.current.plan = p
+			if w.follow(p) == Complete && w.caller.code.File == file && w.caller.plan.afterCall {
+				return
+			}
+		}
+	}
+	w.current.plan = guess
+}
+
 // release lets go of the caller's memory and files.
 func (w *walker) release() {
 	w.in, w.stepper.memory = nil, nil
 	w.current.code, w.caller.code = Code{}, Code{}
 }
 
-func (p *position) frame() Frame {
+func (p *position) frame(arch *architecture) Frame {
 	frame := Frame{PC: p.registers.PC, Code: p.code, Rule: p.plan.rule}
+	if sp, known := p.registers.get(arch.sp); known {
+		frame.SP = sp
+	}
 	if p.plan.uncalled {
 		frame.Code.Address++
 	} else if !p.exact {

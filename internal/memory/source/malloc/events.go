@@ -65,7 +65,7 @@ func (h *heapState) handleMapping(s kernel.Sample) {
 func (h *heapState) calledByLibrary(s kernel.Sample) bool {
 	caller := s.Pc
 	if len(s.User) > 0 {
-		caller = s.User[0]
+		caller, _ = kernel.UserFrame(s.User[0])
 	}
 	m := h.process.Mapping(caller)
 	return m != nil && h.libraries[h.process.Object(m)]

@@ -1,0 +1,211 @@
+package stack
+
+import (
+	"errors"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
+	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes"
+)
+
+// languages finds the runtime of each process that has samples.
+type languages struct {
+	runtimes  []runtimes.Runtime
+	log       *zap.Logger
+	builds    map[*process.Object]*examination
+	processes map[bpf.SharedProcessId]*language
+	functions functions
+
+	// Reused from one sample to the next.
+	input  runtimes.Input
+	native []frame
+	woven  []runtimes.Frame
+}
+
+// examination is the search for a runtime in a file.
+type examination struct {
+	*slowio.Job[runtimes.Build]
+	isLogged bool
+}
+
+// language is the runtime of a process.
+type language struct {
+	// Instance is nil while none has been found. lookedAt is then the process's Changes at the last look, plus one.
+	runtimes.Instance
+	lookedAt int
+	object   *process.Object
+	bias     uint64
+}
+
+func (l *language) file() *elffile.File {
+	if l == nil {
+		return nil
+	}
+	return l.object.ELF
+}
+
+func newLanguages(o Options) languages {
+	return languages{
+		runtimes: o.Runtimes, log: o.Log, builds: map[*process.Object]*examination{}, processes: map[bpf.SharedProcessId]*language{},
+		functions: functions{limit: o.FunctionBytes},
+	}
+}
+
+// Update implements process.Listener. Other processes than these are looked at with their first sample, so
+// that idle ones cost nothing. That sample has only native frames.
+func (r *Resolver) Update(p *process.Process) {
+	if p.Included() || r.languages.inheritedBy(p) != nil {
+		_, _ = r.languages.of(p) // A timeout brings another Update.
+	}
+}
+
+// Remove implements process.Listener.
+func (r *Resolver) Remove(p *process.Process) {
+	if l := r.languages.processes[p.ID]; l != nil && l.Instance != nil {
+		l.Detach()
+	}
+	delete(r.languages.processes, p.ID)
+}
+
+// of returns nil unless the process has a runtime. Its error is a timeout.
+func (ls *languages) of(p *process.Process) (*language, error) {
+	if len(ls.runtimes) == 0 || p.IsKernelThread() {
+		return nil, nil
+	}
+	l := ls.processes[p.ID]
+	if l == nil && p.Ended == 0 {
+		l = &language{}
+		ls.processes[p.ID] = l
+	}
+	if l != nil && l.Instance == nil && l.lookedAt != p.Changes()+1 {
+		if err := ls.look(p, l); err != nil {
+			return nil, err
+		}
+		l.lookedAt = p.Changes() + 1
+	}
+	if l == nil || l.Instance == nil {
+		return nil, nil
+	}
+	return l, nil
+}
+
+// inheritedBy returns the runtime of the parent while a fork is being handled, or nil.
+func (ls *languages) inheritedBy(p *process.Process) *language {
+	if p.CopyOf() == nil {
+		return nil
+	}
+	if l := ls.processes[p.CopyOf().ID]; l != nil && l.Instance != nil && ls.builds[l.object] != nil {
+		return l
+	}
+	return nil
+}
+
+func (ls *languages) look(p *process.Process, l *language) error {
+	if parent := ls.inheritedBy(p); parent != nil {
+		build, _ := ls.builds[parent.object].Result()
+		ls.attach(p, l, build, *parent)
+		return nil
+	}
+	files, err := p.ProgramAnd(func(library string) bool {
+		return slices.ContainsFunc(ls.runtimes, func(r runtimes.Runtime) bool { return r.MayBeIn(library) })
+	})
+	for o, m := range files {
+		build, err := ls.examine(p, o)
+		if err != nil {
+			return p.Postpone(err)
+		}
+		if address, ok := o.ELF.Address(m.Offset); build != nil && ok {
+			ls.attach(p, l, build, language{object: o, bias: m.Start - address})
+			break
+		}
+	}
+	return err
+}
+
+// attach takes the file, its place and the parent's Instance from like.
+func (ls *languages) attach(p *process.Process, l *language, build runtimes.Build, like language) {
+	if in, err := build.Attach(p, like.bias, like.Instance); err != nil {
+		ls.logOnce(p, like.object, err)
+	} else {
+		*l = language{Instance: in, object: like.object, bias: like.bias}
+	}
+}
+
+// examine returns nil if a file has no runtime whose frames can be read. Its error is a timeout.
+func (ls *languages) examine(p *process.Process, o *process.Object) (runtimes.Build, error) {
+	e := ls.builds[o]
+	if e == nil {
+		e = &examination{Job: slowio.Start(func() (build runtimes.Build, err error) {
+			timeout := o.ELF.Attempt(func() {
+				for i := 0; i < len(ls.runtimes) && build == nil && err == nil; i++ {
+					build, err = ls.runtimes[i].Examine(o.ELF)
+				}
+			})
+			return build, errors.Join(timeout, err)
+		})}
+		ls.builds[o] = e
+		e.Await(p.Allowance())
+	}
+	if !e.IsDone() {
+		return nil, slowio.ErrPending
+	}
+	build, err := e.Result()
+	if errors.Is(err, slowio.ErrTimeout) {
+		delete(ls.builds, o)
+		return nil, slowio.ErrTimeout
+	} else if errors.Is(err, runtimes.ErrUnsupported) {
+		ls.logOnce(p, o, err)
+	}
+	return build, nil
+}
+
+func (ls *languages) logOnce(p *process.Process, o *process.Object, err error) {
+	if e := ls.builds[o]; !e.isLogged {
+		e.isLogged = true
+		ls.log.Warn("Cannot read the frames of a runtime", zap.Int("pid", p.PID()), zap.String("file", o.Path), zap.Error(err))
+	}
+}
+
+// weave puts a runtime's frames among the user frames, which begin at r.out[first]. It returns why they end.
+func (r *Resolver) weave(l *language, s kernel.Sample, from start, first int, end marker) marker {
+	ls := &r.languages
+	in := &ls.input
+	*in = runtimes.Input{Sample: s, Native: in.Native[:0], IsCut: end != complete, MaxFrames: r.options.Depth, Waiter: r.waiter}
+	if c := r.copies.find(&s.Event); from.live && c != nil {
+		c.blocked.ThreadPointer, in.Blocked = c.registers.ThreadPointer, &c.blocked
+	} else if len(s.Runtime) == 0 {
+		return end
+	}
+	ls.native = ls.native[:0]
+	for rest := r.out[first:]; len(rest) > 0; {
+		var f frame
+		f, rest = firstFrame(rest)
+		in.Native = append(in.Native, runtimes.Native{
+			SP: r.sps[len(ls.native)], Address: f.address, InRuntime: f.kind == inFile && f.owner == l.object.ID, IsAnonymous: f.kind == inAnonymous,
+		})
+		ls.native = append(ls.native, f)
+	}
+	var isWhole bool
+	ls.woven, isWhole = l.Weave(in, ls.woven[:0])
+	r.out = r.out[:first]
+	for _, f := range ls.woven[:min(len(ls.woven), r.options.Depth)] {
+		if f.Function == nil {
+			r.out = appendFrame(r.out, ls.native[f.Native])
+		} else {
+			r.out = appendFrame(r.out, ls.functions.frameOf(f))
+		}
+	}
+	switch {
+	case len(ls.woven) > r.options.Depth:
+		return depthLimit
+	case !isWhole:
+		return runtimeCut
+	}
+	return end
+}
