@@ -26,8 +26,6 @@ type Build struct {
 	Runtime uint64
 	// Eval is the function that runs Python code, without the parts that a compiler has moved away.
 	Eval elffile.Entry
-	// TypeOfTypes is the object that Python calls type.
-	TypeOfTypes uint64
 }
 
 // MayBeIn reports whether a library is worth Examine, by its path. Any program is.
@@ -35,9 +33,9 @@ func MayBeIn(library string) bool { return strings.Contains(path.Base(library), 
 
 // These tell one build from another.
 const (
-	runtimeSymbol, evalSymbol, typeSymbol = "_PyRuntime", "_PyEval_EvalFrameDefault", "PyType_Type"
-	since39, since310, versionSymbol      = "PyCMethod_New", "PyAIter_Check", "Py_Version"
-	debugSymbol, freeThreadedSymbol       = "_Py_NegativeRefcount", "_Py_DecRefShared"
+	runtimeSymbol, evalSymbol        = "_PyRuntime", "_PyEval_EvalFrameDefault"
+	since39, since310, versionSymbol = "PyCMethod_New", "PyAIter_Check", "Py_Version"
+	debugSymbol, freeThreadedSymbol  = "_Py_NegativeRefcount", "_Py_DecRefShared"
 )
 
 // Examine returns nil if a file does not have the interpreter.
@@ -70,10 +68,10 @@ func Examine(f *elffile.File) (*Build, error) {
 		return nil, fmt.Errorf("it is a free-threaded build of Python 3.%d, and %w", minor, ErrUnsupported)
 	case has(debugSymbol):
 		return nil, fmt.Errorf("it is a debug build of Python 3.%d, and %w", minor, ErrUnsupported)
-	case !has(runtimeSymbol) || !has(typeSymbol):
-		return nil, fmt.Errorf("this Python does not export %s and %s, so %w", runtimeSymbol, typeSymbol, ErrUnsupported)
+	case !has(runtimeSymbol):
+		return nil, fmt.Errorf("this Python does not export %s, so %w", runtimeSymbol, ErrUnsupported)
 	}
-	b := &Build{layoutOf(minor), symbols[runtimeSymbol].Address, symbols[evalSymbol], symbols[typeSymbol].Address}
+	b := &Build{layoutOf(minor), symbols[runtimeSymbol].Address, symbols[evalSymbol]}
 	if minor >= 13 {
 		err = b.takePublishedOffsets(f)
 	}
@@ -101,7 +99,7 @@ func exportsOf(f *elffile.File) (map[string]elffile.Entry, error) {
 	symbols := map[string]elffile.Entry{}
 	return symbols, table.Each(func(e elffile.Entry) {
 		switch name := string(table.Name(e)); name {
-		case runtimeSymbol, evalSymbol, typeSymbol, since39, since310, versionSymbol, debugSymbol, freeThreadedSymbol:
+		case runtimeSymbol, evalSymbol, since39, since310, versionSymbol, debugSymbol, freeThreadedSymbol:
 			symbols[name] = e
 		}
 	})

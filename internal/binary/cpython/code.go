@@ -46,7 +46,7 @@ func (r *Reader) Code(id CodeID) (*Code, error) {
 	if r.CodeFirstTraceable != 0 {
 		c.firstReady = 2 * int(head.half(r.CodeFirstTraceable))
 	}
-	if c.Name, err = r.Text(head.word(cmp.Or(r.CodeQualifiedName, r.CodeName))); err != nil {
+	if c.Name, err = r.Text(r.nameIn(head)); err != nil {
 		return nil, err
 	}
 	if c.File, err = r.Text(head.word(r.CodeFile)); err != nil {
@@ -62,6 +62,10 @@ func (r *Reader) Code(id CodeID) (*Code, error) {
 	// While it lives, it keeps alive all that has been read.
 	_, err = r.livingCode(CodeID{id.Address, cmp.Or(id.Stamp, r.stampOf(head))})
 	return c, err
+}
+
+func (r *Reader) nameIn(code fields) uint64 {
+	return code.word(cmp.Or(r.CodeQualifiedName, r.CodeName))
 }
 
 func (r *Reader) codeFields(address uint64) (fields, error) {

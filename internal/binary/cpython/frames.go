@@ -7,6 +7,8 @@ const (
 	maxThreadDistance = 4096
 	// firstShimOwner and up are the marks of shim frames.
 	firstShimOwner = 3
+	// referenceTag is in the references of a frame, from 3.14 on.
+	referenceTag = 3
 )
 
 // Step is one entry of a thread's chain of frames, innermost first. bpf/python.h sends the same.
@@ -45,14 +47,7 @@ func (r *Reader) Steps(state, threadPointer uint64, limit int) (steps []Step) {
 	if !IsThread(threadPointer, r.Word(state+r.ThreadID)) {
 		return nil
 	}
-	var call uint64
-	if r.ThreadCall != 0 {
-		call = r.Word(state + r.ThreadCall)
-	}
-	address := r.Word(state + r.ThreadFrame)
-	if r.ThreadFrame == 0 {
-		address = r.Word(call + r.CallFrame)
-	}
+	call, address := r.innermost(state)
 	for address != 0 {
 		frame, err := r.fields(address, r.FrameBytes)
 		if err != nil || len(steps) >= limit {
@@ -71,9 +66,19 @@ func (r *Reader) Steps(state, threadPointer uint64, limit int) (steps []Step) {
 	return steps
 }
 
+// innermost returns the record of a thread's innermost call, if its version has those, and its innermost frame.
+func (r *Reader) innermost(state uint64) (call, frame uint64) {
+	if r.ThreadCall != 0 {
+		call = r.Word(state + r.ThreadCall)
+	}
+	if r.ThreadFrame == 0 {
+		return call, r.Word(call + r.CallFrame)
+	}
+	return call, r.Word(state + r.ThreadFrame)
+}
+
 func (r *Reader) stepOf(frame fields) Step {
-	// From 3.14 on, a reference has a tag in its low bits.
-	code, position := frame.word(r.FrameCode)&^3, frame.half(r.FramePosition)
+	code, position := frame.word(r.FrameCode)&^referenceTag, frame.half(r.FramePosition)
 	if r.CodeInstructions != 0 {
 		position -= uint32(code)
 	}

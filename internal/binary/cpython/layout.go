@@ -42,6 +42,12 @@ type Layout struct {
 	// CodeFirstTraceable is the first instruction at which a frame is ready, and CodeInstructions where those lie.
 	CodeFirstTraceable, CodeInstructions uint64
 
+	// PoolBytes is the size of the pools from which small objects come.
+	PoolBytes uint64
+
+	frameLocals, codeLocalNames, functionDefaults, tupleItems uint64
+	// sharedKeys is in a class, and has the names of its instances' attributes.
+	sharedKeys uint64
 	// The characters of a string begin at one of these.
 	asciiText, otherText uint64
 }
@@ -52,27 +58,31 @@ func layoutOf(minor uint32) Layout {
 		Minor: minor, FirstInterpreter: 32, FirstThread: 8, ThreadID: 176, ThreadFrame: 24,
 		FramePrevious: 24, FrameCode: 32, FramePosition: 104, FrameBytes: 112,
 		CodeFirstLine: 40, CodeFile: 104, CodeName: 112, CodeLines: 120, asciiText: 48, otherText: 72,
+		PoolBytes: 4 << 10, frameLocals: 360, codeLocalNames: 72, functionDefaults: 32, tupleItems: 24,
 	}
 	if minor >= 10 {
 		l.Boundary, l.ThreadCall, l.CallPrevious, l.FramePosition = BoundaryEach, 48, 8, 96
+		l.PoolBytes, l.frameLocals, l.functionDefaults = 16<<10, 352, 56
 	}
 	if minor >= 11 {
 		l.FirstInterpreter, l.FirstThread, l.ThreadID, l.ThreadFrame, l.ThreadCall, l.CallFrame, l.CallPrevious = 40, 16, 152, 0, 56, 8, 16
 		l.Boundary, l.FramePrevious, l.FramePosition, l.FrameMark, l.FrameBytes = BoundaryFlag, 48, 56, 68, 72
 		l.CodeFirstLine, l.CodeFile, l.CodeName, l.CodeQualifiedName, l.CodeLines = 72, 112, 120, 128, 136
 		l.CodeFirstTraceable, l.CodeInstructions = 168, 184
+		l.frameLocals, l.codeLocalNames, l.sharedKeys = 72, 96, 872
 	}
 	if minor >= 12 {
 		l.FirstThread, l.ThreadID, l.CallFrame, l.CallPrevious = 72, 136, 0, 8
 		l.Boundary, l.FrameCode, l.FramePrevious, l.FrameMark = BoundaryShim, 0, 8, 70
 		l.CodeFirstLine, l.CodeVersion, l.CodeFirstTraceable, l.CodeInstructions = 68, 92, 176, 192
-		l.asciiText, l.otherText = 40, 56
+		l.asciiText, l.otherText, l.sharedKeys = 40, 56, 880
 	}
 	if minor >= 13 {
 		l.ThreadCall, l.CallPrevious, l.CodeFirstTraceable, l.CodeInstructions = 0, 0, 184, 200
 	}
 	if minor >= 14 {
 		l.FrameMark, l.FrameBytes, l.CodeFirstTraceable, l.CodeInstructions = 74, 80, 192, 208
+		l.frameLocals, l.tupleItems = 80, 32
 	}
 	return l
 }

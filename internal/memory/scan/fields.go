@@ -67,6 +67,7 @@ func (t *tree) declare(g, parent *group, c class, s step) {
 	}
 	if c.object != 0 && c.shape == noShape {
 		object := t.types.objects[c.object]
+		g.python = object.python
 		g.module, g.types, g.declared = object.module, t.fields[object.module], 0
 		if g.types != nil {
 			g.declared = g.types.OfClass(object.name)

@@ -86,7 +86,7 @@ func (g *graph) read() {
 			g.table.blocks.Items[from].flags |= hasEdges
 		}
 		g.edges.Append(0)
-		g.types.classify(g.scan, from, p.Span, &shape)
+		g.types.classify(g.scan, from, p, &shape)
 	}, g.roots.addIn)
 	g.skipTo(g.table.blocks.Len())
 	g.roots.addOutsideMemory()

@@ -3,6 +3,7 @@ package scan
 import (
 	"math/bits"
 
+	"github.com/ebpfprof/ebpfprof/internal/binary/cpython"
 	"github.com/ebpfprof/ebpfprof/internal/binary/fields"
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan/image"
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan/room"
@@ -49,6 +50,10 @@ type group struct {
 	depth         int
 	role          role
 	blocks, bytes int64
+	// pooledBytes is the part that Python's own allocator has given.
+	pooledBytes int64
+	// python is set if its blocks are Python's objects. What those keep outside themselves counts in its bytes.
+	python *cpython.Type
 	// module is that of its root, or of the class of its blocks.
 	module *image.Module
 }
@@ -111,10 +116,16 @@ func newTree(s *scan, types map[*image.Module]*fields.Types) *tree {
 	for i := range s.table.blocks.Items {
 		s.table.blocks.Items[i].flags &^= isReached
 	}
-	for _, known := range s.Known {
-		if at, ok := s.table.find(known.Start); ok {
+	markKnown := func(address uint64) {
+		if at, ok := s.table.find(address); ok {
 			s.table.blocks.Items[at.index].flags |= isKnown
 		}
+	}
+	for _, known := range s.Known {
+		markKnown(known.Start)
+	}
+	for _, address := range s.Watched {
+		markKnown(address)
 	}
 	return t
 }
@@ -150,6 +161,14 @@ func (t *tree) rootOf(id uint32) uint32 {
 
 // followRoots returns how many blocks it has not reached.
 func (t *tree) followRoots() (left int) {
+	if t.python != nil {
+		for _, root := range t.python.named {
+			if t.isNew(root.index) {
+				t.reach(t.rootOf(root.holder), 0, root.index)
+			}
+		}
+		t.follow(anyBlock)
+	}
 	for tier := range tiers {
 		if tier == unsure {
 			t.followDisguised()
@@ -213,7 +232,7 @@ func (t *tree) followDisguised() {
 }
 
 // followRest takes the blocks that no root leads to. The lost ones come under those that nothing points to at all, and
-// a ring of them under its first. The others were not lost in a later pass, or could not be looked at.
+// a ring of them under its first. A ring of Python's objects is only garbage. The others were not lost in a later pass, or could not be looked at.
 func (t *tree) followRest() {
 	blocks := t.table.blocks.Items
 	for i := range blocks {
@@ -222,12 +241,14 @@ func (t *tree) followRest() {
 		}
 	}
 	lost, unknown := t.add(group{named: named{name: string(Lost)}, state: Lost}), t.add(group{named: named{name: string(Unknown)}, state: Unknown})
+	garbage := t.add(group{named: named{name: cycles}, state: Held})
+	isCollected := func(index uint32) bool { return t.typeOf(index) != nil && t.typeOf(index).HasLinks() }
 	for _, round := range []struct {
 		under        uint32
 		mask, wanted flags
-	}{{lost, isSuspect | isUnderLost, isSuspect}, {lost, isSuspect, isSuspect}, {unknown, 0, 0}} {
-		for i := range blocks {
-			if blocks[i].flags&round.mask == round.wanted && t.isNew(uint32(i)) {
+	}{{lost, isSuspect | isUnderLost, isSuspect}, {garbage, isSuspect, isSuspect}, {lost, isSuspect, isSuspect}, {unknown, 0, 0}} {
+		for i := 0; i < len(blocks) && (round.under != garbage || t.python != nil); i++ {
+			if blocks[i].flags&round.mask == round.wanted && t.isNew(uint32(i)) && (round.under != garbage || isCollected(uint32(i))) {
 				t.reach(round.under, 0, uint32(i))
 				t.follow(round.wanted & onlySuspects)
 			}
@@ -258,7 +279,13 @@ func (t *tree) reach(from, offset, index uint32) {
 		t.lastStep, t.lastTo = s, to
 	}
 	if g := &t.groups[t.lastTo]; b.flags&isSampled == 0 {
-		g.blocks, g.bytes = g.blocks+1, g.bytes+int64(size)
+		c := &t.types.classes[b.class]
+		if g.bytes += int64(size); g.python == nil || c.object != 0 {
+			g.blocks++
+		}
+		if c.isPooled {
+			g.pooledBytes += int64(size)
+		}
 	}
 	if b.flags&isKnown != 0 {
 		t.fates[index] = t.lastTo
@@ -277,7 +304,9 @@ func (t *tree) reach(from, offset, index uint32) {
 // groupOf returns the group that a step leads to, which may be new, or one that it has come through.
 func (t *tree) groupOf(s step, size uint64) uint32 {
 	parent, c := t.groups[s.from], t.types.classes[s.class]
-	c.size = size
+	if c.size = size; parent.python != nil && c.object == 0 {
+		return s.from
+	}
 	g := group{named: named{parent: s.from, name: t.types.nameOf(c, s.role)}, state: parent.state, depth: parent.depth + 1, role: s.role}
 	t.declare(&g, &parent, c, s)
 	if id, known := t.byName[g.named]; known {
@@ -292,7 +321,7 @@ func (t *tree) groupOf(s step, size uint64) uint32 {
 		if parent.name == furtherBlocks {
 			return s.from
 		}
-		g.named, g.role = named{parent: s.from, name: furtherBlocks}, noRole
+		g.named, g.role, g.python = named{parent: s.from, name: furtherBlocks}, noRole, nil
 		if id, known := t.byName[g.named]; known {
 			return id
 		}

@@ -32,6 +32,8 @@ type Result struct {
 	Groups []Group
 	// Fates has each known block that was found, by its address.
 	Fates map[uint64]Fate
+	// Containers has those of Options.Watched that are.
+	Containers map[uint64]Container
 	// KnowsLost is false if blocks could not be told to be lost, so that none in Groups says nothing.
 	KnowsLost bool
 	// WasStill is set if no thread ran meanwhile.
@@ -65,8 +67,13 @@ type Group struct {
 	Root, Holder string
 	// Path has the steps from the root down to the blocks that point to these. For lost blocks it begins with a type
 	// that nothing points to, and is empty for that one.
-	Path          []string
+	Path []string
+	// A group of Python's objects counts those, and has in its bytes the blocks in which they keep their items.
 	Blocks, Bytes int64
+	// PooledBytes is the part that lies in Python's own pools, where no probe sees it.
+	PooledBytes int64
+	// Parent is 1 more than the index of the group that points to it, or 0.
+	Parent int
 }
 
 func compareGroups(a, b Group) int {
@@ -85,7 +92,7 @@ func (r *Result) Sum(state State) (blocks, bytes int64) {
 
 // IsWalked reports whether some allocator's blocks have all been listed.
 func (r *Result) IsWalked() bool {
-	return r.Heaps[walk.Glibc] != Heap{} || r.Heaps[walk.Jemalloc] != Heap{}
+	return slices.ContainsFunc(r.Heaps[:walk.Unknown], func(h Heap) bool { return h != Heap{} })
 }
 
 // count adds a piece to the totals.
@@ -116,7 +123,7 @@ func (t *tree) report(r *Result) {
 	groups := make([]Group, len(t.groups))
 	for id, g := range t.groups {
 		out, parent := &groups[id], groups[g.parent]
-		*out = Group{State: g.state, Type: g.name, Root: parent.Root, Holder: parent.Holder, Path: parent.Path, Blocks: g.blocks, Bytes: g.bytes}
+		*out = Group{State: g.state, Type: g.name, Root: parent.Root, Holder: parent.Holder, Path: parent.Path, Blocks: g.blocks, Bytes: g.bytes, PooledBytes: g.pooledBytes}
 		if g.depth == 0 {
 			if g.name != string(g.state) {
 				out.Root, out.Holder = g.name, g.name
@@ -140,6 +147,11 @@ func (t *tree) report(r *Result) {
 	for _, id := range ids {
 		places[id], r.Groups = len(r.Groups), append(r.Groups, groups[id])
 	}
+	for _, id := range ids {
+		if parent, hasBlocks := places[t.groups[id].parent]; hasBlocks {
+			r.Groups[places[id]].Parent = parent + 1
+		}
+	}
 	if changed := t.graph.changed; changed.Blocks > 0 {
 		changed.State, changed.Type = Unknown, "blocks that were made during the scan"
 		r.Groups = append(r.Groups, changed)
@@ -152,14 +164,26 @@ func (t *tree) report(r *Result) {
 			r.Fates[known.Start] = Fate{places[id], t.table.blocks.Items[at.index].flags&isSampled == 0}
 		}
 	}
+	r.Containers = map[uint64]Container{}
+	for _, address := range t.Watched {
+		at, _ := t.table.find(address)
+		if id, found := t.fates[at.index]; found && t.python != nil {
+			if c, ok := t.containerAt(address, at, &t.groups[id]); ok {
+				c.Group = places[id]
+				r.Containers[address] = c
+			}
+		}
+	}
 }
 
 // addNotes says what has not been walked or named.
 func (s *scan) addNotes() {
 	r := &s.result
 	var all Heap
-	for _, h := range r.Heaps[:walk.Unknown] {
-		all.LiveBytes, all.TornBytes = all.LiveBytes+h.LiveBytes+16*h.LiveBlocks+h.ResidentFreeBytes, all.TornBytes+h.TornBytes
+	for allocator, h := range r.Heaps[:walk.Unknown] {
+		if all.TornBytes += h.TornBytes; walk.Allocator(allocator) != walk.Pymalloc {
+			all.LiveBytes += h.LiveBytes + 16*h.LiveBlocks + h.ResidentFreeBytes
+		}
 	}
 	note := func(format string, args ...any) { r.Notes = append(r.Notes, fmt.Sprintf(format, args...)) }
 	// A running process always has some that are being changed.

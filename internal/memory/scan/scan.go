@@ -8,6 +8,7 @@
 package scan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +33,9 @@ type Options struct {
 	// MaxBytes bounds the memory that it takes. It never takes what room.Spare does not allow.
 	MaxBytes int64
 	// Known is live blocks whose fate is wanted. They may be of any allocator.
-	Known            []Span
+	Known []Span
+	// Watched is addresses that may be those of Python's containers.
+	Watched          []uint64
 	DebugDirectories []string
 	// Progress, unless it is nil, is told now and then what the scan is doing, and how far that has come.
 	Progress func(step string, share float64)
@@ -46,7 +49,9 @@ type scan struct {
 	modules *image.Modules
 	walker  *walk.Walker
 	types   *types
-	result  Result
+	// python is nil unless the process runs that.
+	python *objects
+	result Result
 
 	// These are of the current pass.
 	threads []image.Thread
@@ -100,7 +105,8 @@ func Run(ctx context.Context, of image.Image, o Options) (*Result, error) {
 
 func (s *scan) inFull(ctx context.Context) {
 	began, progress := time.Now(), s.memory.Progress()
-	s.walker, s.types, s.table = walk.New(s.memory, s.Known), newTypes(s.modules, s.room), newTable(s.room)
+	s.begin(s.Known)
+	s.table = newTable(s.room)
 	var jemalloc []Span
 	s.pass("Listing blocks", func(p walk.Piece) {
 		if p.Kind <= walk.Doubtful {
@@ -115,6 +121,7 @@ func (s *scan) inFull(ctx context.Context) {
 	s.memory.Loaded = s.table.warm
 	s.graph.read()
 	s.memory.Loaded = nil
+	s.findNames()
 	s.result.WasStill = !s.isRunning() && s.memory.Progress() == progress
 	named := map[*image.Module]*fields.Types{}
 	for _, m := range s.modules.All {
@@ -194,7 +201,7 @@ func (s *scan) readRegions(jemalloc []Span) {
 // totalsOnly counts the blocks in one pass, and keeps nothing for each.
 func (s *scan) totalsOnly() {
 	s.memory.Loaded = nil
-	s.walker, s.types = walk.New(s.memory, nil), newTypes(s.modules, s.room)
+	s.begin(nil)
 	var jemalloc []Span
 	byType := map[string]*Group{}
 	s.pass("Counting blocks", func(p walk.Piece) {
@@ -203,7 +210,7 @@ func (s *scan) totalsOnly() {
 		if p.Kind > walk.Doubtful {
 			return
 		}
-		name := s.types.nameOf(class{size: p.End - p.Start, object: s.types.objectOf(s.memory.Ahead(p.Start))}, noRole)
+		name := s.types.nameOf(class{size: p.End - p.Start, object: cmp.Or(s.objectIn(p.Span), s.types.objectOf(s.memory.Ahead(p.Start)))}, noRole)
 		if byType[name] == nil {
 			byType[name] = &Group{State: Unknown, Type: name}
 		}

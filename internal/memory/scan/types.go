@@ -8,8 +8,10 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/ebpfprof/ebpfprof/internal/binary/cpython"
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan/image"
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan/room"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan/walk"
 )
 
 const (
@@ -31,12 +33,15 @@ type class struct {
 	// object is an index of types.objects, or 0. In a container's node it is the first thing after the links.
 	object uint32
 	shape  shape
+	// isPooled is set for a block of Python's own allocator.
+	isPooled bool
 }
 
-// object is a C++ class with a vtable.
+// object is a C++ class with a vtable, or a type of Python.
 type object struct {
 	name   string
 	module *image.Module
+	python *cpython.Type
 }
 
 // types names blocks.
@@ -93,29 +98,32 @@ func (t *types) objectOf(word uint64) uint32 {
 	name := t.modules.ClassOf(word)
 	t.room.Take(cost + int64(len(name)))
 	if name != "" {
-		id, t.objects = uint32(len(t.objects)), append(t.objects, object{name, module})
+		id, t.objects = uint32(len(t.objects)), append(t.objects, object{name: name, module: module})
 	}
 	t.byVtable[word] = id
 	return id
 }
 
 // classify refines the class of a block that has just been read.
-func (t *types) classify(s *scan, index uint32, at Span, e *evidence) {
-	b := &s.table.blocks.Items[index]
+func (t *types) classify(s *scan, index uint32, piece walk.Piece, e *evidence) {
+	b, at := &s.table.blocks.Items[index], piece.Span
 	word := func(i uint64) uint64 {
 		if at.Start+8*i >= at.End {
 			return 0
 		}
 		return s.memory.Ahead(at.Start + 8*i)
 	}
-	c := class{size: t.classes[b.class].size, object: t.objectOf(word(0))}
-	if c.object == 0 && c.size <= maxClassSize {
+	c := class{size: t.classes[b.class].size, object: s.objectIn(at), isPooled: piece.Allocator == walk.Pymalloc}
+	if c.object == 0 {
+		c.object = t.objectOf(word(0))
+	}
+	if c.object == 0 && c.size <= maxClassSize && !c.isPooled {
 		c.shape = e.shape(s, index, word)
 		for _, i := range c.shape.payload() {
 			c.object = max(c.object, t.objectOf(word(i)))
 		}
 	}
-	if c.object == 0 && c.shape == noShape {
+	if c.object == 0 && c.shape == noShape && !c.isPooled {
 		return
 	}
 	id, known := t.ids[c]

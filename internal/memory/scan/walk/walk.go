@@ -42,12 +42,15 @@ type Allocator uint8
 const (
 	Glibc Allocator = iota
 	Jemalloc
+	Pymalloc
 	Unknown
 	// Allocators is how many there are.
 	Allocators
 )
 
-func (a Allocator) String() string { return [Allocators]string{"glibc", "jemalloc", "unknown"}[a] }
+func (a Allocator) String() string {
+	return [Allocators]string{"glibc", "jemalloc", "pymalloc", "unknown"}[a]
+}
 
 // Piece is a part of an allocator's memory. Its ends are multiples of 8.
 type Piece struct {
@@ -70,6 +73,7 @@ type Walker struct {
 
 	glibc     *glibc
 	jemallocs []*jemalloc
+	python    *pymalloc
 	searched  bool
 
 	// These are of the current walk. cached is sorted before it begins, and passed counts those that lie behind.
@@ -100,6 +104,9 @@ func (w *Walker) Walk(storage []Span, visit func(Piece)) {
 	}
 	if w.glibc != nil {
 		w.glibc.prepare(storage)
+	}
+	if w.python != nil {
+		w.python.prepare()
 	}
 	w.sortExtents()
 	slices.Sort(w.cached.Items)

@@ -1,0 +1,121 @@
+package scan
+
+import (
+	"fmt"
+
+	"github.com/ebpfprof/ebpfprof/internal/binary/cpython"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan/python"
+	"github.com/ebpfprof/ebpfprof/internal/memory/scan/walk"
+)
+
+// This file joins a scan with what package python knows of Python's objects.
+
+const (
+	// deadObjects is the type of those that Python keeps for reuse.
+	deadObjects = "freed Python object"
+	// cycles is the holder of objects that only refer to each other.
+	cycles = "[cycles that the garbage collector has not freed]"
+	// maxModules bounds Python's.
+	maxModules = 1 << 15
+)
+
+// objects is the state of a scan of Python.
+type objects struct {
+	*python.Heap
+	// ids has the index in types.objects of each type, and that of deadObjects for nil.
+	ids     map[*cpython.Type]uint32
+	modules []uint64
+	// named is the roots that come before all others.
+	named []namedRoot
+}
+
+type namedRoot struct{ holder, index uint32 }
+
+// begin prepares the first pass.
+func (s *scan) begin(known []Span) {
+	s.walker, s.types, s.python = walk.New(s.memory, known), newTypes(s.modules, s.room), nil
+	heap, err := python.Open(s.memory, s.modules)
+	if err != nil {
+		s.result.Notes = append(s.result.Notes, fmt.Sprintf("Python's objects are not listed: %v.", err))
+	} else if heap != nil {
+		s.python = &objects{Heap: heap, ids: map[*cpython.Type]uint32{}}
+		s.walker.WalkPython(heap.PoolBytes)
+	}
+}
+
+// objectIn returns the index in types.objects of the Python object in the block that is being read, or 0.
+func (s *scan) objectIn(block Span) uint32 {
+	if s.python == nil {
+		return 0
+	}
+	o, name := s.python.Identify(block), deadObjects
+	switch {
+	case o.Type == nil:
+		return 0
+	case o.IsDead:
+		o.Type = nil
+	default:
+		if name = o.Type.Name; o.Type.Kind == cpython.Module && len(s.python.modules) < maxModules {
+			s.python.modules = append(s.python.modules, block.Start+o.Type.Preheader)
+		}
+	}
+	if s.python.ids[o.Type] == 0 {
+		s.python.ids[o.Type], s.types.objects = uint32(len(s.types.objects)), append(s.types.objects, object{name: name, python: o.Type})
+	}
+	return s.python.ids[o.Type]
+}
+
+// eachReference is eachPointer for a block with an object in it. It leaves out the garbage collector's links, and weak references.
+func (s *scan) eachReference(block Span, o python.Object, visit func(at uint64, to target, words []uint64)) (hash uint16) {
+	if o.IsDead {
+		return 0
+	}
+	rest := Span{Start: block.Start + o.Type.Preheader, End: block.End}
+	if o.Type.Preheader > cpython.LinkBytes {
+		hash = s.eachPointer(Span{Start: block.Start, End: rest.Start - cpython.LinkBytes}, visit)
+	}
+	if o.Type.Kind == cpython.Weak {
+		// Its type is left out with its target. Something else holds that.
+		rest.Start += cpython.WeakTargetAt + 8
+	}
+	return hash + s.eachPointer(rest, visit)
+}
+
+// typeOf returns nil unless a block has a living Python object.
+func (s *scan) typeOf(index uint32) *cpython.Type {
+	return s.types.objects[s.types.classes[s.table.blocks.Items[index].class].object].python
+}
+
+// findNames follows the pass that has named the blocks.
+func (s *scan) findNames() {
+	if s.python == nil {
+		return
+	}
+	blockAt := func(address uint64) (b python.Block) {
+		if to, ok := s.table.find(address); ok {
+			b.Type, b.IsLarge = s.typeOf(to.index), s.sizeOf(to.index) > maxClassSize
+		}
+		return b
+	}
+	s.python.Holders(s.python.modules, blockAt, func(name string, object uint64) {
+		to, _ := s.table.find(object)
+		s.python.named = append(s.python.named, namedRoot{s.roots.idOf(holder{name: name}), to.index})
+	})
+}
+
+// Container is a Python list, or the table of a dict.
+type Container struct {
+	// Group is an index of Groups.
+	Group int
+	// Length counts its items. Slots is the size of a dict's table, and 0 for a list.
+	Length, Slots uint64
+}
+
+// containerAt is given the group of the block that an address lies in.
+func (t *tree) containerAt(address uint64, at target, g *group) (c Container, ok bool) {
+	if own := t.typeOf(at.index); own != nil {
+		return Container{Length: t.python.Length(address)}, own.Kind == cpython.List
+	}
+	keys, ok := t.python.Keys(address)
+	return Container{Length: keys.Used, Slots: keys.Slots}, ok && at.isExact && g.python != nil && g.python.Kind == cpython.Dict
+}
