@@ -55,6 +55,7 @@ enum event_kind : __u32 {
 	EVENT_SYSCALL_MOVE, /* mapping */
 	EVENT_SYSCALL_UNMAP, /* unmapping */
 	EVENT_PAGE_FAULT, /* address */
+	EVENT_CONTAINER_FAULT, /* container */
 };
 
 struct event {

@@ -2,7 +2,7 @@
 /* The processes whose mappings are followed, and the page faults in them. */
 #pragma once
 
-#include "stack.h"
+#include "faults.h"
 
 /* The value is what the kernel has found for the call that holds the address space's lock, or 0. */
 struct {
@@ -29,12 +29,6 @@ struct {
 	__type(value, __u64);
 } fault_clocks SEC(".maps");
 
-/* struct bpf_perf_event_data */
-struct fault_context {
-	__u64 registers[USER_REGISTER_WORDS];
-	__u64 sample_period, address;
-};
-
 SEC("perf_event")
 int on_page_fault(struct fault_context *ctx)
 {
@@ -43,29 +37,16 @@ int on_page_fault(struct fault_context *ctx)
 
 	if (!bpf_map_lookup_elem(&mappers, &event.process) || !has_user_stack(task))
 		return 0;
-	const struct registers *regs = (void *)bpf_task_pt_regs(task);
+
 	__u64 address = ctx->address;
 	__u32 index =
 		(event.process.pid * FAULT_PARTS + (address >> PART_BITS) % FAULT_PARTS) % 1024;
 	__u64 *last = bpf_map_lookup_elem(&fault_clocks, &index);
 
 	event.time = bpf_ktime_get_ns();
-	if (!last || event.time - *last < FAULT_GAP_NS || IS_32_BIT(regs))
+	if (!last || event.time - *last < FAULT_GAP_NS)
 		return 0;
 	*last = event.time;
-	event.tid = visible_id(task);
-
-	struct scratch_slot *s = claim_scratch();
-	if (!s)
-		return 0;
-	s->sample = (struct sample){event};
-	s->sample.space = space_of(find_selection(&event.process, 0), &event.process);
-	s->sample.payload.address = address;
-	s->sample.pc = regs->pc;
-	s->sample.walk = WALK_COPIED;
-	s->sp = 0;
-	bpf_get_current_comm(s->sample.comm, sizeof(s->sample.comm));
-	begin_sections(s, 0);
-	send_scratch(s); /* Another follows soon, so none is missed if this one does not fit. */
+	send_fault(&event, &(union payload){.words = {address}});
 	return 0;
 }

@@ -88,6 +88,12 @@ struct cuda_copy {
 	__u64 bytes;
 };
 
+/* One of Python's. It is a list that has so many items, or the new table of a dict with so many
+ * slots. */
+struct container {
+	__u64 address, length, slots;
+};
+
 union payload {
 	__u64 words[3]; /* First, so that an initializer clears all of it. */
 	__u64 address; /* Every kind that is about a block has this as its first member. */
@@ -104,4 +110,5 @@ union payload {
 	struct cuda_allocation cuda_allocation;
 	struct cuda_free cuda_free;
 	struct cuda_copy cuda_copy;
+	struct container container;
 };

@@ -40,6 +40,8 @@ type Block struct {
 type Profile struct {
 	profile.Profile
 	Values []Value
+	// IsManaged is set if its blocks lie in the heap of a runtime, and its HeapSource does not say so.
+	IsManaged bool
 }
 
 // Value is a figure charged to a place.

@@ -11,6 +11,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes"
 )
 
@@ -71,6 +72,14 @@ func (r *Resolver) Remove(p *process.Process) {
 		l.Detach()
 	}
 	delete(r.languages.processes, p.ID)
+}
+
+// RuntimeOf returns the kind of a process's own frames, or "" unless it is known to have such.
+func (r *Resolver) RuntimeOf(p *process.Process) profile.FrameKind {
+	if l, _ := r.languages.of(p); l != nil {
+		return l.Kind()
+	}
+	return ""
 }
 
 // of returns nil unless the process has a runtime. Its error is a timeout.

@@ -21,6 +21,18 @@ func TrimCalls(resolved []byte, isTrimmed func(Call) bool) []byte {
 	}
 }
 
+// FromRuntime returns a stack from its innermost frame of a language's runtime on, or "" if it has none.
+func (s Stack) FromRuntime() Stack {
+	for rest := []byte(s); len(rest) > 0; {
+		leaf, callers := firstFrame(rest)
+		if leaf.kind == inRuntime {
+			return s[len(s)-len(rest):]
+		}
+		rest = callers
+	}
+	return ""
+}
+
 // HasLeafIn reports whether the innermost frame of a resolved stack lies in o.
 func HasLeafIn(resolved []byte, o *process.Object) bool {
 	leaf, _ := firstFrame(resolved)

@@ -9,7 +9,8 @@ const (
 	// MaxItems bounds what is read of one container.
 	MaxItems = 1 << 16
 	// Fields of a list, and of a dict.
-	listItemsAt, dictKeysAt, dictValuesAt = 24, 32, 40
+	ListLengthAt, ListItemsAt, ListRoomAt = sizeAt, 24, 32
+	dictKeysAt, dictValuesAt              = 32, 40
 )
 
 // Length returns that of a list, a tuple or a dict.
@@ -32,7 +33,7 @@ func (r *Reader) Items(container uint64, kind Kind) iter.Seq[uint64] {
 	case Tuple:
 		return r.words(container+r.tupleItems, r.Length(container))
 	case List:
-		return r.words(r.Word(container+listItemsAt), r.Length(container))
+		return r.words(r.Word(container+ListItemsAt), r.Length(container))
 	}
 	return func(yield func(uint64) bool) {
 		for _, value := range r.Entries(container) {

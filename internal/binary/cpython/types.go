@@ -28,7 +28,7 @@ const (
 
 // Fields of a type, and of the objects of some.
 const (
-	basicSizeAt, flagsAt, membersAt, baseAt, classDictAt, dictOffsetAt = 32, 168, 240, 256, 264, 288
+	basicSizeAt, itemSizeAt, flagsAt, membersAt, baseAt, classDictAt, dictOffsetAt = 32, 40, 168, 240, 256, 264, 288
 	// WeakTargetAt is in an object of the kind Weak.
 	WeakTargetAt = 16
 	// LinkBytes lie before an object that the garbage collector knows. They link all such objects.
@@ -52,7 +52,7 @@ type Type struct {
 	// Preheader is how far an object lies from the start of its block, and Size what it takes from there, apart from any items.
 	Preheader, Size uint64
 
-	address, flags, dictOffset uint64
+	address, flags, dictOffset, itemSize uint64
 	// members has the offsets of its slots and their names, once hasMembers is set.
 	members    []member
 	hasMembers bool
@@ -60,6 +60,14 @@ type Type struct {
 
 // HasLinks reports whether its objects have LinkBytes before them.
 func (t *Type) HasLinks() bool { return t.flags&hasLinks != 0 }
+
+// KeepsDead reports whether the interpreter has a list of its dead objects, for reuse.
+func (t *Type) KeepsDead() bool {
+	return t.flags&isHeapType == 0 && (t.Kind == List || t.Kind == Tuple || t.Kind == Dict || t.Kind == Opaque)
+}
+
+// HasFixedSize reports whether all that its objects have lies within Size.
+func (t *Type) HasFixedSize() bool { return t.itemSize == 0 && t.flags&hasInlineValues == 0 }
 
 // MayFit reports whether so many bytes can be one of its objects. Strings and numbers can take less than Size.
 func (t *Type) MayFit(bytes uint64) bool { return bytes >= t.Size || t.Kind == Scalar }
@@ -70,7 +78,10 @@ func (r *Reader) Type(address uint64) *Type {
 		return nil
 	}
 	f, err := r.fields(address, dictOffsetAt+8)
-	t := &Type{Name: r.cString(f.word(typeNameAt)), Size: f.word(basicSizeAt), address: address, flags: f.word(flagsAt), dictOffset: f.word(dictOffsetAt)}
+	t := &Type{
+		Name: r.cString(f.word(typeNameAt)), Size: f.word(basicSizeAt),
+		address: address, flags: f.word(flagsAt), dictOffset: f.word(dictOffsetAt), itemSize: f.word(itemSizeAt),
+	}
 	if err != nil || t.flags&isReady == 0 || t.Name == "" || t.Size < 16 || t.Size > 1<<24 {
 		return nil
 	}

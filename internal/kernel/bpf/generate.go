@@ -4,13 +4,14 @@
 package bpf
 
 //go:generate -command bpf2go go run github.com/cilium/ebpf/cmd/bpf2go -cc clang-19 -strip llvm-strip-19 -target amd64,arm64 -tags linux -cflags "-O2 -g -Wall -Werror -mcpu=v2"
-//go:generate bpf2go -no-global-types -type knobs -type channel_state -type reader_state -type task_key -type selection -type rule -type rule_key -type lifecycle -type task_flag -type event -type process_id -type registers -type hijack -type event_kind -type loss -type free_source -type walk -type rule_kind -type selection_flag -type sample -type stack_registers -type stack_page -type section -type section_tag -type payload -type allocation -type free -type mapping -type unmapping -type new_mapping -type mapping_use -type usdt_allocation -type usdt_free -type listed_wait -type ended_wait -type block_detail -type kernel_allocation -type cuda_allocation -type cuda_free -type cuda_copy -type python -type python_boundary Shared ../../../bpf/shared.c
+//go:generate bpf2go -no-global-types -type knobs -type channel_state -type reader_state -type task_key -type selection -type rule -type rule_key -type lifecycle -type task_flag -type event -type process_id -type registers -type hijack -type event_kind -type loss -type free_source -type walk -type rule_kind -type selection_flag -type sample -type stack_registers -type stack_page -type section -type section_tag -type payload -type allocation -type free -type mapping -type unmapping -type new_mapping -type mapping_use -type usdt_allocation -type usdt_free -type listed_wait -type ended_wait -type block_detail -type kernel_allocation -type cuda_allocation -type cuda_free -type cuda_copy -type container -type python -type python_boundary Shared ../../../bpf/shared.c
 //go:generate bpf2go -no-global-types Process ../../../bpf/process.c
 //go:generate bpf2go -no-global-types -type meter -type notice -type notice_kind -type notice_state -type tie -type tie_kind Attach ../../../bpf/attach.c
 //go:generate bpf2go -no-global-types -type counters -type process_id Usage ../../../bpf/usage.c
 //go:generate bpf2go -no-global-types -type question -type reserve Reserves ../../../bpf/reserves.c
 //go:generate bpf2go -no-global-types -type thread_state Threads ../../../bpf/threads.c
 //go:generate bpf2go -no-global-types -type mapping_key -type process_id Mappings ../../../bpf/mappings.c
+//go:generate bpf2go -no-global-types -type filler -type process_id Containers ../../../bpf/containers.c
 //go:generate bpf2go -no-global-types CPU ../../../bpf/cpu.c
 //go:generate bpf2go -no-global-types -type heap -type heap_knobs -type block_key -type heap_mode -type site -type shape Heap ../../../bpf/heap.c
 //go:generate bpf2go -no-global-types -type usdt_site -type operand USDT ../../../bpf/usdt.c

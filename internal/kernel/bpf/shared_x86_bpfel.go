@@ -36,6 +36,13 @@ type SharedChannelState struct {
 	FreeLostAt [2][1024]uint64
 }
 
+type SharedContainer struct {
+	_       structs.HostLayout
+	Address uint64
+	Length  uint64
+	Slots   uint64
+}
+
 type SharedCudaAllocation struct {
 	_       structs.HostLayout
 	Address uint64
@@ -105,6 +112,7 @@ const (
 	SharedEventKindEVENT_SYSCALL_MOVE    SharedEventKind = 26
 	SharedEventKindEVENT_SYSCALL_UNMAP   SharedEventKind = 27
 	SharedEventKindEVENT_PAGE_FAULT      SharedEventKind = 28
+	SharedEventKindEVENT_CONTAINER_FAULT SharedEventKind = 29
 )
 
 type SharedFree struct {

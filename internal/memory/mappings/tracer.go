@@ -6,7 +6,6 @@ import (
 	"errors"
 
 	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
@@ -25,9 +24,9 @@ type Tracer struct {
 	targets map[*process.Process]*Target
 	// dropped has the processes that may have left entries in the kernel's table.
 	dropped map[bpf.SharedProcessId]bool
-	// These belong to the caller of Apply and Close. faults is nil while none are sampled.
+	// These belong to the caller of Apply and Close.
 	links  kernel.Links
-	faults *kernel.PerCPU
+	faults kernel.PageFaults
 }
 
 // Open loads the program, but does not attach it.
@@ -42,6 +41,7 @@ func Open(env memory.Env) (*Tracer, error) {
 	if err := env.Kernel.Load(spec, nil, &t.objects); err != nil {
 		return nil, err
 	}
+	t.faults.Program = t.objects.OnPageFault
 	return t, nil
 }
 
@@ -78,28 +78,12 @@ func (t *Tracer) Apply() error {
 	if len(dropped) > 0 {
 		t.removeEntries(dropped)
 	}
-	err := t.sampleFaults(wantsFaults)
+	err := t.faults.Set(wantsFaults)
 	if !wanted {
 		t.links.Close()
 	} else if len(t.links) == 0 {
 		// In this order, so that no call is seen without the addresses that were found for it.
 		err = errors.Join(err, t.links.AttachTracing(t.objects.OnAreaFound, t.objects.OnMappingCall))
-	}
-	return err
-}
-
-func (t *Tracer) sampleFaults(wanted bool) (err error) {
-	switch {
-	case !wanted:
-		t.faults.Close()
-		t.faults = nil
-	case t.faults != nil:
-		_, err = t.faults.Refresh()
-	default:
-		attr := unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_PAGE_FAULTS, Sample: 1, Sample_type: unix.PERF_SAMPLE_ADDR}
-		t.faults, err = kernel.OpenPerCPU(attr, func(fd int) (func(), error) {
-			return func() {}, unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_BPF, t.objects.OnPageFault.FD())
-		})
 	}
 	return err
 }

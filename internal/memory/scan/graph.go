@@ -47,12 +47,13 @@ func newGraph(s *scan) *graph {
 // read makes a pass. The blocks of the table that it does not meet are dropped.
 func (g *graph) read() {
 	var from uint32
-	var start uint64
+	var start, usedUpTo uint64
 	var last target
 	var shape evidence
 	addEdge := func(at uint64, to target, words []uint64) {
 		g.types.noteContainer(g.scan, to, words)
 		shape.note((at-start)/8, to)
+		to.isDisguised = to.isDisguised || at >= usedUpTo
 		if to.index == from || to.index == last.index && last.isDisguised == to.isDisguised {
 			return
 		}
@@ -79,7 +80,7 @@ func (g *graph) read() {
 		}
 		g.skipTo(from)
 		g.begin()
-		start, last, shape = p.Start, target{}, evidence{}
+		start, usedUpTo, last, shape = p.Start, g.usedUpTo(p.Span), target{}, evidence{}
 		before := g.edges.Len()
 		g.hashes.Append(g.eachPointerIn(p, addEdge))
 		if g.edges.Len() > before {

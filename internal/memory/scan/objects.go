@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/ebpfprof/ebpfprof/internal/binary/cpython"
@@ -11,8 +12,6 @@ import (
 // This file joins a scan with what package python knows of Python's objects.
 
 const (
-	// deadObjects is the type of those that Python keeps for reuse.
-	deadObjects = "freed Python object"
 	// cycles is the holder of objects that only refer to each other.
 	cycles = "[cycles that the garbage collector has not freed]"
 	// maxModules bounds Python's.
@@ -22,9 +21,13 @@ const (
 // objects is the state of a scan of Python.
 type objects struct {
 	*python.Heap
-	// ids has the index in types.objects of each type, and that of deadObjects for nil.
+	// ids has the index in types.objects of each type.
 	ids     map[*cpython.Type]uint32
 	modules []uint64
+	// current is what the piece that a pass is at has in it.
+	current python.Object
+	// listEnds has where the items of each list end that has much room left, by where they begin.
+	listEnds map[uint64]uint64
 	// named is the roots that come before all others.
 	named []namedRoot
 }
@@ -38,43 +41,80 @@ func (s *scan) begin(known []Span) {
 	if err != nil {
 		s.result.Notes = append(s.result.Notes, fmt.Sprintf("Python's objects are not listed: %v.", err))
 	} else if heap != nil {
-		s.python = &objects{Heap: heap, ids: map[*cpython.Type]uint32{}}
+		s.python = &objects{Heap: heap, ids: map[*cpython.Type]uint32{}, listEnds: map[uint64]uint64{}}
 		s.walker.WalkPython(heap.PoolBytes)
 	}
 }
 
-// objectIn returns the index in types.objects of the Python object in the block that is being read, or 0.
-func (s *scan) objectIn(block Span) uint32 {
+// identify is called for each piece of a pass. An object that Python keeps for reuse counts as free.
+func (s *scan) identify(p *walk.Piece) {
 	if s.python == nil {
+		return
+	}
+	if s.python.current = (python.Object{}); p.Kind <= walk.Doubtful {
+		s.python.current = s.python.Identify(p.Span)
+	}
+	if s.python.current.IsDead {
+		p.Kind, s.python.current = walk.Cached, python.Object{}
+	}
+}
+
+// currentType returns nil unless the piece that a pass is at has an object in it.
+func (s *scan) currentType() *cpython.Type {
+	if s.python == nil {
+		return nil
+	}
+	return s.python.current.Type
+}
+
+// noteList follows identify in the first pass.
+func (s *scan) noteList(block Span) {
+	const leastRoom, cost = 32, 48
+	t := s.currentType()
+	if t == nil || t.Kind != cpython.List {
+		return
+	}
+	field := func(at uint64) uint64 { return s.memory.Ahead(block.Start + t.Preheader + at) }
+	if length, items := field(cpython.ListLengthAt), field(cpython.ListItemsAt); field(cpython.ListRoomAt) >= length+leastRoom {
+		s.room.Take(cost)
+		s.python.listEnds[items] = items + 8*length
+	}
+}
+
+// usedUpTo returns where the part of the current block begins that may have only what an earlier one has left there.
+// A pointer from there holds a block only if nothing else does.
+func (s *scan) usedUpTo(block Span) uint64 {
+	switch t := s.currentType(); {
+	case t != nil && t.HasFixedSize():
+		return block.Start + t.Preheader + t.Size
+	case t == nil && s.python != nil:
+		return cmp.Or(s.python.listEnds[block.Start], block.End)
+	}
+	return block.End
+}
+
+// objectIn returns the index in types.objects of the Python object in the current block, or 0.
+func (s *scan) objectIn(block Span) uint32 {
+	t := s.currentType()
+	if t == nil {
 		return 0
 	}
-	o, name := s.python.Identify(block), deadObjects
-	switch {
-	case o.Type == nil:
-		return 0
-	case o.IsDead:
-		o.Type = nil
-	default:
-		if name = o.Type.Name; o.Type.Kind == cpython.Module && len(s.python.modules) < maxModules {
-			s.python.modules = append(s.python.modules, block.Start+o.Type.Preheader)
-		}
+	if t.Kind == cpython.Module && len(s.python.modules) < maxModules {
+		s.python.modules = append(s.python.modules, block.Start+t.Preheader)
 	}
-	if s.python.ids[o.Type] == 0 {
-		s.python.ids[o.Type], s.types.objects = uint32(len(s.types.objects)), append(s.types.objects, object{name: name, python: o.Type})
+	if s.python.ids[t] == 0 {
+		s.python.ids[t], s.types.objects = uint32(len(s.types.objects)), append(s.types.objects, object{name: t.Name, python: t})
 	}
-	return s.python.ids[o.Type]
+	return s.python.ids[t]
 }
 
 // eachReference is eachPointer for a block with an object in it. It leaves out the garbage collector's links, and weak references.
-func (s *scan) eachReference(block Span, o python.Object, visit func(at uint64, to target, words []uint64)) (hash uint16) {
-	if o.IsDead {
-		return 0
-	}
-	rest := Span{Start: block.Start + o.Type.Preheader, End: block.End}
-	if o.Type.Preheader > cpython.LinkBytes {
+func (s *scan) eachReference(block Span, t *cpython.Type, visit func(at uint64, to target, words []uint64)) (hash uint16) {
+	rest := Span{Start: block.Start + t.Preheader, End: block.End}
+	if t.Preheader > cpython.LinkBytes {
 		hash = s.eachPointer(Span{Start: block.Start, End: rest.Start - cpython.LinkBytes}, visit)
 	}
-	if o.Type.Kind == cpython.Weak {
+	if t.Kind == cpython.Weak {
 		// Its type is left out with its target. Something else holds that.
 		rest.Start += cpython.WeakTargetAt + 8
 	}

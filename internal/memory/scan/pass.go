@@ -55,6 +55,7 @@ func (s *scan) pass(step string, piece func(walk.Piece), outside func(Span)) {
 	}
 	s.walker.Walk(s.modules.StorageOf(s.threads), func(p walk.Piece) {
 		advance(p.Start)
+		s.identify(&p)
 		piece(p)
 		at = p.End
 	})
@@ -146,10 +147,8 @@ func (s *scan) eachPointerIn(p walk.Piece, visit func(at uint64, to target, word
 			}
 		})
 	}
-	if s.python != nil && p.Kind <= walk.Doubtful {
-		if o := s.python.Identify(p.Span); o.Type != nil {
-			return s.eachReference(p.Span, o, visit)
-		}
+	if t := s.currentType(); t != nil {
+		return s.eachReference(p.Span, t, visit)
 	}
 	// A block in one of glibc's caches that has not been recognised has a mangled link, and then a key.
 	if link := s.memory.Word(p.Start) ^ p.Start>>12; p.Allocator == walk.Glibc && link%16 == 0 && s.table.mayHave(link&addressMask) && s.memory.Ahead(p.Start+8) != 0 {

@@ -111,6 +111,7 @@ func (s *scan) inFull(ctx context.Context) {
 	s.pass("Listing blocks", func(p walk.Piece) {
 		if p.Kind <= walk.Doubtful {
 			s.table.add(p)
+			s.noteList(p.Span)
 		}
 		jemalloc = withJemalloc(jemalloc, p)
 	}, nil)

@@ -55,7 +55,7 @@ func (s *subject) report(f *probe.Figures) {
 	d.hasLeakingMappings = leaked > 0 || d.mappings != nil && d.mappings.HasLeakingBlocks()
 
 	resident, change := regionsOf(d.regions(s.now)), regionsOf(d.change(s.now))
-	explained, unexplained := d.explain(change, heldByStacks(f, held))
+	explained, unexplained := d.explain(change, f, held)
 	for _, r := range profile.Regions() {
 		add(profile.MemoryResident, string(r), int64(resident[r]))
 		if d.rounds > 1 && (change[r] != 0 || resident[r] != 0) {
@@ -98,8 +98,9 @@ func addProfile(f *probe.Figures, resident byRegion, held map[mappings.Owner]flo
 }
 
 // heldByStacks returns how much of each region known stacks hold. A region that nothing measures has no entry.
-func heldByStacks(f *probe.Figures, mapped map[mappings.Owner]float64) byRegion {
-	held := byRegion{}
+// objects is the leaks among Python's objects.
+func heldByStacks(f *probe.Figures, mapped map[mappings.Owner]float64) (held byRegion, objects float64) {
+	held = byRegion{}
 	for owner, bytes := range mapped {
 		held[owner.Kind.Region()] += bytes
 	}
@@ -122,6 +123,10 @@ func heldByStacks(f *probe.Figures, mapped map[mappings.Owner]float64) byRegion 
 		for _, s := range p.Samples {
 			bytes += float64(s.Value)
 		}
+		if p.IsManaged {
+			objects += bytes
+			continue
+		}
 		if p.HeapSource == profile.SourceGoroutines {
 			goroutines = bytes
 			continue
@@ -132,13 +137,14 @@ func heldByStacks(f *probe.Figures, mapped map[mappings.Owner]float64) byRegion 
 	if goroutines > 0 {
 		held[profile.RegionManaged] += goroutines
 	}
-	return held
+	return held, objects
 }
 
 // explain holds each region's growth against what its stacks have come to hold meanwhile. No stack
 // can explain growth in another region, so a cache that turns over hides no leak elsewhere.
-func (d *detail) explain(change, held byRegion) (explained byRegion, unexplained float64) {
-	explained = byRegion{}
+func (d *detail) explain(change byRegion, f *probe.Figures, mapped map[mappings.Owner]float64) (explained byRegion, unexplained float64) {
+	held, objects := heldByStacks(f, mapped)
+	explained = byRegion{profile.RegionManaged: max(0, min(change[profile.RegionManaged], objects))}
 	for r, bytes := range change {
 		now, measured := held[r]
 		before, known := d.heldAtFirst[r]

@@ -163,8 +163,8 @@ func nextStep(m profile.Metrics, region profile.Region) string {
 		return "Its allocator is not probed: run ebpfprof record --leaks --pid PID, or add an include rule for it. " +
 			"ebpfprof inspect --pid PID says what it holds now."
 	case region == profile.RegionManaged:
-		return "That is the heap of its runtime, with its garbage and free space. For Go, see inuse_space. Otherwise ask the runtime: " +
-			"tracemalloc for Python, jcmd GC.class_histogram for Java, a heap snapshot for Node."
+		return "That is the heap of its runtime, with its garbage and free space. For Go, see inuse_space. " +
+			"For Python, ebpfprof inspect --pid PID says what it holds, and scan.enabled what grows. Otherwise ask the runtime: jcmd GC.class_histogram for Java, a heap snapshot for Node."
 	case region == profile.RegionStacks && hasMoreThreads:
 		return "Threads pile up. " + creators
 	case region == profile.RegionStacks:

@@ -39,6 +39,8 @@ type Instance interface {
 	// Weave appends the frames of a sample to out, leaf first. isWhole is false if outer frames of the
 	// language are missing. If something is yet to be read, it tells in.Waiter.
 	Weave(in *Input, out []Frame) (_ []Frame, isWhole bool)
+	// Kind is that of its frames.
+	Kind() profile.FrameKind
 	// Detach undoes Attach.
 	Detach()
 }

@@ -76,11 +76,14 @@ func (h *Heap) Identify(block image.Span) Object {
 	for _, mayBeNew := range [...]bool{false, true} {
 		for at := block.Start; at <= block.Start+32 && at+16 <= block.End; at += 16 {
 			count := h.memory.Ahead(at)
-			if !cpython.IsCount(count) && (count != 0 || mayBeNew) {
+			// Only types with links keep dead objects, and those are not linked.
+			isDead := count == 0 && at == block.Start+cpython.LinkBytes && h.memory.Ahead(block.Start) == 0
+			if !cpython.IsCount(count) && !isDead {
 				continue
 			}
-			if t := h.typeAt(h.memory.Ahead(at+cpython.TypeAt), mayBeNew); t != nil && t.Preheader == at-block.Start && t.MayFit(block.End-at) {
-				return Object{t, count == 0}
+			t := h.typeAt(h.memory.Ahead(at+cpython.TypeAt), mayBeNew && !isDead)
+			if t != nil && t.Preheader == at-block.Start && t.MayFit(block.End-at) && (!isDead || t.KeepsDead()) {
+				return Object{t, isDead}
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package scanner
 import (
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
@@ -32,6 +33,27 @@ type part struct {
 	evidence profile.Evidence
 	// frames has its type, and then its path back to the root.
 	frames []string
+	// pooled is the part of its bytes that lies in Python's pools.
+	pooled float64
+	// lineage has its key, and then those of the groups above it.
+	lineage []string
+}
+
+// keyOf returns what tells a group from the others, in every scan.
+func keyOf(g *scan.Group) string {
+	return string(g.State) + "\n" + strings.Join(g.Path, "\n") + "\n" + g.Type
+}
+
+func partOf(r *scan.Result, g *scan.Group) part {
+	p := part{
+		Amount: leak.Amount{Bytes: float64(g.Bytes), Blocks: float64(g.Blocks)}, pooled: float64(g.PooledBytes),
+		evidence: evidenceOf(g), frames: append(slices.Clone(g.Path), g.Type), lineage: []string{keyOf(g)},
+	}
+	slices.Reverse(p.frames)
+	for ; g.Parent > 0; g = &r.Groups[g.Parent-1] {
+		p.lineage = append(p.lineage, keyOf(&r.Groups[g.Parent-1]))
+	}
+	return p
 }
 
 func evidenceOf(g *scan.Group) profile.Evidence {
@@ -70,11 +92,10 @@ func newFindings(r *scan.Result, samples []memory.Sample) *findings {
 	}
 	for i := range r.Groups {
 		g := &r.Groups[i]
-		p := part{leak.Amount{Bytes: float64(g.Bytes), Blocks: float64(g.Blocks)}, evidenceOf(g), append(slices.Clone(g.Path), g.Type)}
-		slices.Reverse(p.frames)
-		switch g.State {
+		switch p := partOf(r, g); g.State {
 		case scan.Lost:
 			p.Amount = p.Times(1 - f.attribute(g, inLost[i]))
+			p.pooled = min(p.pooled, p.Bytes)
 			f.lost = withPart(f.lost, p)
 		case scan.Held:
 			f.held = withPart(f.held, p)
@@ -111,7 +132,10 @@ func withPart(parts []part, p part) []part {
 	case len(parts) < maxParts:
 		parts = append(parts, p)
 	case len(parts) == maxParts:
-		parts = append(parts, part{p.Amount, profile.Evidence{State: p.evidence.State, Type: others}, []string{others}})
+		parts = append(parts, part{
+			Amount: p.Amount, evidence: profile.Evidence{State: p.evidence.State, Type: others},
+			frames: []string{others}, lineage: []string{string(p.evidence.State) + others},
+		})
 	default:
 		parts[maxParts].Add(p.Amount)
 	}

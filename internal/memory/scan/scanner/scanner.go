@@ -7,14 +7,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/cputime"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
@@ -25,10 +28,11 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/profile/advice"
+	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
 const (
-	// A process is scanned once its malloc region has grown by leastGrowth.
+	// A process is scanned once its malloc region, or Python's heap, has grown by leastGrowth.
 	leastGrowth = 1 << 20
 	// The first eagerScans come in successive intervals, which is enough for a verdict. Later ones come every calmIntervals.
 	eagerScans, calmIntervals = 12, 8
@@ -44,6 +48,8 @@ const (
 type Probe struct {
 	env  memory.Env
 	host *image.Host
+	// faults is nil unless Python's frames are read.
+	faults *faults
 	// due has the process that is to be scanned next. The worker closes done when stop has ended it.
 	due  chan *process.Process
 	stop context.CancelFunc
@@ -58,6 +64,8 @@ type Probe struct {
 }
 
 var _ interface {
+	probe.EventHandler
+	probe.StackPreparer
 	probe.Updater
 	probe.Remover
 	probe.Summarizer
@@ -72,6 +80,7 @@ type subject struct {
 	// last is nil until a scan has succeeded.
 	last   *findings
 	trends trends
+	lines  lines
 }
 
 // Start returns a scanner with no processes. requests may be nil.
@@ -85,8 +94,36 @@ func Start(env memory.Env, requests <-chan profile.ScanRequest) (probe.Probe, er
 		env: env, host: host, due: make(chan *process.Process, 1), stop: stop, done: make(chan struct{}),
 		selected: map[int]*process.Process{}, subjects: map[*process.Process]*subject{}, notices: probe.Notices{Log: env.Log},
 	}
+	if env.Config.ReadsPython() {
+		var once sync.Once
+		p.faults, err = openFaults(env.Kernel, func(err error) {
+			once.Do(func() { env.Log.Warn("Leaks of Python's objects will have no lines", zap.Error(err)) })
+		})
+	}
+	if err != nil {
+		stop()
+		host.Close()
+		return nil, err
+	}
 	go p.work(ctx, requests)
 	return p, nil
+}
+
+// Kinds implements probe.EventHandler.
+func (*Probe) Kinds() []bpf.SharedEventKind {
+	return []bpf.SharedEventKind{bpf.SharedEventKindEVENT_CONTAINER_FAULT}
+}
+
+// PrepareStack implements probe.StackPreparer.
+func (p *Probe) PrepareStack(from *process.Process, s kernel.Sample) error {
+	return p.env.Stacks.Prepare(from, s, false)
+}
+
+// Handle implements probe.EventHandler.
+func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
+	if subject := p.subjects[from]; subject != nil {
+		subject.lines.add(*kernel.Payload[bpf.SharedContainer](s), stack.Stack(p.env.Stacks.Resolve(from, s, "faults", false)))
+	}
 }
 
 // Update implements process.Listener.
@@ -96,6 +133,9 @@ func (p *Probe) Update(target *process.Process) { p.selected[target.PID()] = tar
 func (p *Probe) Remove(target *process.Process) {
 	if p.selected[target.PID()] == target {
 		delete(p.selected, target.PID())
+	}
+	if p.faults != nil {
+		p.faults.follow(target, false)
 	}
 }
 
@@ -120,14 +160,14 @@ func (p *Probe) Follow(r *probe.Report) {
 		return
 	}
 	for target, figures := range r.Processes {
-		if p.subjects[target] == nil && target.Ended == 0 && heapGrows(figures.Metrics) {
+		if p.subjects[target] == nil && target.Ended == 0 && p.heapGrows(target, figures.Metrics) {
 			p.subjects[target] = &subject{}
 		}
 	}
 	var due []*process.Process
 	for target, s := range p.subjects {
 		s.calm, s.waited = s.calm+1, s.waited+1
-		if figures := r.Processes[target]; figures != nil && heapGrows(figures.Metrics) {
+		if figures := r.Processes[target]; figures != nil && p.heapGrows(target, figures.Metrics) {
 			s.growing, s.calm = s.growing+1, 0
 		}
 		if s.calm > forgetAfter {
@@ -136,6 +176,12 @@ func (p *Probe) Follow(r *probe.Report) {
 		} else if s.calm == 0 && (s.waited >= calmIntervals || s.scans < eagerScans) {
 			due = append(due, target)
 		}
+		if p.faults != nil && target.Ended == 0 {
+			p.faults.follow(target, s.calm <= calmIntervals && p.runsPython(target))
+		}
+	}
+	if p.faults != nil {
+		p.faults.apply()
 	}
 	if len(due) > 0 && !p.running && r.End >= p.restUntil {
 		p.running = true
@@ -143,9 +189,14 @@ func (p *Probe) Follow(r *probe.Report) {
 	}
 }
 
-func heapGrows(m profile.Metrics) bool {
-	change, _ := m.Part(profile.MemoryChange, string(profile.RegionMalloc))
-	return change >= leastGrowth && advice.Grows(m)
+func (p *Probe) heapGrows(target *process.Process, m profile.Metrics) bool {
+	malloc, _ := m.Part(profile.MemoryChange, string(profile.RegionMalloc))
+	managed, _ := m.Part(profile.MemoryChange, string(profile.RegionManaged))
+	return advice.Grows(m) && (malloc >= leastGrowth || malloc+managed >= leastGrowth && p.runsPython(target))
+}
+
+func (p *Probe) runsPython(target *process.Process) bool {
+	return p.env.Stacks.RuntimeOf(target) == profile.FramePython
 }
 
 // work runs one scan at a time. A target can hold it up for good, which only ends the scans.
@@ -192,17 +243,19 @@ func (p *Probe) scanNow(ctx context.Context, pid int) error {
 
 func (p *Probe) scan(ctx context.Context, target *process.Process, patience time.Duration) error {
 	var samples []memory.Sample
+	var sightings map[uint64]sighting
 	o := scan.Options{MaxBytes: p.maxBytes(), DebugDirectories: p.env.Config.Symbols.DebugDirectories}
 	p.do(ctx, func() {
-		if s := p.subjects[target]; s != nil {
-			s.scans, s.waited = s.scans+1, 0
-		}
 		for _, h := range p.env.Heaps.Of(target) {
 			if h.Kind() == profile.HeapUser || h.Kind() == profile.HeapMmap && h.Len() == 0 {
 				samples = slices.AppendSeq(samples, h.Samples())
 			}
 		}
+		if s := p.subjects[target]; s != nil {
+			s.scans, s.waited, sightings = s.scans+1, 0, s.lines.take(samples)
+		}
 	})
+	o.Watched = slices.Collect(maps.Keys(sightings))
 	for _, s := range samples {
 		o.Known = append(o.Known, s.Span)
 	}
@@ -222,6 +275,7 @@ func (p *Probe) scan(ctx context.Context, target *process.Process, patience time
 		// After an exec, what was read is of another program.
 		if s := p.subjects[target]; s != nil && target.Ended == 0 && target.IsCurrent() {
 			s.last, err = newFindings(result, samples), nil
+			s.lines.confirm(sightings, samples, result)
 			s.trends.observe(p.env.Heaps, target, s.last)
 			if len(result.Notes) > 0 {
 				p.notices.About("notes", target).Info("A scan of a heap is not complete", zap.Strings("why", result.Notes))
@@ -251,4 +305,7 @@ func (p *Probe) Close() {
 	case <-time.After(slowio.Deadline):
 	}
 	p.host.Close()
+	if p.faults != nil {
+		p.faults.close()
+	}
 }

@@ -2,9 +2,9 @@ package scanner
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -27,15 +27,15 @@ type trends struct {
 }
 
 type trend struct {
-	site       *memory.Site
-	firstBytes float64
+	site        *memory.Site
+	first, last leak.Amount
 }
 
 func (t *trends) observe(heaps *memory.Heaps, target *process.Process, f *findings) {
 	parts, total := map[string]part{}, 0.0
 	for _, p := range slices.Concat(f.lost, f.held) {
-		key := string(p.evidence.State) + "\n" + strings.Join(p.frames, "\n")
-		total += p.Bytes
+		key := p.lineage[0]
+		total, p.pooled = total+p.Bytes, p.pooled+parts[key].pooled
 		p.Add(parts[key].Amount)
 		parts[key] = p
 	}
@@ -52,10 +52,11 @@ func (t *trends) observe(heaps *memory.Heaps, target *process.Process, f *findin
 	for key, p := range parts {
 		if t.groups[key] == nil {
 			t.numbered++
-			t.groups[key] = &trend{t.heap.Site([]byte(stack.Of(stack.Call{Address: t.numbered})), stack.Thread{}), p.Bytes}
+			t.groups[key] = &trend{t.heap.Site([]byte(stack.Of(stack.Call{Address: t.numbered})), stack.Thread{}), p.Amount, p.Amount}
 		}
 		g := t.groups[key]
-		t.heap.SetCount(g.site, memory.Count{InUse: p.Amount, Excused: p.Bytes-g.firstBytes < max(leastGrowth, total-t.firstBytes)/leastPart}, f.at)
+		g.last = p.Amount
+		t.heap.SetCount(g.site, memory.Count{InUse: p.Amount, Excused: p.Bytes-g.first.Bytes < max(leastGrowth, total-t.firstBytes)/leastPart}, f.at)
 	}
 	t.heap.EndInterval(f.at)
 	t.leaking = nil
@@ -66,16 +67,39 @@ func (t *trends) observe(heaps *memory.Heaps, target *process.Process, f *findin
 	}
 }
 
-// report adds the groups that have a verdict to the leak profiles, each with all its blocks.
-func (t *trends) report(f *probe.Figures) {
-	if len(t.leaking) == 0 {
-		return
+func (t *trends) gainsBlocks(key string) bool {
+	const leastGain = 16
+	g := t.groups[key]
+	return g != nil && g.last.Blocks >= g.first.Blocks+leastGain
+}
+
+// report adds the groups that have a verdict to the leak profiles, each with all its blocks. Those that lie mostly in
+// Python's pools always count, since no probe can see them. The others do if withMalloc is set.
+// hasStacks leaves out what probes may have reported already.
+func (t *trends) report(f *probe.Figures, lines *lines, withMalloc, hasStacks bool) {
+	var views [2]view
+	for _, p := range t.leaking {
+		isPooled, index := p.pooled >= p.Bytes/4, 0
+		if !isPooled && !withMalloc {
+			continue
+		}
+		if isPooled {
+			index = 1
+		}
+		if hasStacks {
+			p.Bytes = p.pooled
+		}
+		v := &views[index]
+		if v.space == nil {
+			*v = addView(f, profile.Leaked)
+			v.space.IsManaged = isPooled
+		}
+		if line := lines.of(&p, t.gainsBlocks); line != "" {
+			f.AddToMetric(profile.HeapLeaked, profile.HeapUser, v.addStack(line, p.Amount, p.evidence))
+		} else {
+			f.AddToMetric(profile.HeapLeaked, profile.HeapUser, v.addPart(&p, p.evidence))
+		}
 	}
-	leaked, bytes := addView(f, profile.Leaked), int64(0)
-	for i := range t.leaking {
-		bytes += leaked.addPart(&t.leaking[i], t.leaking[i].evidence)
-	}
-	f.AddToMetric(profile.HeapLeaked, profile.HeapUser, bytes)
 }
 
 func (t *trends) discard(heaps *memory.Heaps) {

@@ -14,6 +14,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes"
 )
 
@@ -83,6 +84,8 @@ func (b *build) Attach(p *process.Process, bias uint64, parent runtimes.Instance
 func (in *instance) key() *bpf.SharedTaskKey {
 	return &bpf.SharedTaskKey{StartTime: in.process.ID.StartTime, Pid: in.process.ID.Pid}
 }
+
+func (*instance) Kind() profile.FrameKind { return profile.FramePython }
 
 func (in *instance) Detach() { _ = in.processes.Delete(in.key()) }
 
