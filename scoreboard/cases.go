@@ -31,6 +31,8 @@ type Case struct {
 
 	Real     bool           `yaml:"real"`
 	OwnCount bool           `yaml:"own_count"`
+	Measured bool           `yaml:"measured"`
+	Holder   *regexp.Regexp `yaml:"holder"`
 	Causes   []framePattern `yaml:"causes"`
 	Related  []framePattern `yaml:"related"`
 	Innocent []framePattern `yaml:"innocent"`
@@ -43,7 +45,23 @@ type Case struct {
 func (c *Case) leaks() bool { return len(c.Causes) > 0 || c.Advice != nil }
 
 // countsItself reports whether the program prints the truth. Otherwise that is its memory's growth.
-func (c *Case) countsItself() bool { return !c.Real || c.OwnCount }
+func (c *Case) countsItself() bool { return !c.Real && !c.Measured || c.OwnCount }
+
+// isCause reports whether a leak is one of the case's causes. Where there is a holder, that is enough for a leak without a stack.
+func (c *Case) isCause(cause int, leak stack) bool {
+	if c.Holder != nil && leak.evidence != "" && !c.Holder.MatchString(leak.evidence) {
+		return false
+	}
+	return leak.isTypeOnly || c.Causes[cause].isOn(leak)
+}
+
+// leaksIn returns those that the case is judged by.
+func (c *Case) leaksIn(i interval) []stack {
+	if c.Holder == nil {
+		return i.leaks
+	}
+	return slices.Concat(i.leaks, i.byScan)
+}
 
 // targets returns what testdata/Makefile must make for the case, relative to the cache.
 func (c *Case) targets() []string {
@@ -59,7 +77,7 @@ func (c *Case) validate() error {
 		return errors.New("it needs a name and a command")
 	case c.Real && c.leaks() && c.Source == "":
 		return errors.New("a leak in real software needs the address of its report as source")
-	case c.Real && len(c.Causes) > 1:
+	case !c.countsItself() && len(c.Causes) > 1:
 		return errors.New("the growth of real software cannot be divided among causes: join them with |")
 	case c.Fills && (c.leaks() || c.Real):
 		return errors.New("only a written, healthy program can say when it is full")

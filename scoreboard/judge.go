@@ -38,6 +38,8 @@ type outcome struct {
 	leakRate float64
 	// found means that every cause was reported, or the advice given.
 	found bool
+	// lacksLine means that the last verdict had only the type and the holder.
+	lacksLine bool
 	// wrongCause and falseAlarm describe the first of their kind, and are empty if there was none.
 	wrongCause, falseAlarm string
 	lapses                 int
@@ -128,7 +130,7 @@ func (o *outcome) addCause(c *Case, cause int, p pace, e evidence) error {
 	var lastBytes int64
 	standing := false
 	for _, i := range e.intervals {
-		bytes, stacks := reportedUnder(c.Causes[cause], i)
+		bytes, stacks, hasLine := reportedUnder(c, cause, i)
 		if c.Once && stacks > 1 && o.wrongCause == "" {
 			o.wrongCause = fmt.Sprintf("one leak as %d stacks", stacks)
 		}
@@ -142,7 +144,7 @@ func (o *outcome) addCause(c *Case, cause int, p pace, e evidence) error {
 		if lastVerdict.IsZero() {
 			o.verdictAfter = max(o.verdictAfter, i.end.Sub(e.probed))
 		}
-		lastVerdict, lastBytes = i.end, bytes
+		lastVerdict, lastBytes, o.lacksLine = i.end, bytes, !hasLine
 	}
 	if lastVerdict.IsZero() {
 		o.found = false
@@ -161,25 +163,27 @@ func (o *outcome) addCause(c *Case, cause int, p pace, e evidence) error {
 	return nil
 }
 
-func reportedUnder(cause framePattern, i interval) (bytes int64, stacks int) {
-	for _, leak := range i.leaks {
-		if cause.isOn(leak) {
-			bytes += leak.bytes
-			stacks++
+func reportedUnder(c *Case, cause int, i interval) (bytes int64, stacks int, hasLine bool) {
+	for _, leak := range c.leaksIn(i) {
+		if c.isCause(cause, leak) {
+			bytes, stacks, hasLine = bytes+leak.bytes, stacks+1, hasLine || !leak.isTypeOnly
 		}
 	}
-	return bytes, stacks
+	return bytes, stacks, hasLine
 }
 
 // addOtherStacks judges the leaks of an interval that have none of the causes.
 func (o *outcome) addOtherStacks(c *Case, i interval) {
 	var total int64
-	for _, leak := range i.leaks {
+	for _, leak := range c.leaksIn(i) {
 		total += leak.bytes
 	}
-	for _, leak := range i.leaks {
+	for _, leak := range c.leaksIn(i) {
 		switch {
-		case anyIsOn(c.Causes, leak) || anyIsOn(c.Related, leak):
+		case c.Holder == nil && anyIsOn(c.Causes, leak) || c.Holder != nil && c.isCause(0, leak) || anyIsOn(c.Related, leak):
+		// A line that is wrong misleads, however little it is blamed for.
+		case c.Holder != nil && !leak.isTypeOnly && o.wrongCause == "":
+			o.wrongCause = leak.String()
 		case anyIsOn(c.Innocent, leak):
 			if o.falseAlarm == "" {
 				o.falseAlarm = leak.String()

@@ -21,6 +21,8 @@ func (r result) summary() string {
 		words = append(words, "WRONG CAUSE, beside the right one: `"+r.wrongCause+"`")
 	case r.wrongCause != "":
 		words = append(words, "WRONG CAUSE: `"+r.wrongCause+"`")
+	case r.found && r.lacksLine:
+		words = append(words, "found, without a line")
 	case r.found:
 		words = append(words, "found")
 	case r.leaks():
@@ -88,6 +90,7 @@ func writeTotals(w io.Writer, results []result) {
 		{"Busy", func(r result) bool { return r.mode == busy }},
 		{"All", func(result) bool { return true }},
 		{"Of those, real software", func(r result) bool { return r.Real }},
+		{"Of those, Python's objects", func(r result) bool { return r.Holder != nil }},
 	} {
 		members := slices.DeleteFunc(slices.Clone(results), func(r result) bool { return !group.has(r) })
 		if len(members) == 0 {

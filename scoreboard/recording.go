@@ -26,7 +26,7 @@ type interval struct {
 	end time.Time
 	// sources says how heaps were measured, as in uprobe or windows.
 	sources []string
-	// byScan is the leaks that have a type and a holder but no stack. They can be false alarms, but name no line.
+	// byScan is the leaks that only a scan has found. They have a type and a holder, and those of Python may have a stack.
 	byScan []stack
 	leaks  []stack
 }
@@ -35,6 +35,9 @@ type interval struct {
 type stack struct {
 	frames []frame
 	bytes  int64
+	// evidence has what a scan says of it: its state, type and holder. If isTypeOnly is set, its frames are only the path to it.
+	evidence   string
+	isTypeOnly bool
 }
 
 // A frame's file is the executable or library that has its code.
@@ -85,6 +88,8 @@ func stacksOf(p *pprof.Profile) []stack {
 	var stacks []stack
 	for _, sample := range p.Sample {
 		leak := stack{frames: framesOf(sample), bytes: sample.Value[0] + sample.Value[1]}
+		leak.evidence = strings.Join(slices.Concat(sample.Label[otlp.LeakEvidence], sample.Label[otlp.LeakType], sample.Label[otlp.LeakHolder]), " ")
+		leak.isTypeOnly = slices.Contains(sample.Label[otlp.HeapSource], profile.SourceScan) && !slices.ContainsFunc(leak.frames, func(f frame) bool { return f.line != 0 })
 		if i := slices.IndexFunc(stacks, func(s stack) bool { return slices.Equal(s.frames, leak.frames) }); i >= 0 {
 			stacks[i].bytes += leak.bytes
 		} else {

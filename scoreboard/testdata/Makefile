@@ -62,6 +62,7 @@ $(BIN)/golibraries: $(wildcard golibraries/*)
 
 # conda/jq-1.5 has that version of that package from conda-forge, and any that `with` adds.
 with.python-3.11.8 := lxml=5.4.0 ujson=5.10.0
+with.python-3.13.1 := flask gunicorn numpy
 
 $(CACHE)/conda/%:
 	$(SCRIPTS)/conda-package scoreboard/conda/$* $$(echo $* | sed 's/\(.*\)-/\1==/') $(with.$*) >/dev/null

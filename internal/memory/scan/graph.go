@@ -54,6 +54,10 @@ func (g *graph) read() {
 		g.types.noteContainer(g.scan, to, words)
 		shape.note((at-start)/8, to)
 		to.isDisguised = to.isDisguised || at >= usedUpTo
+		// An object that refers to itself is a ring too.
+		if t := g.currentType(); t != nil && t.HasLinks() && !to.isDisguised && words[0] == start+t.Preheader {
+			g.table.blocks.Items[from].flags |= isUnderLost
+		}
 		if to.index == from || to.index == last.index && last.isDisguised == to.isDisguised {
 			return
 		}

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"strings"
 )
 
@@ -15,6 +16,8 @@ type kind struct {
 	warmUp int
 	// toOutput sends to standard output, and reconnects opens a new connection every second.
 	toOutput, reconnects bool
+	// oneEach opens a connection for each request.
+	oneEach bool
 }
 
 var kinds = map[string]kind{
@@ -26,6 +29,9 @@ var kinds = map[string]kind{
 	}},
 	"http": {reconnects: true, request: func(n int) string {
 		return fmt.Sprintf("GET /index.html?visit=%d HTTP/1.1\r\nHost: localhost\r\n\r\n", n)
+	}},
+	"http-once": {oneEach: true, request: func(int) string {
+		return "GET " + os.Getenv("URL_PATH") + " HTTP/1.0\r\n\r\n"
 	}},
 	"redis-cache": {warmUp: 30_000, request: func(n int) string {
 		if n%3 == 0 {

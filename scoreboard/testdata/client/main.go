@@ -26,12 +26,26 @@ func number(text string) int {
 	return n
 }
 
-// connect waits for the server to start. Its replies are read and thrown away.
+// connect throws the server's replies away.
 func connect() net.Conn {
+	connection := dial()
+	go io.Copy(io.Discard, connection)
+	return connection
+}
+
+// ask sends a request on a connection of its own, and waits for the server to close that.
+func ask(request string) {
+	connection := dial()
+	defer connection.Close()
+	fmt.Fprint(connection, request)
+	io.Copy(io.Discard, connection)
+}
+
+// dial waits for the server to start.
+func dial() net.Conn {
 	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(50 * time.Millisecond) {
 		connection, err := net.Dial("tcp", "127.0.0.1:"+os.Getenv("PORT"))
 		if err == nil {
-			go io.Copy(io.Discard, connection)
 			return connection
 		}
 		if time.Now().After(deadline) {
@@ -50,7 +64,7 @@ func main() {
 		rate = number(os.Args[3])
 	}
 	var destination io.WriteCloser = os.Stdout
-	if !kind.toOutput {
+	if !kind.toOutput && !kind.oneEach {
 		destination = connect()
 	}
 	requests := bufio.NewWriterSize(destination, 1<<16)
@@ -67,7 +81,9 @@ func main() {
 			requests.Reset(destination)
 		}
 		for first := sent; sent < tick*rate/ticksPerSecond; sent++ {
-			if kind.harmless != "" && sent-first >= quietRate/ticksPerSecond {
+			if kind.oneEach {
+				ask(kind.request(sent))
+			} else if kind.harmless != "" && sent-first >= quietRate/ticksPerSecond {
 				fmt.Fprint(requests, kind.harmless)
 			} else {
 				fmt.Fprint(requests, kind.request(sent))
