@@ -62,10 +62,15 @@ func (r *runner) executeAll(ctx context.Context, trials []trial, done func(resul
 }
 
 func (r *runner) coresOf(t trial) float64 {
-	if t.mode == busy {
-		return r.pace.cores + t.Cores
+	cores := r.pace.cores
+	// Its verdict needs a scan in each interval.
+	if t.Holder != nil {
+		cores *= 3
 	}
-	return r.pace.cores
+	if t.mode == busy {
+		cores += t.Cores
+	}
+	return cores
 }
 
 // executeBatch starts each trial when there are cores for it, and the one before has started.

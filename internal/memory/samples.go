@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/memory/region"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
@@ -40,6 +41,9 @@ func (h *Heap) Samples() iter.Seq[Sample] {
 		}
 	}
 }
+
+// Born returns when the block was allocated, or 0 if that is not known.
+func (s *Sample) Born() kernel.Time { return s.id.Born }
 
 // IsStillLive reports whether the block has not been seen to go. isSure is set if it would have been, or if its stack leaks.
 func (s *Sample) IsStillLive() (live, isSure bool) {

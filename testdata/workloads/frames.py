@@ -34,7 +34,8 @@ def spin() -> None:
 
 
 def nap() -> None:
-    time.sleep(0.02)
+    for _ in range(4):
+        time.sleep(0.015)
 
 
 def map_memory() -> None:

@@ -16,6 +16,14 @@ const (
 // Length returns that of a list, a tuple or a dict.
 func (r *Reader) Length(container uint64) uint64 { return r.Word(container + sizeAt) }
 
+// Storage returns the block in which a list or a dict keeps its items.
+func (r *Reader) Storage(container uint64, kind Kind) uint64 {
+	if kind == List {
+		return r.Word(container + ListItemsAt)
+	}
+	return r.Word(container + dictKeysAt)
+}
+
 // words yields up to MaxItems that are not 0.
 func (r *Reader) words(address, count uint64) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {

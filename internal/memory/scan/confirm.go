@@ -54,15 +54,31 @@ func (s *scan) confirm(unreached int, took time.Duration) (hasNewPointers bool) 
 			t.clear(uint32(i))
 		}
 	}
-	if why := t.run(max(leastTime, timeFactor*took)); why != "" && t.left > 0 {
-		s.result.Notes = append(s.result.Notes, "Nothing is called lost, because "+why+". Blocks to which no pointer was found are unknown.")
-		for i := range blocks {
-			blocks[i].flags &^= isSuspect
+	if !t.areTooFew() {
+		why := t.run(max(leastTime, timeFactor*took))
+		if s.result.KnowsLost = why == "" || t.left == 0; !s.result.KnowsLost {
+			s.result.Notes = append(s.result.Notes, "Nothing is called lost, because "+why+". Blocks to which no pointer was found are unknown.")
 		}
-	} else {
-		s.result.KnowsLost = true
+	}
+	for i := 0; i < len(blocks) && !s.result.KnowsLost; i++ {
+		blocks[i].flags &^= isSuspect
 	}
 	return len(t.cleared) > 0 && t.left < unreached
+}
+
+// areTooFew reports suspects that are not worth passes of their own. Python's objects come and go so fast that a running process always has some.
+func (t *trial) areTooFew() bool {
+	const leastBytes = 512 << 10
+	if !t.Repeated || t.python == nil || t.result.WasStill {
+		return false
+	}
+	var bytes uint64
+	for i := range t.table.blocks.Len() {
+		if t.isSuspect(i) {
+			bytes += t.sizeOf(i)
+		}
+	}
+	return bytes < leastBytes
 }
 
 // run returns why the suspects that are left cannot be called lost, or "".

@@ -2,6 +2,7 @@ package scan
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan/room"
@@ -53,7 +54,7 @@ func (g *graph) read() {
 	addEdge := func(at uint64, to target, words []uint64) {
 		g.types.noteContainer(g.scan, to, words)
 		shape.note((at-start)/8, to)
-		to.isDisguised = to.isDisguised || at >= usedUpTo
+		to.isDisguised = to.isDisguised || at >= usedUpTo || g.python != nil && g.isFarInside(to, words)
 		// An object that refers to itself is a ring too.
 		if t := g.currentType(); t != nil && t.HasLinks() && !to.isDisguised && words[0] == start+t.Preheader {
 			g.table.blocks.Items[from].flags |= isUnderLost
@@ -76,7 +77,7 @@ func (g *graph) read() {
 	g.pass("Following pointers", func(p walk.Piece) {
 		g.count(p)
 		if from = 0; p.Kind <= walk.Doubtful {
-			from = g.indexOf(p.Span)
+			from = cmp.Or(g.indexOf(p.Span), g.indexOfEnlarged(p.Span))
 		}
 		if from == 0 {
 			g.readOther(p)

@@ -216,7 +216,7 @@ func (t *tree) follow(wanted flags) {
 		from = group
 		t.graph.eachEdge(index, visit)
 	}
-	for len(t.next.Items) > 0 {
+	for len(t.next.Items)+len(t.now.Items) > 0 {
 		t.now, t.next = t.next, t.now
 		t.now.each(each, t.warm)
 	}
@@ -290,7 +290,10 @@ func (t *tree) reach(from, offset, index uint32) {
 	if b.flags&isKnown != 0 {
 		t.fates[index] = t.lastTo
 	}
-	if b.flags&hasEdges != 0 {
+	// The blocks in which an object keeps its items are no steps of their own, however long their chain is.
+	if isStorage := t.groups[from].python != nil && t.types.classes[b.class].object == 0; b.flags&hasEdges != 0 && isStorage {
+		t.now.push(t.lastTo, index)
+	} else if b.flags&hasEdges != 0 {
 		t.next.push(t.lastTo, index)
 	}
 	if t.reached++; t.reached%checkEvery == 0 {

@@ -85,12 +85,24 @@ func (s *scan) noteList(block Span) {
 // A pointer from there holds a block only if nothing else does.
 func (s *scan) usedUpTo(block Span) uint64 {
 	switch t := s.currentType(); {
-	case t != nil && t.HasFixedSize():
+	case t != nil && t.Kind == cpython.Scalar:
+		return block.Start
+	case t != nil && (t.HasFixedSize() || t.Kind == cpython.Wrapper):
 		return block.Start + t.Preheader + t.Size
 	case t == nil && s.python != nil:
 		return cmp.Or(s.python.listEnds[block.Start], block.End)
 	}
 	return block.End
+}
+
+// isFarInside reports a pointer beyond where an object can begin. Python has few such, and malloc leaves many behind.
+func (s *scan) isFarInside(to target, words []uint64) bool {
+	const maxPreheader = 32
+	if to.isExact || to.isDisguised {
+		return false
+	}
+	before, _ := s.table.find(words[0] - maxPreheader - 8)
+	return before.index == to.index
 }
 
 // objectIn returns the index in types.objects of the Python object in the current block, or 0.
@@ -140,7 +152,34 @@ func (s *scan) findNames() {
 	s.python.Holders(s.python.modules, blockAt, func(name string, object uint64) {
 		to, _ := s.table.find(object)
 		s.python.named = append(s.python.named, namedRoot{s.roots.idOf(holder{name: name}), to.index})
+		if kind := s.typeOf(to.index).Kind; name != python.Program && (kind == cpython.List || kind == cpython.Dict) {
+			s.catchUp(to.index, object, kind)
+		}
 	})
+}
+
+// catchUp gives a container its items, if it has moved them to a new block during the scan.
+func (s *scan) catchUp(index uint32, container uint64, kind cpython.Kind) {
+	storage, hasEdge := s.python.Storage(container, kind), false
+	if at, ok := s.table.find(storage); ok && at.isExact && s.sizeOf(at.index) > 0 {
+		s.graph.eachEdge(index, func(e edge) { hasEdge = hasEdge || e.to == at.index })
+	}
+	if hasEdge {
+		return
+	}
+	add := func(item uint64) {
+		if to, ok := s.table.find(item); ok {
+			s.graph.addLater(index, edge{to: to.index})
+		}
+	}
+	for item := range s.python.Items(container, kind) {
+		add(item)
+	}
+	if kind == cpython.Dict {
+		for key := range s.python.Entries(container) {
+			add(key)
+		}
+	}
 }
 
 // Container is a Python list, or the table of a dict.

@@ -34,6 +34,9 @@ const (
 	maxOffset = 64 << 10
 )
 
+// ChangedHolder is the root of what only a block points to that was made or moved during the scan.
+const ChangedHolder = "[a block that is new or has changed]"
+
 // holder is a root.
 type holder struct {
 	name string
@@ -135,7 +138,7 @@ func (r *roots) addAt(address uint64, to target) {
 }
 
 func (r *roots) addFromPiece(kind walk.Kind, to target) {
-	h := holder{name: "[a block that is new or has changed]", tier: stacks}
+	h := holder{name: ChangedHolder, tier: stacks}
 	switch kind {
 	case walk.Records:
 		h = holder{name: "[the allocator]", tier: mappings}

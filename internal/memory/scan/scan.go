@@ -37,6 +37,8 @@ type Options struct {
 	// Watched is addresses that may be those of Python's containers.
 	Watched          []uint64
 	DebugDirectories []string
+	// Repeated saves the work that is of little use when a process is scanned again and again.
+	Repeated bool
 	// Progress, unless it is nil, is told now and then what the scan is doing, and how far that has come.
 	Progress func(step string, share float64)
 }
@@ -124,15 +126,16 @@ func (s *scan) inFull(ctx context.Context) {
 	s.memory.Loaded = nil
 	s.findNames()
 	s.result.WasStill = !s.isRunning() && s.memory.Progress() == progress
+	// Python's objects have names of their own, and its DWARF takes longer than all the rest.
 	named := map[*image.Module]*fields.Types{}
 	for _, m := range s.modules.All {
-		if m.IsProgram {
+		if m.IsProgram && s.python == nil {
 			s.readFields(ctx, m, named)
 		}
 	}
 	tree := newTree(s, named)
 	rescued := s.confirm(tree.followRoots(), time.Since(began))
-	if hasMore := s.readFieldsOfLibraries(ctx, tree); rescued || hasMore {
+	if hasMore := s.python == nil && s.readFieldsOfLibraries(ctx, tree); rescued || hasMore {
 		tree.release()
 		tree = newTree(s, named)
 		tree.followRoots()

@@ -274,3 +274,13 @@ func (s *scan) indexOf(block Span) uint32 {
 	}
 	return 0
 }
+
+// indexOfEnlarged is indexOf for a large block that has grown where it is, as that of a list does.
+func (s *scan) indexOfEnlarged(block Span) uint32 {
+	if size := block.End - block.Start; size > maxClassSize {
+		if at, ok := s.table.find(block.Start); ok && at.isExact && s.sizeOf(at.index) > maxClassSize && s.sizeOf(at.index) < size {
+			return at.index
+		}
+	}
+	return 0
+}

@@ -50,7 +50,6 @@ type named struct {
 
 // Holders visits the objects that have a name. modules has the addresses of all modules.
 func (h *Heap) Holders(modules []uint64, blockAt func(address uint64) Block, visit func(holder string, object uint64)) {
-	const cost = 160
 	s := &search{Heap: h, blockAt: blockAt, visit: visit, seen: map[uint64]bool{}, names: map[string]bool{}}
 	for _, module := range modules {
 		if t, name := blockAt(module).Type, h.ModuleName(module); t != nil && name != "" {
@@ -59,15 +58,20 @@ func (h *Heap) Holders(modules []uint64, blockAt func(address uint64) Block, vis
 		}
 	}
 	// What several modules import is to have the same name in each scan.
-	slices.SortStableFunc(s.queue, func(a, b named) int { return cmp.Compare(a.name, b.name) })
-	for i, hasLocals := 0, false; i < len(s.queue) && len(s.seen) < maxObjects; i++ {
-		// Globals and their attributes last longer than a variable that refers to them.
-		if s.queue[i].steps > 1 && !hasLocals {
-			hasLocals = true
-			s.addLocals()
-		}
-		h.memory.Room.Take(cost)
-		s.expand(s.queue[i])
+	slices.SortStableFunc(s.queue, func(a, b named) int {
+		return cmp.Or(cmp.Compare(strings.Count(a.name, "."), strings.Count(b.name, ".")), cmp.Compare(a.name, b.name))
+	})
+	s.run()
+	// A variable may refer to a container only for the moment, so it names none that a module leads to.
+	s.addLocals()
+	s.run()
+}
+
+func (s *search) run() {
+	const cost = 160
+	for ; len(s.queue) > 0 && len(s.seen) < maxObjects; s.queue = s.queue[1:] {
+		s.memory.Room.Take(cost)
+		s.expand(s.queue[0])
 	}
 }
 
@@ -77,7 +81,7 @@ func (s *search) addLocals() {
 		for _, state := range threads[id] {
 			var locals []func()
 			for function, a := range s.Locals(state) {
-				locals = append(locals, func() { s.addAttribute(function+".<locals>", a, 2) })
+				locals = append(locals, func() { s.addAttribute(function+".<locals>", a, 1) })
 			}
 			// A caller has had a value for longer than those that it has passed it to.
 			for _, add := range slices.Backward(locals) {
@@ -105,8 +109,27 @@ func (s *search) expand(from named) {
 	}
 }
 
+// isNew reports an object that has no name yet, and is worth one.
+func (s *search) isNew(object uint64) bool {
+	b := s.blockAt(object)
+	return b.Type != nil && (b.Type.Kind != cpython.Scalar || b.IsLarge) && !s.seen[object]
+}
+
+func (s *search) holdsAnything(object uint64, t *cpython.Type) bool {
+	for range s.Attributes(object, t) {
+		return true
+	}
+	return false
+}
+
 func (s *search) addAttribute(of string, a cpython.Attribute, steps int) {
-	if b := s.blockAt(a.Value); b.Type == nil || b.Type.Kind == cpython.Scalar && !b.IsLarge || s.seen[a.Value] {
+	if !s.isNew(a.Value) {
+		return
+	}
+	// Most are parts of the program that hold nothing, and reading their names would take most of the time.
+	if t := s.blockAt(a.Value).Type; t.Kind == cpython.Wrapper || t.Kind == cpython.Function && !s.holdsAnything(a.Value, t) {
+		s.seen[a.Value] = true
+		s.visit(Program, a.Value)
 		return
 	}
 	// Python's own attributes lead back into the program, but for these.
@@ -116,10 +139,10 @@ func (s *search) addAttribute(of string, a cpython.Attribute, steps int) {
 }
 
 func (s *search) add(name string, object uint64, steps int) {
-	b := s.blockAt(object)
-	if b.Type == nil || b.Type.Kind == cpython.Scalar && !b.IsLarge || s.seen[object] {
+	if !s.isNew(object) {
 		return
 	}
+	b := s.blockAt(object)
 	s.seen[object] = true
 	kind, length, holder := b.Type.Kind, s.Length(object), Program
 	switch kind {

@@ -4,30 +4,29 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
 )
 
-const (
-	// maxSightings bounds those that wait for a scan, and maxLines the containers whose line is kept.
-	maxSightings, maxLines = 512, 256
-	// leastTableBytes is about that of the smallest table that bpf/containers.c looks for.
-	leastTableBytes = 8 << 10
-)
+// maxSightings bounds those that wait for a scan, and maxLines the containers whose line is kept.
+const maxSightings, maxLines = 512, 256
 
 // lines knows which line adds to each of Python's large lists and dicts. The line that makes a small object
 // cannot be seen from outside. But an object that leaks is put somewhere, and the line that does so is as good.
 // The zero value knows of none.
 type lines struct {
+	// since is when the process was first seen to grow. What filled a container before then may not be what adds to it now.
+	since kernel.Time
 	// sightings is by the address of a list, or of a dict's table. It has those since the last scan began.
 	sightings map[uint64]sighting
 	// byGroup has those that a scan has confirmed, by the key of the container's group.
 	byGroup map[string]stack.Stack
 }
 
-// sighting is a stack that seemed to add to a container. Length and Slots are both 0 if it has only allocated a block.
+// sighting is a stack that seemed to add to a container.
 type sighting struct {
 	bpf.SharedContainer
 	stack stack.Stack
@@ -42,40 +41,39 @@ func (l *lines) add(c bpf.SharedContainer, s stack.Stack) {
 	}
 }
 
-// take returns what the next scan is to check: the sightings so far, and the sampled blocks that may be tables.
-func (l *lines) take(samples []memory.Sample) map[uint64]sighting {
-	all := map[uint64]sighting{}
-	for _, s := range samples {
-		if s.End-s.Start >= leastTableBytes && s.Amount.Blocks > 0 && s.Stack.FromRuntime() != "" {
-			all[s.Start] = sighting{stack: s.Stack.FromRuntime()}
-		}
-	}
-	maps.Copy(all, l.sightings)
+// take returns what the next scan is to check.
+func (l *lines) take() map[uint64]sighting {
+	taken := l.sightings
 	l.sightings = nil
-	return all
+	return taken
 }
 
 // confirm keeps the sightings whose container is still there. A short-lived one may have left its address to another.
+// The stack that has allocated more room for a container counts too.
 func (l *lines) confirm(sightings map[uint64]sighting, samples []memory.Sample, r *scan.Result) {
-	isLive := map[uint64]bool{}
+	// A holder's own dict is in the same group as the one that it holds.
+	const maxContainers = 2
 	for _, s := range samples {
-		if _, isWatched := sightings[s.Start]; isWatched {
-			live, isSure := s.IsStillLive()
-			isLive[s.Start] = live && isSure
+		fate, found := r.Fates[s.Start]
+		if live, isSure := s.IsStillLive(); found && live && isSure && l.since != 0 && s.Born() > l.since {
+			if g := &r.Groups[fate.Group]; g.PooledBytes > 0 && g.Blocks <= maxContainers {
+				l.set(g, s.Stack.FromRuntime())
+			}
 		}
 	}
 	for _, address := range slices.Sorted(maps.Keys(r.Containers)) {
-		seen, now := sightings[address], r.Containers[address]
-		isSame := seen.Slots == now.Slots && seen.Length <= now.Length
-		if seen.Slots == 0 && seen.Length == 0 {
-			isSame = now.Slots > 0 && isLive[address]
+		if seen, now := sightings[address], r.Containers[address]; seen.Slots == now.Slots && seen.Length <= now.Length {
+			l.set(&r.Groups[now.Group], seen.stack)
 		}
-		if l.byGroup == nil {
-			l.byGroup = map[string]stack.Stack{}
-		}
-		if key := keyOf(&r.Groups[now.Group]); isSame && (len(l.byGroup) < maxLines || l.byGroup[key] != "") {
-			l.byGroup[key] = seen.stack
-		}
+	}
+}
+
+func (l *lines) set(g *scan.Group, s stack.Stack) {
+	if l.byGroup == nil {
+		l.byGroup = map[string]stack.Stack{}
+	}
+	if key := keyOf(g); s != "" && (len(l.byGroup) < maxLines || l.byGroup[key] != "") {
+		l.byGroup[key] = s
 	}
 }
 

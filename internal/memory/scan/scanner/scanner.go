@@ -38,6 +38,8 @@ const (
 	eagerScans, calmIntervals = 12, 8
 	// What is known of a process is dropped when it has not grown for so many intervals.
 	forgetAfter = 16
+	// The budget of so many intervals can be saved up.
+	savedIntervals = 20
 	// maxChosenBytes is enough for a heap of some 70 million blocks.
 	maxChosenBytes = 1 << 30
 	// A scan is given up after patience, and one that has been asked for after requestPatience.
@@ -77,6 +79,8 @@ type subject struct {
 	// growing counts the intervals in which it has grown, calm those since the last, and waited those since its last scan.
 	growing, calm, waited int
 	scans                 int
+	// wasBlurred is set if the last scan was thrown away.
+	wasBlurred bool
 	// last is nil until a scan has succeeded.
 	last   *findings
 	trends trends
@@ -161,7 +165,7 @@ func (p *Probe) Follow(r *probe.Report) {
 	}
 	for target, figures := range r.Processes {
 		if p.subjects[target] == nil && target.Ended == 0 && p.heapGrows(target, figures.Metrics) {
-			p.subjects[target] = &subject{}
+			p.subjects[target] = &subject{lines: lines{since: r.End}}
 		}
 	}
 	var due []*process.Process
@@ -210,15 +214,23 @@ func (p *Probe) work(ctx context.Context, requests <-chan profile.ScanRequest) {
 			request.Done <- p.scanNow(ctx, request.PID)
 		case target := <-p.due:
 			var err error
-			cost := cputime.Of(func() { err = p.scan(ctx, target, patience) })
+			cost := cputime.Of(func() { err = p.scan(ctx, target, false) })
 			p.do(ctx, func() {
-				p.running, p.restUntil = false, kernel.Now().Add(time.Duration(float64(cost)*(100/p.env.Config.Scan.MaxCPUPercent-1)))
+				p.running = false
+				p.charge(cost)
 				if err != nil && !errors.Is(err, image.ErrGone) && target.Ended == 0 {
 					p.notices.About("failed", target).Warn("Cannot scan a heap", zap.Error(err))
 				}
 			})
 		}
 	}
+}
+
+// charge takes a scan's CPU time from the budget. What has not been used lately is kept, so that the first scans can come close together.
+func (p *Probe) charge(cost time.Duration) {
+	c, now := p.env.Config, kernel.Now()
+	saved := min(now.Sub(min(now, p.restUntil)), savedIntervals*time.Duration(c.CollectionInterval))
+	p.restUntil = max(p.restUntil, now.Add(-saved)).Add(time.Duration(float64(cost) * 100 / c.Scan.MaxCPUPercent))
 }
 
 // do is Env.Do until the probe is closed.
@@ -238,13 +250,13 @@ func (p *Probe) scanNow(ctx context.Context, pid int) error {
 	if target == nil {
 		return fmt.Errorf("pid %d is not selected", pid)
 	}
-	return p.scan(ctx, target, requestPatience)
+	return p.scan(ctx, target, true)
 }
 
-func (p *Probe) scan(ctx context.Context, target *process.Process, patience time.Duration) error {
+func (p *Probe) scan(ctx context.Context, target *process.Process, isRequested bool) error {
 	var samples []memory.Sample
 	var sightings map[uint64]sighting
-	o := scan.Options{MaxBytes: p.maxBytes(), DebugDirectories: p.env.Config.Symbols.DebugDirectories}
+	o := scan.Options{MaxBytes: p.maxBytes(), Repeated: !isRequested, DebugDirectories: p.env.Config.Symbols.DebugDirectories}
 	p.do(ctx, func() {
 		for _, h := range p.env.Heaps.Of(target) {
 			if h.Kind() == profile.HeapUser || h.Kind() == profile.HeapMmap && h.Len() == 0 {
@@ -252,7 +264,7 @@ func (p *Probe) scan(ctx context.Context, target *process.Process, patience time
 			}
 		}
 		if s := p.subjects[target]; s != nil {
-			s.scans, s.waited, sightings = s.scans+1, 0, s.lines.take(samples)
+			s.scans, s.waited, sightings = s.scans+1, 0, s.lines.take()
 		}
 	})
 	o.Watched = slices.Collect(maps.Keys(sightings))
@@ -264,7 +276,11 @@ func (p *Probe) scan(ctx context.Context, target *process.Process, patience time
 		return err
 	}
 	defer live.Close()
-	limited, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("it took over %v", patience))
+	limit := patience
+	if isRequested {
+		limit = requestPatience
+	}
+	limited, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took over %v", limit))
 	defer cancel()
 	result, err := scan.Run(limited, live, o)
 	if err != nil {
@@ -274,7 +290,11 @@ func (p *Probe) scan(ctx context.Context, target *process.Process, patience time
 	p.do(ctx, func() {
 		// After an exec, what was read is of another program.
 		if s := p.subjects[target]; s != nil && target.Ended == 0 && target.IsCurrent() {
-			s.last, err = newFindings(result, samples), nil
+			// Holders that come and go would have no trend.
+			if err, s.wasBlurred = nil, !s.wasBlurred && !isRequested && isBlurred(result); s.wasBlurred {
+				return
+			}
+			s.last = newFindings(result, samples)
 			s.lines.confirm(sightings, samples, result)
 			s.trends.observe(p.env.Heaps, target, s.last)
 			if len(result.Notes) > 0 {
@@ -283,6 +303,19 @@ func (p *Probe) scan(ctx context.Context, target *process.Process, patience time
 		}
 	})
 	return err
+}
+
+// isBlurred reports a scan during which a container has moved that holds much of the heap.
+func isBlurred(r *scan.Result) bool {
+	const leastPart = 20
+	_, held := r.Sum(scan.Held)
+	var moved int64
+	for _, g := range r.Groups {
+		if g.Root == scan.ChangedHolder {
+			moved += g.Bytes
+		}
+	}
+	return moved > held/leastPart
 }
 
 // maxBytes leaves half of what can be spared to the collector's other work, and keeps within GOMEMLIMIT.
