@@ -6,7 +6,8 @@
  * The section begins with the stack pointer at which the native walk stopped. Then come pairs
  * of words, as Step in internal/binary/cpython/frames.go describes them.
  *
- * All state is in the scratch slot, since Linux 6.1 leaves the heap program no stack.
+ * All state is in the scratch slot, and the work is in small functions. On Linux 6.1 the heap
+ * program has stack left for two nested calls of 32 bytes each.
  */
 #pragma once
 
@@ -139,14 +140,19 @@ static __always_inline bool mix_word_at(struct scratch_slot *s, __u64 address)
 	return true;
 }
 
-/* The same as stampOf in internal/binary/cpython/code.go. It is 0 if a page is not in memory. */
-static __always_inline __u32 stamp_of_code(struct scratch_slot *s, __u64 code)
+/*
+ * Adds the stamp of s->python.code to its detail, unless a page is not in memory.
+ * It is the same as that of stampOf in internal/binary/cpython/code.go.
+ */
+__noinline int stamp_python_code(struct scratch_slot *s)
 {
+	if (!s || !s->python.code ||
+	    bpf_probe_read_user(s->ahead, CODE_BYTES, (void *)s->python.code))
+		return 0;
+
 	struct python_walk *w = &s->python;
 	const struct python *l = &w->layout;
 
-	if (bpf_probe_read_user(s->ahead, CODE_BYTES, (void *)code))
-		return 0;
 	w->hash = 0;
 	mix(w, word_ahead(s, l->code_name));
 	mix(w, word_ahead(s, l->code_file));
@@ -160,7 +166,8 @@ static __always_inline __u32 stamp_of_code(struct scratch_slot *s, __u64 code)
 					 word_ahead(s, CODE_BYTES)) ||
 		 !mix_word_at(s, word_ahead(s, l->code_lines) + BYTES_CONTENTS))
 		return 0;
-	return w->hash >> 32 | 1;
+	w->detail |= (w->hash >> 32 | 1) << 32;
+	return 0;
 }
 
 /* The collector is woken for a code object that it has not seen, as that may not live long. */
@@ -181,8 +188,8 @@ static __always_inline void note_code(struct scratch_slot *s, __u32 stamp)
 	}
 }
 
-/* Records the frame at s->python.frame, and moves to its caller. Returns whether to go on. */
-__noinline int walk_python_frame(struct scratch_slot *s)
+/* Reads the frame at s->python.frame, and moves to its caller. Returns whether to go on. */
+__noinline int read_python_frame(struct scratch_slot *s)
 {
 	if (!s || !s->python.frame)
 		return false;
@@ -190,37 +197,45 @@ __noinline int walk_python_frame(struct scratch_slot *s)
 	struct python_walk *w = &s->python;
 	const struct python *l = &w->layout;
 
+	w->code = w->boundary = 0;
 	/* There must be room for the frame, a boundary, and the mark of a cut. */
 	if (next_runtime_word(s) + 6 > SAMPLE_WORDS ||
 	    bpf_probe_read_user(s->ahead, l->frame_bytes, (void *)w->frame)) {
-		add_runtime_pair(s, 0, 0);
-		return false;
+		w->frame = 0;
+		return true;
 	}
 	__u8 mark = s->ahead[l->frame_mark];
 
 	if (l->boundary == BOUNDARY_SHIM && mark >= FIRST_SHIM_OWNER) {
-		add_runtime_pair(s, 0, w->frame);
-		w->frame = word_ahead(s, l->frame_previous);
-		return true;
+		w->boundary = w->frame;
+	} else {
+		w->code = word_ahead(s, l->frame_code) & ~3ULL;
+		w->detail = (__u32)(half_ahead(s, l->frame_position) -
+				    (l->position_is_pointer ? w->code : 0));
+		if (l->boundary == BOUNDARY_EACH || (l->boundary == BOUNDARY_FLAG && mark))
+			w->boundary = w->call;
 	}
-	bool ends_call = l->boundary == BOUNDARY_EACH || (l->boundary == BOUNDARY_FLAG && mark);
-	__u64 code = word_ahead(s, l->frame_code) & ~3ULL;
-	__u32 position = half_ahead(s, l->frame_position) - (l->position_is_pointer ? code : 0);
-
 	w->frame = word_ahead(s, l->frame_previous);
-	if (!code) {
-		add_runtime_pair(s, 0, 0);
-		return false;
-	}
-	__u32 stamp = stamp_of_code(s, code);
-
-	add_runtime_pair(s, code, (__u64)stamp << 32 | position);
-	note_code(s, stamp);
-	if (ends_call && w->call) {
-		add_runtime_pair(s, 0, w->call);
-		w->call = user_word(w->call + l->call_previous);
-	}
 	return true;
+}
+
+/* Adds what read_python_frame has found. That is a cut if it is neither code nor a boundary. */
+__noinline int record_python_frame(struct scratch_slot *s)
+{
+	if (!s)
+		return false;
+
+	struct python_walk *w = &s->python;
+
+	if (w->code) {
+		add_runtime_pair(s, w->code, w->detail);
+		note_code(s, w->detail >> 32);
+	}
+	if (w->boundary || !w->code)
+		add_runtime_pair(s, 0, w->boundary);
+	if (w->boundary && w->boundary == w->call)
+		w->call = user_word(w->call + w->layout.call_previous);
+	return w->code || w->boundary;
 }
 
 /* Returns whether the current thread has frames, and leaves the innermost in s->python. */
@@ -253,8 +268,11 @@ __noinline int walk_python_frames(struct scratch_slot *s)
 	if (!s)
 		return 0;
 	begin_runtime_section(s, SECTION_PYTHON_FRAMES);
-	for (int i = 0; i < SAMPLE_WORDS / 2 && walk_python_frame(s); i++)
-		;
+	for (int i = 0; i < SAMPLE_WORDS / 2 && read_python_frame(s); i++) {
+		stamp_python_code(s);
+		if (!record_python_frame(s))
+			break;
+	}
 	return 0;
 }
 

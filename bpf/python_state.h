@@ -37,5 +37,6 @@ struct python_walk {
 	struct python layout;
 	/* What is to be looked at next. */
 	__u64 interpreter, thread, call, frame;
-	__u64 hash;
+	/* What has been found of the current frame. */
+	__u64 code, detail, boundary, hash;
 };

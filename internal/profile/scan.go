@@ -3,6 +3,9 @@ package profile
 // SourceScan is the source of the profiles that come from a scan of a heap.
 const SourceScan = "scan"
 
+// SourceWindows is the source of the profiles of a heap that is sampled in windows.
+const SourceWindows = "windows"
+
 // Evidence is what a scan says of the blocks of a leak. It is zero if none could say.
 type Evidence struct {
 	// State is Lost or Held.

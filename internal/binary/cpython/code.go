@@ -80,7 +80,7 @@ func (r *Reader) livingCode(id CodeID) (fields, error) {
 	return head, err
 }
 
-// stampOf is the same as stamp_of_code in bpf/python.h. A new code object often has the address of a dead
+// stampOf is the same as stamp_python_code in bpf/python.h. A new code object often has the address of a dead
 // one, and so do its strings. From 3.12 on each has a number. Before, parts of their contents stand in.
 func (r *Reader) stampOf(code fields) uint32 {
 	var hash uint64

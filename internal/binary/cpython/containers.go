@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// MaxItems bounds what is read of one container.
-	MaxItems = 1 << 16
+	// maxItems bounds what is read of one container, and itemsAtOnce what is read together.
+	maxItems, itemsAtOnce = 1 << 24, 256
 	// Fields of a list, and of a dict.
 	ListLengthAt, ListItemsAt, ListRoomAt = sizeAt, 24, 32
 	dictKeysAt, dictValuesAt              = 32, 40
@@ -24,11 +24,16 @@ func (r *Reader) Storage(container uint64, kind Kind) uint64 {
 	return r.Word(container + dictKeysAt)
 }
 
-// words yields up to MaxItems that are not 0.
+// words yields those that are not 0.
 func (r *Reader) words(address, count uint64) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
-		f, _ := r.fields(address, 8*min(count, MaxItems))
-		for ; len(f) > 0 && (f.word(0) == 0 || yield(f.word(0))); f = f[8:] {
+		for done := uint64(0); done < min(count, maxItems); done += itemsAtOnce {
+			f, err := r.fields(address+8*done, 8*min(count-done, itemsAtOnce))
+			for ; len(f) > 0; f = f[8:] {
+				if err != nil || f.word(0) != 0 && !yield(f.word(0)) {
+					return
+				}
+			}
 		}
 	}
 }
@@ -97,21 +102,22 @@ func (r *Reader) entries(table, apart uint64) iter.Seq2[uint64, uint64] {
 		if !ok {
 			return
 		}
-		count := min(k.Used, MaxItems)
-		entries, _ := r.fields(k.entries, count*k.entryBytes)
-		var values fields
+		count := min(k.Used, maxItems)
 		if apart != 0 && r.Minor >= 13 {
 			// They have a header, which begins with how many there is room for.
 			count, apart = min(count, r.Word(apart)&0xff), apart+8
 		}
-		if apart != 0 {
-			values, _ = r.fields(apart, 8*count)
-		}
+		var entries fields
 		for i := range count {
-			end := (i + 1) * k.entryBytes
-			key, value := entries.word(end-16), entries.word(end-8)
-			if values != nil {
-				value = values.word(8 * i)
+			if len(entries) == 0 {
+				var err error
+				if entries, err = r.fields(k.entries+i*k.entryBytes, min(count-i, itemsAtOnce)*k.entryBytes); err != nil {
+					return
+				}
+			}
+			key, value := entries.word(k.entryBytes-16), entries.word(k.entryBytes-8)
+			if entries = entries[k.entryBytes:]; apart != 0 {
+				value = r.Word(apart + 8*i)
 			}
 			if key != 0 && value != 0 && !yield(key, value) {
 				return

@@ -113,7 +113,7 @@ func (p *process) addPoint(from point) {
 		p.advance(profile.HeapMmap, from.Timestamp())
 	}
 	if s := p.advance(part, from.Timestamp()); s != nil && len(s.metrics) < maxPoints {
-		s.metrics, s.inWindows = append(s.metrics, m), s.inWindows || m.HeapSource == "windows"
+		s.metrics, s.inWindows = append(s.metrics, m), s.inWindows || m.HeapSource == profile.SourceWindows
 	}
 }
 

@@ -131,7 +131,7 @@ func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile
 		if tellsSource {
 			r.heap.addSources(sources...)
 		}
-		if latest != nil && slices.Contains(sources, "windows") {
+		if latest != nil && slices.Contains(sources, profile.SourceWindows) {
 			latest.inWindows = true
 		}
 		for _, value := range sample.Values().All() {

@@ -201,7 +201,7 @@ func owner(sample *pprof.Sample) string {
 	if thread := slices.Concat(sample.Label[otlp.ThreadName], sample.Label[otlp.ThreadID]); len(thread) > 0 {
 		text += ", thread " + strings.Join(thread, " ")
 	}
-	if slices.Contains(sample.Label[otlp.HeapSource], "windows") {
+	if slices.Contains(sample.Label[otlp.HeapSource], profile.SourceWindows) {
 		text += ", estimated from windows"
 	}
 	return strings.TrimSpace(text + describeEvidence(evidenceOf(sample.Label)))

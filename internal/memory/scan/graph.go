@@ -126,8 +126,10 @@ func (g *graph) skipTo(index uint32) {
 
 // addLater adds a pointer that a later pass has found.
 func (g *graph) addLater(from uint32, e edge) {
-	const cost = 64
-	g.room.Take(cost)
+	const firstCost, cost = 48, 16
+	if g.room.Take(cost); g.later[from] == nil {
+		g.room.Take(firstCost)
+	}
 	if g.hasLater == nil {
 		g.room.Take(int64(g.hashes.Len() / 8))
 		g.hasLater = make([]uint64, g.hashes.Len()/64+1)

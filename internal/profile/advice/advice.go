@@ -153,7 +153,7 @@ func nextStep(m profile.Metrics, region profile.Region) string {
 		creators = "Mappings that are made from now on get their stacks in resident_space."
 	}
 	switch {
-	case region == profile.RegionMalloc && m.HeapSource() == "windows":
+	case region == profile.RegionMalloc && m.HeapSource() == profile.SourceWindows:
 		return "The process is too busy for full tracing, so only a leak with a verdict can account for it. " +
 			"Record for longer, raise --max-overhead (heap.max_overhead_percent), or preload libebpfprof.so."
 	case region == profile.RegionMalloc && hasHeap:

@@ -23,6 +23,8 @@ type findings struct {
 	// byStack has what each stack's sampled blocks stand for, by what was found of them. Of those that are
 	// lost, lostByStack has the part that the scan has counted.
 	byStack, lostByStack map[stack.Stack]map[profile.Evidence]leak.Amount
+	// counted has the bytes from malloc of each group in which a stack has sampled blocks, by the group's index.
+	counted map[stack.Stack]map[int]int64
 	// lost is the rest of the lost blocks, and held all that are held. The largest come first.
 	lost, held []part
 }
@@ -71,7 +73,7 @@ func addTo(sums map[stack.Stack]map[profile.Evidence]leak.Amount, s stack.Stack,
 // newFindings needs the event lock.
 func newFindings(r *scan.Result, samples []memory.Sample) *findings {
 	f := &findings{
-		at: kernel.Now(), knowsLost: r.KnowsLost,
+		at: kernel.Now(), knowsLost: r.KnowsLost, counted: map[stack.Stack]map[int]int64{},
 		byStack: map[stack.Stack]map[profile.Evidence]leak.Amount{}, lostByStack: map[stack.Stack]map[profile.Evidence]leak.Amount{},
 	}
 	inLost := map[int][]memory.Sample{}
@@ -84,6 +86,12 @@ func newFindings(r *scan.Result, samples []memory.Sample) *findings {
 		}
 		g := &r.Groups[fate.Group]
 		addTo(f.byStack, s.Stack, evidenceOf(g), leak.Amount{Bytes: max(s.Amount.Bytes, float64(s.End-s.Start))})
+		if fate.IsCounted {
+			if f.counted[s.Stack] == nil {
+				f.counted[s.Stack] = map[int]int64{}
+			}
+			f.counted[s.Stack][fate.Group] = g.Bytes - g.PooledBytes
+		}
 		if g.State == scan.Lost && fate.IsCounted {
 			inLost[fate.Group] = append(inLost[fate.Group], s)
 		} else if g.State == scan.Lost {

@@ -2,8 +2,10 @@ package scanner
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
@@ -52,6 +54,9 @@ func (s *subject) report(env memory.Env, target *process.Process, r *probe.Repor
 		return allocator.ReportedAs(s)
 	}
 	leaks := last.addEvidence(f, reportedAs)
+	if r.End.Sub(last.at) < time.Duration(env.Config.Leak.MinAge+2*env.Config.CollectionInterval) {
+		last.mendEstimates(f, reportedAs)
+	}
 
 	add := func(m profile.Metric) {
 		m.HeapKind = profile.HeapUser
@@ -106,6 +111,48 @@ func (last *findings) addEvidence(f *probe.Figures, reportedAs func(stack.Stack)
 		}
 	}
 	return leaks
+}
+
+// mendEstimates lowers a leak from windows that is many times what the scan has counted where its blocks lie.
+// A leak that is a small part of all allocations has few samples, and one of them can weigh far too much.
+func (last *findings) mendEstimates(f *probe.Figures, reportedAs func(stack.Stack) stack.Stack) {
+	const leastExcess = 4
+	groups := map[stack.Stack]map[int]int64{}
+	for from, counted := range last.counted {
+		under := reportedAs(from)
+		if groups[under] == nil {
+			groups[under] = map[int]int64{}
+		}
+		maps.Copy(groups[under], counted)
+	}
+	factors := map[stack.Stack]float64{}
+	for v := range leaksInWindows(f, profile.HeapUser.Space(profile.Leaked)) {
+		var counted int64
+		for _, bytes := range groups[v.Stack] {
+			counted += bytes
+		}
+		if counted > 0 && v.Value > leastExcess*counted {
+			f.AddToMetric(profile.HeapLeaked, profile.HeapUser, counted-v.Value)
+			factors[v.Stack], v.Value = float64(counted)/float64(v.Value), counted
+		}
+	}
+	for v := range leaksInWindows(f, profile.HeapUser.Objects(profile.Leaked)) {
+		if factor, isMended := factors[v.Stack]; isMended {
+			v.Value = max(1, int64(factor*float64(v.Value)))
+		}
+	}
+}
+
+func leaksInWindows(f *probe.Figures, t profile.Type) iter.Seq[*probe.Value] {
+	return func(yield func(*probe.Value) bool) {
+		for _, p := range f.Profiles {
+			for i := 0; i < len(p.Values) && p.Type == t && p.HeapSource == profile.SourceWindows; i++ {
+				if !yield(&p.Values[i]) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // winner takes the state that most bytes have, and in that the largest group.

@@ -49,6 +49,14 @@ func (t *trends) observe(heaps *memory.Heaps, target *process.Process, f *findin
 			delete(t.groups, key)
 		}
 	}
+	// A leak of Python's is mostly objects of many types, under one holder.
+	ofHolder := map[string]float64{}
+	for key, p := range parts {
+		if g := t.groups[key]; g != nil && p.pooled > 0 {
+			ofHolder[p.evidence.Holder] += p.Bytes - g.first.Bytes
+		}
+	}
+	least := max(leastGrowth, total-t.firstBytes) / leastPart
 	for key, p := range parts {
 		if t.groups[key] == nil {
 			t.numbered++
@@ -56,7 +64,9 @@ func (t *trends) observe(heaps *memory.Heaps, target *process.Process, f *findin
 		}
 		g := t.groups[key]
 		g.last = p.Amount
-		t.heap.SetCount(g.site, memory.Count{InUse: p.Amount, Excused: p.Bytes-g.first.Bytes < max(leastGrowth, total-t.firstBytes)/leastPart}, f.at)
+		grown := p.Bytes - g.first.Bytes
+		isLarge := grown >= least || grown >= least/leastPart && ofHolder[p.evidence.Holder] >= least
+		t.heap.SetCount(g.site, memory.Count{InUse: p.Amount, Excused: !isLarge}, f.at)
 	}
 	t.heap.EndInterval(f.at)
 	t.leaking = nil

@@ -8,9 +8,8 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/memory"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/memory/window"
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
-
-const sourceWindows = "windows"
 
 // estimates feeds the heap of a process while it is sampled in windows.
 type estimates struct {
@@ -69,7 +68,7 @@ func (e *estimates) update() bool {
 func (e *estimates) setStatus() {
 	h, known := e.state, e.update()
 	h.blocks.Status = memory.Status{
-		Source: sourceWindows, Period: 1, KnownUntil: h.checkedAt, Totals: h.blockTotals,
+		Source: profile.SourceWindows, Period: 1, KnownUntil: h.checkedAt, Totals: h.blockTotals,
 		NoInUse: true, NoLeaks: !known, NoAllocated: !known && !h.tracedInInterval,
 	}
 	// Windows cannot follow mappings.

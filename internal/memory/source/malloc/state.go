@@ -170,7 +170,7 @@ func (h *heapState) collect(r *probe.Report) {
 	}
 	source := config.SourceUprobe
 	if h.windows != nil {
-		source = sourceWindows
+		source = profile.SourceWindows
 		h.windows.setStatus()
 	} else {
 		h.setTracedStatus()
@@ -212,7 +212,7 @@ func (h *heapState) setTracedStatus() {
 	}
 	h.blocks.Status = status
 	if h.estimatedInInterval {
-		h.blocks.Status.Source = sourceWindows
+		h.blocks.Status.Source = profile.SourceWindows
 	}
 	if h.ranges != nil {
 		status.Period, status.Totals = 1, h.rangeTotals
