@@ -136,6 +136,7 @@ include:
   - {pid: 1, tid: 2, kernel_threads: false, comm: a, executable: b, command_line: c, cgroup: d, container_id: e, service_name: f}
 exclude: [{pid: 3, children: false}]
 sample_attributes: [thread.name]
+runtimes: [python]
 cpu: {frequency: 99, stacks: user, allow_unsafe_kernel: true}
 heap: {source: uprobe, sample_bytes: 4, min_size: 5, max_size: 6, max_overhead_percent: 50, libraries: [g], symbol_prefixes: [h], mmap: true}
 memory: {stacks: never}
@@ -157,8 +158,8 @@ limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ri
 			ContainerID: "e", ServiceName: "f",
 		}},
 		Exclude:          []Rule{{PID: new(3), Children: new(false)}},
-		SampleAttributes: []string{"thread.name"},
-		CPU:              CPU{Enabled: true, Frequency: 99, Stacks: UserStacksOnly, AllowUnsafeKernel: true},
+		SampleAttributes: []string{"thread.name"}, Runtimes: []string{"python"},
+		CPU: CPU{Enabled: true, Frequency: 99, Stacks: UserStacksOnly, AllowUnsafeKernel: true},
 		Heap: Heap{
 			Enabled: true, Source: SourceUprobe, SampleBytes: 4, MinSize: 5, MaxSize: 6, MaxOverheadPercent: 50,
 			Libraries: []string{"g"}, SymbolPrefixes: []string{"h"}, Mmap: true,
