@@ -59,6 +59,13 @@ static __always_inline bool is_new_table(__u64 slots, __u64 usable, __u64 used, 
 	return slots >= LEAST_ITEMS && usable == 2 * slots / 3 && !used && offset < 32 * slots;
 }
 
+/* Reports whether a fault lies where a list gets its next item, or has just got one. After a fork,
+ * any store to an item has a fault. */
+static __always_inline bool is_at_end(__u64 length, __u64 offset)
+{
+	return offset / 8 == length || offset / 8 + 1 == length;
+}
+
 /* Returns whether found->address is a container in which a fault has happened, and fills in the
  * rest. */
 __noinline int recognise(struct container *found, __u64 fault)
@@ -78,7 +85,7 @@ __noinline int recognise(struct container *found, __u64 fault)
 	else if (is_new_table(h.old_table.slots, h.old_table.usable, h.old_table.used, offset))
 		found->slots = h.old_table.slots;
 	else if (h.list.length >= LEAST_ITEMS && h.list.length <= h.list.room &&
-		 !(h.list.room >> 32) && fault - h.list.items < 8 * h.list.room)
+		 !(h.list.room >> 32) && is_at_end(h.list.length, fault - h.list.items))
 		found->length = h.list.length;
 	return found->slots || found->length;
 }

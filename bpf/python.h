@@ -140,6 +140,11 @@ static __always_inline bool mix_word_at(struct scratch_slot *s, __u64 address)
 	return true;
 }
 
+/* Mixes in the last characters of the string that a field of the code object points to. */
+#define mix_end_of_text(s, field)                                                                  \
+	(read_spare_word(s, word_ahead(s, field) + OBJECT_SIZE) &&                                 \
+	 mix_word_at(s, word_ahead(s, field) + STRING_TEXT - 8 + word_ahead(s, CODE_BYTES)))
+
 /*
  * Adds the stamp of s->python.code to its detail, unless a page is not in memory.
  * It is the same as that of stampOf in internal/binary/cpython/code.go.
@@ -155,15 +160,15 @@ __noinline int stamp_python_code(struct scratch_slot *s)
 
 	w->hash = 0;
 	mix(w, word_ahead(s, l->code_name));
+	mix(w, word_ahead(s, l->code_shown_name));
 	mix(w, word_ahead(s, l->code_file));
 	mix(w, word_ahead(s, l->code_lines));
 	mix(w, half_ahead(s, l->code_first_line));
 	if (l->code_version)
 		mix(w, half_ahead(s, l->code_version));
 	else if (!mix_word_at(s, word_ahead(s, l->code_name) + STRING_HASH) ||
-		 !read_spare_word(s, word_ahead(s, l->code_file) + OBJECT_SIZE) ||
-		 !mix_word_at(s, word_ahead(s, l->code_file) + STRING_TEXT - 8 +
-					 word_ahead(s, CODE_BYTES)) ||
+		 !mix_word_at(s, word_ahead(s, l->code_shown_name) + STRING_TEXT) ||
+		 !mix_end_of_text(s, l->code_shown_name) || !mix_end_of_text(s, l->code_file) ||
 		 !mix_word_at(s, word_ahead(s, l->code_lines) + BYTES_CONTENTS))
 		return 0;
 	w->detail |= (w->hash >> 32 | 1) << 32;

@@ -19,9 +19,9 @@ struct python {
 	__u8 call_frame, call_previous;
 	enum python_boundary boundary;
 	__u8 frame_previous, frame_code, frame_position, frame_mark, frame_bytes;
-	__u8 code_name, code_file, code_lines, code_first_line, code_version;
+	__u8 code_name, code_shown_name, code_file, code_lines, code_first_line, code_version;
 	bool position_is_pointer;
-	__u8 unused[4];
+	__u8 unused[3];
 };
 _Static_assert(sizeof(struct python) == 40, "no padding");
 

@@ -16,12 +16,20 @@ type Attribute struct {
 
 // NameOf returns "" unless an attribute's name is one that a program could spell out. Others may be its data.
 func (r *Reader) NameOf(a Attribute) string {
-	const maxBytes, stateAt, isInterned = 128, 32, 3
+	const stateAt, isInterned = 32, 3
 	name := a.name
 	if a.key != 0 && r.Word(a.key+stateAt)&isInterned != 0 {
 		name, _ = r.Text(a.key)
 	}
-	if len(name) > maxBytes || strings.ContainsFunc(name, func(c rune) bool { return c != '_' && !unicode.IsLetter(c) && !unicode.IsDigit(c) }) {
+	return ifSpelled(name, "_")
+}
+
+// ifSpelled returns "" unless a name is short, and has only letters, digits and the characters in others.
+func ifSpelled(name, others string) string {
+	const maxBytes = 128
+	if len(name) > maxBytes || strings.ContainsFunc(name, func(c rune) bool {
+		return !strings.ContainsRune(others, c) && !unicode.IsLetter(c) && !unicode.IsDigit(c)
+	}) {
 		return ""
 	}
 	return name
@@ -98,10 +106,12 @@ func (r *Reader) ownEntries(object uint64, t *Type) iter.Seq2[uint64, uint64] {
 	return r.entries(r.Word(t.address+r.sharedKeys), values)
 }
 
+const inModuleName = "_.-"
+
 // ModuleName returns "" if it has none.
 func (r *Reader) ModuleName(module uint64) string {
 	name, _ := r.Text(r.Lookup(r.Word(module+sizeAt), "__name__"))
-	return name
+	return ifSpelled(name, inModuleName)
 }
 
 // Locals yields the variables of the functions that a thread is in, each with its function's name, outermost last.

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// maxLineBytes is enough for a function of some 100,000 lines.
+	// maxLineBytes is what one Reader reads of line tables, enough for some 100,000 lines. Functions beyond that have no lines.
 	maxLineBytes = 1 << 20
 	// hashAt has a string's hash, and bytesAt the contents of bytes.
 	hashAt, bytesAt = 24, 32
@@ -53,20 +53,21 @@ func (r *Reader) Code(id CodeID) (*Code, error) {
 		return nil, err
 	}
 	lines, err := r.fields(head.word(r.CodeLines), bytesAt)
-	if err != nil || !r.is(lines, "bytes") || lines.word(sizeAt) > maxLineBytes {
+	if err != nil || !r.is(lines, "bytes") {
 		return nil, cmp.Or(err, errNoSense)
 	}
-	if c.lines, err = r.fields(head.word(r.CodeLines)+bytesAt, lines.word(sizeAt)); err != nil {
-		return nil, err
+	if size := lines.word(sizeAt); size <= r.lineBytesLeft {
+		r.lineBytesLeft -= size
+		if c.lines, err = r.fields(head.word(r.CodeLines)+bytesAt, size); err != nil {
+			return nil, err
+		}
 	}
 	// While it lives, it keeps alive all that has been read.
 	_, err = r.livingCode(CodeID{id.Address, cmp.Or(id.Stamp, r.stampOf(head))})
 	return c, err
 }
 
-func (r *Reader) nameIn(code fields) uint64 {
-	return code.word(cmp.Or(r.CodeQualifiedName, r.CodeName))
-}
+func (r *Reader) nameIn(code fields) uint64 { return code.word(r.ShownName()) }
 
 func (r *Reader) codeFields(address uint64) (fields, error) {
 	return r.fields(address, max(r.CodeLines, r.CodeFirstTraceable)+8)
@@ -87,6 +88,7 @@ func (r *Reader) stampOf(code fields) uint32 {
 	mix := func(word uint64) { hash = (hash ^ hash>>29 ^ word) * 0x9e3779b97f4a7c15 }
 	name, file, lines := code.word(r.CodeName), code.word(r.CodeFile), code.word(r.CodeLines)
 	mix(name)
+	mix(r.nameIn(code))
 	mix(file)
 	mix(lines)
 	mix(uint64(code.half(r.CodeFirstLine)))
@@ -94,7 +96,10 @@ func (r *Reader) stampOf(code fields) uint32 {
 		mix(uint64(code.half(r.CodeVersion)))
 	} else {
 		mix(r.Word(name + hashAt))
-		mix(r.Word(file + r.asciiText - 8 + r.Word(file+sizeAt)))
+		mix(r.Word(r.nameIn(code) + r.asciiText))
+		for _, text := range []uint64{r.nameIn(code), file} {
+			mix(r.Word(text + r.asciiText - 8 + r.Word(text+sizeAt)))
+		}
 		mix(r.Word(lines + bytesAt))
 	}
 	return uint32(hash>>32) | 1

@@ -1,5 +1,7 @@
 package cpython
 
+import "cmp"
+
 // Boundary says how to tell which of Python's frames belong to one native call of the interpreter.
 type Boundary uint8
 
@@ -51,6 +53,9 @@ type Layout struct {
 	// The characters of a string begin at one of these.
 	asciiText, otherText uint64
 }
+
+// ShownName returns the offset of a code object's qualified name if it has one, and else of its name.
+func (l *Layout) ShownName() uint64 { return cmp.Or(l.CodeQualifiedName, l.CodeName) }
 
 // layoutOf gives each version as its changes to the one before.
 func layoutOf(minor uint32) Layout {

@@ -4,10 +4,12 @@ package cpython
 // being set up, and for those that the interpreter makes for itself. Tracebacks leave them out.
 func (c *Code) LineAt(position uint32) (line int, isReady bool) {
 	offset := int(int32(position))
-	switch c.layout.Minor {
-	case 9:
+	switch minor := c.layout.Minor; {
+	case minor == 9 && c.lines == nil:
+		return 0, true
+	case minor == 9:
 		return c.lineIn39(offset), true
-	case 10:
+	case minor == 10:
 		return c.lineIn310(2 * offset), true
 	}
 	if offset -= int(c.layout.CodeInstructions); offset < c.firstReady {

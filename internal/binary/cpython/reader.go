@@ -17,12 +17,13 @@ type Reader struct {
 	*Layout
 	read func(p []byte, address uint64) error
 	// typeNames has the types that have been looked at.
-	typeNames map[uint64]string
+	typeNames     map[uint64]string
+	lineBytesLeft uint64
 }
 
 // NewReader is given a function that fills p from an address of the process.
 func NewReader(l *Layout, read func(p []byte, address uint64) error) *Reader {
-	return &Reader{l, read, map[uint64]string{}}
+	return &Reader{l, read, map[uint64]string{}, maxLineBytes}
 }
 
 // fields is the start of an object.

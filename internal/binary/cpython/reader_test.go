@@ -70,7 +70,8 @@ func TestACodeObjectGivesItsNameFileAndLines(t *testing.T) {
 func TestACodeObjectThatHasDiedOrChangedIsRefused(t *testing.T) {
 	for name, change := range map[string][2]uint64{
 		"being freed": {aCode, 0}, "on a free list": {aCode, 0x7f1234567000}, "another type": {aCode + TypeAt, typeOfStr},
-		"another name": {itsName + hashAt, 100}, "another line": {aCode + 72, 8}, "huge name": {itsName + sizeAt, 1 << 40}, "huge lines": {itsLines + sizeAt, 1 << 40},
+		"another name": {itsName + hashAt, 100}, "another line": {aCode + 72, 8}, "huge name": {itsName + sizeAt, 1 << 40},
+		"another class": {aCode + 128, itsFile},
 	} {
 		m := withCode()
 		r := NewReader(new(layoutOf(11)), m.read)
@@ -79,6 +80,18 @@ func TestACodeObjectThatHasDiedOrChangedIsRefused(t *testing.T) {
 		_, err := r.Code(id)
 		assert.Error(t, err, name)
 	}
+}
+
+func TestAHugeLineTableCostsOnlyTheLines(t *testing.T) {
+	m := withCode()
+	m.set(itsLines+sizeAt, 1<<40)
+	r := NewReader(new(layoutOf(11)), m.read)
+	c, err := r.Code(idOf(r))
+	require.NoError(t, err)
+	line, isReady := c.LineAt(184)
+	assert.True(t, isReady)
+	assert.Zero(t, line)
+	assert.NotEmpty(t, c.Name)
 }
 
 // checkDamaged takes changes of three bytes each: a word, and a small number or an address to put there.

@@ -93,7 +93,7 @@ func (r *Reader) Type(address uint64) *Type {
 	}
 	t.Kind = r.kindOf(address)
 	if t.flags&isHeapType != 0 && !strings.Contains(t.Name, ".") {
-		if module, err := r.Text(r.Lookup(f.word(classDictAt), "__module__")); err == nil && module != "builtins" {
+		if module, err := r.Text(r.Lookup(f.word(classDictAt), "__module__")); err == nil && module != "builtins" && ifSpelled(module, inModuleName) != "" {
 			t.Name = module + "." + t.Name
 		}
 	}

@@ -242,12 +242,13 @@ type SharedPython struct {
 	FrameMark         uint8
 	FrameBytes        uint8
 	CodeName          uint8
+	CodeShownName     uint8
 	CodeFile          uint8
 	CodeLines         uint8
 	CodeFirstLine     uint8
 	CodeVersion       uint8
 	PositionIsPointer bool
-	Unused            [4]uint8
+	Unused            [3]uint8
 }
 
 type SharedPythonBoundary uint8

@@ -21,6 +21,9 @@ const (
 	maxNames = 4096
 )
 
+// holdingAttributes are those of Python's own that do not lead back into the program.
+var holdingAttributes = []string{"__defaults__", "__kwdefaults__", "__closure__", "__self__"}
+
 // Block is what a scan knows of the block that an address lies in.
 type Block struct {
 	// Type is nil unless it has a living object.
@@ -132,8 +135,7 @@ func (s *search) addAttribute(of string, a cpython.Attribute, steps int) {
 		s.visit(Program, a.Value)
 		return
 	}
-	// Python's own attributes lead back into the program, but for these.
-	if name := s.NameOf(a); name != "" && (!strings.HasSuffix(name, "__") || name == "__defaults__" || name == "__closure__" || name == "__self__") {
+	if name := s.NameOf(a); name != "" && (!strings.HasSuffix(name, "__") || slices.Contains(holdingAttributes, name)) {
 		s.add(of+"."+name, a.Value, steps)
 	}
 }

@@ -76,7 +76,7 @@ func (b *build) Attach(p *process.Process, bias uint64, parent runtimes.Instance
 		CallFrame: uint8(b.CallFrame), CallPrevious: uint8(b.CallPrevious), Boundary: bpf.SharedPythonBoundary(b.Boundary),
 		FramePrevious: uint8(b.FramePrevious), FrameCode: uint8(b.FrameCode), FramePosition: uint8(b.FramePosition),
 		FrameMark: uint8(b.FrameMark), FrameBytes: uint8(b.FrameBytes), PositionIsPointer: b.CodeInstructions != 0,
-		CodeName: uint8(b.CodeName), CodeFile: uint8(b.CodeFile), CodeLines: uint8(b.CodeLines),
+		CodeName: uint8(b.CodeName), CodeShownName: uint8(b.ShownName()), CodeFile: uint8(b.CodeFile), CodeLines: uint8(b.CodeLines),
 		CodeFirstLine: uint8(b.CodeFirstLine), CodeVersion: uint8(b.CodeVersion),
 	})
 }
