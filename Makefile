@@ -50,7 +50,7 @@ lint: $(TOOLS)/golangci-lint
 	$(TOOLS)/golangci-lint run
 	clang-format-19 --dry-run --Werror $(C_SOURCES)
 	flake8 --max-line-length 140 $(PYTHON_SOURCES)
-	mypy --strict --cache-dir .cache/mypy $(PYTHON_SOURCES)
+	mypy --strict --explicit-package-bases --cache-dir .cache/mypy $(PYTHON_SOURCES)
 
 test: test-host test-race test-vm
 

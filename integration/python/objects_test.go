@@ -92,10 +92,7 @@ func checkGrowth(t *testing.T, python, kind string, wanted profile.Evidence) {
 	assert.Greater(t, f.Regions(profile.MemoryExplained)[profile.RegionManaged], f.Regions(profile.MemoryChange)[profile.RegionManaged]/2)
 }
 
-var (
-	inList = profile.Evidence{State: profile.Held, Type: "dict", Holder: "__main__.SEEN"}
-	inDict = profile.Evidence{State: profile.Held, Type: "__main__.Item", Holder: "__main__.STORE.entries"}
-)
+var inList = profile.Evidence{State: profile.Held, Type: "dict", Holder: "__main__.SEEN"}
 
 //test:timed
 //test:arm64

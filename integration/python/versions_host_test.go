@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/rig"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -65,6 +66,7 @@ func TestObjectsOfEachVersion(t *testing.T) {
 //test:slow
 //test:timed
 func TestADictThatGrowsGetsItsTypeHolderAndLine(t *testing.T) {
+	inDict := profile.Evidence{State: profile.Held, Type: "__main__.Item", Holder: "__main__.STORE.entries"}
 	for _, version := range []string{"3.9", "3.14"} {
 		t.Run(version, func(t *testing.T) { checkGrowth(t, fromConda(t, version), "dict", inDict) })
 	}

@@ -62,9 +62,10 @@ func (b *Batch) Add(p *process.Process, s Stack) {
 		g := b.groups[keyOf(p, f)]
 		if g == nil {
 			g = &group{process: p, details: p.Details, frames: map[uint64]*profile.Frame{}}
-			if f.kind == inFile {
+			switch f.kind {
+			case inFile:
 				g.object = b.tracker.Object(f.owner)
-			} else if f.kind == inRuntime {
+			case inRuntime:
 				g.function = b.functions.use(f.owner)
 			}
 			b.groups[keyOf(p, f)] = g

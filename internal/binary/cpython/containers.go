@@ -7,10 +7,15 @@ import (
 
 const (
 	// maxItems bounds what is read of one container, and itemsAtOnce what is read together.
-	maxItems, itemsAtOnce = 1 << 24, 256
-	// Fields of a list, and of a dict.
-	ListLengthAt, ListItemsAt, ListRoomAt = sizeAt, 24, 32
-	dictKeysAt, dictValuesAt              = 32, 40
+	maxItems, itemsAtOnce    = 1 << 24, 256
+	dictKeysAt, dictValuesAt = 32, 40
+)
+
+// The fields of a list.
+const (
+	ListLengthAt = sizeAt
+	ListItemsAt  = 24
+	ListRoomAt   = 32
 )
 
 // Length returns that of a list, a tuple or a dict.
@@ -68,7 +73,8 @@ type Keys struct {
 // Keys returns false unless a table can lie at an address.
 func (r *Reader) Keys(address uint64) (Keys, bool) {
 	f, err := r.fields(address, 40)
-	k, indexBytes := Keys{Slots: f.word(8), Used: f.word(32), entries: address + 40, entryBytes: 24}, uint64(0)
+	k := Keys{Slots: f.word(8), Used: f.word(32), entries: address + 40, entryBytes: 24}
+	var indexBytes uint64
 	switch {
 	case r.Minor >= 11:
 		k.Slots, k.Used, k.entries, indexBytes = 1<<f[8], f.word(24), address+32, 1<<f[9]

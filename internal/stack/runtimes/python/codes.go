@@ -68,7 +68,8 @@ func (in *instance) known(id cpython.CodeID) *code {
 
 func steps(words []uint64) iter.Seq[cpython.Step] {
 	return func(yield func(cpython.Step) bool) {
-		for ; len(words) >= 2 && yield(cpython.Step{Code: words[0], Detail: words[1]}); words = words[2:] {
+		for len(words) >= 2 && yield(cpython.Step{Code: words[0], Detail: words[1]}) {
+			words = words[2:]
 		}
 	}
 }
