@@ -16,6 +16,9 @@ import (
 // sidebandBytes is each CPU's buffer. It holds the records of about 80 execs.
 const sidebandBytes = 64 << 10
 
+// maxChanges bounds those that wait for the events before them. Further ones count as lost.
+const maxChanges = 1 << 16
+
 type changeKind int
 
 const (
@@ -102,12 +105,19 @@ func (s *sideband) readBuffer(buffer []byte) {
 	copy(records[copy(records, data[tail%sidebandBytes:]):], data)
 	atomic.StoreUint64(&control.Data_tail, head)
 
+	known := len(s.queue)
 	for len(records) > 0 {
 		size := binary.NativeEndian.Uint16(records[6:])
 		s.parse(records[:size])
 		records = records[size:]
 	}
-	slices.SortStableFunc(s.queue, func(a, b change) int { return cmp.Compare(a.time, b.time) })
+	if len(s.queue) == known {
+		return
+	}
+	// Only the end is sorted, or a reader that has fallen behind would get ever slower.
+	byTime := func(a, b change) int { return cmp.Compare(a.time, b.time) }
+	from, _ := slices.BinarySearchFunc(s.queue[:known], slices.MinFunc(s.queue[known:], byTime), byTime)
+	slices.SortStableFunc(s.queue[from:], byTime)
 }
 
 // parse queues one record, laid out as in perf_event_open(2).
@@ -116,7 +126,7 @@ func (s *sideband) parse(record []byte) {
 	u64 := func(at int) uint64 { return binary.NativeEndian.Uint64(record[at:]) }
 	c := change{time: kernel.Time(u64(len(record) - 8)), pid: u32(8)}
 	switch misc := binary.NativeEndian.Uint16(record[4:]); {
-	case u32(0) == unix.PERF_RECORD_LOST:
+	case u32(0) == unix.PERF_RECORD_LOST || len(s.queue) >= maxChanges:
 		s.gaps++
 		return
 	case c.pid == 0: // Outside the collector's namespace.
