@@ -98,6 +98,15 @@ func fullMaps() map[string]func(*testing.T) {
 			program.Finish()
 			assert.Equal(t, 240, r.Take().Under("alloc_space", "kept", "hoard", "main"))
 		},
+		"pythons": func(t *testing.T) {
+			r := rig.Start(t, rig.ExactHeap, rig.OwnChildren)
+			fill(t, "pythons")
+			program := workload.Start(t, "fake_python-11")
+			r.Settle()
+			program.Finish()
+			assert.Equal(t, 1001+1002, r.Take().Under("alloc_space", "_PyEval_EvalFrameDefault", "main"))
+			assert.Len(t, r.Logged("Cannot read the frames", "error"), 1)
+		},
 		"usdt_sites": func(t *testing.T) {
 			r := rig.Start(t, rig.ExactHeap, rig.OwnChildren, rig.FromSource("usdt"))
 			rig.Preloaded(t, 1, "heap-glibc", "hoard", 10)

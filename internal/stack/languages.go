@@ -61,7 +61,7 @@ func newLanguages(o Options) languages {
 // Update implements process.Listener. Other processes than these are looked at with their first sample, so
 // that idle and brief ones cost nothing. That sample has only native frames.
 func (r *Resolver) Update(p *process.Process) {
-	if p.Included() && p.CopyOf() == nil || r.languages.inheritedBy(p) != nil {
+	if p.Included() && p.Origin != process.Forked || r.languages.inheritedBy(p) != nil {
 		_, _ = r.languages.of(p) // A timeout brings another Update.
 	}
 }
