@@ -1,20 +1,16 @@
 package bench
 
 import (
-	"os/exec"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 
-	"github.com/stretchr/testify/require"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 // BenchmarkPython is BenchmarkSlowdown for a Python program that leaks, under profilers that show its frames.
 func BenchmarkPython(b *testing.B) {
-	prefix, err := exec.Command("../scripts/conda-package", "python/bench", "python=3.12", "py-spy", "memray").Output()
-	require.NoError(b, err)
-	bin := strings.TrimSpace(string(prefix)) + "/bin/"
+	bin := workload.Conda(b, "python/bench", "python=3.12", "py-spy", "memray") + "/bin/"
 	j := job{environment: []string{"PYTHONHASHSEED=0"}, cost: cpuOfWholeRun, command: func(_ *testing.B, size int) []string {
 		return []string{bin + "python", "testdata/leaking.py", strconv.Itoa(4000 * size)}
 	}}

@@ -11,7 +11,7 @@ struct knobs {
 	__u32 ring_bytes;
 	__u32 stack_depth;
 	__u32 stack_pages;
-	__u64 reads_python;
+	__u32 reads_python, reads_jits;
 };
 const volatile struct knobs settings;
 
@@ -56,6 +56,8 @@ enum event_kind : __u32 {
 	EVENT_SYSCALL_UNMAP, /* unmapping */
 	EVENT_PAGE_FAULT, /* address */
 	EVENT_CONTAINER_FAULT, /* container */
+	EVENT_JAVA_ALLOC, /* java_allocation */
+	EVENT_JAVA_OVER_BUDGET, /* None. */
 };
 
 struct event {

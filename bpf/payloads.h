@@ -94,6 +94,12 @@ struct container {
 	__u64 address, length, slots;
 };
 
+struct java_allocation {
+	__u64 class; /* The address of its Klass. */
+	__u64 size;
+	__u64 weighted_bytes; /* What it stands for, with the objects that were not sampled. */
+};
+
 union payload {
 	__u64 words[3]; /* First, so that an initializer clears all of it. */
 	__u64 address; /* Every kind that is about a block has this as its first member. */
@@ -111,4 +117,5 @@ union payload {
 	struct cuda_free cuda_free;
 	struct cuda_copy cuda_copy;
 	struct container container;
+	struct java_allocation java_allocation;
 };

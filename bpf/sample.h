@@ -2,6 +2,7 @@
 /* The record of a sample, and the scratch memory in which it is put together. */
 #pragma once
 
+#include "jit_state.h"
 #include "payloads.h"
 #include "python_state.h"
 #include "registers.h"
@@ -42,6 +43,9 @@ enum section_tag : __u32 {
 	SECTION_USER_FRAMES,
 	/* See python.h. */
 	SECTION_PYTHON_FRAMES,
+	/* See jit.h. */
+	SECTION_HOTSPOT_COUNTS,
+	SECTION_V8_FRAMES,
 };
 
 /* Followed by so many words. A reader skips a section whose tag it does not know. */
@@ -58,7 +62,10 @@ struct scratch_slot {
 	 */
 	__u64 ahead_from, ahead_bytes;
 	__u8 ahead[READ_AHEAD];
-	struct python_walk python;
+	union {
+		struct python_walk python;
+		struct jit_walk jit;
+	};
 	__u32 kernel_frames, user_frames, runtime_words, has_new_code;
 	/* The record, from here on. The user section begins in words, after the kernel frames. */
 	struct sample sample;

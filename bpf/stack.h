@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "jit.h"
 #include "python.h"
 #include "sample.h"
 #include "stack_copy.h"
@@ -152,6 +153,7 @@ static __always_inline bool finish_sample(struct sample *sample, __u64 size, __u
 static __always_inline bool send_scratch(struct scratch_slot *s)
 {
 	add_python_frames(s);
+	add_jit_section(s);
 
 	__u64 size = end_sections(s);
 	bool sent = size && finish_sample(&s->sample, size, s->sp, s->fp, s->has_new_code);

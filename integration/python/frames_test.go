@@ -27,7 +27,7 @@ func largeBlocks(c *rig.Settings) {
 // checkChain holds the callers of probe, in the samples of one of its actions, against Python's own traceback.
 func checkChain(t *testing.T, f rig.Figures, sampleType, action, traceback string) {
 	t.Helper()
-	samples := samplesIn(f, sampleType, action)
+	samples := f.SamplesIn(sampleType, action)
 	require.NotEmpty(t, samples, "%s in %s", sampleType, action)
 	for _, s := range samples {
 		frames := pythonFrames(s)
@@ -85,7 +85,7 @@ func TestADeepStackKeepsItsInnermostFramesAndSaysThatItIsCut(t *testing.T) {
 	program := start(t, debian, "frames.py", "deep")
 	r := rig.Start(t, largeBlocks, rig.PIDs(program))
 	traceback := strings.Split(program.Step(), ";")
-	samples := samplesIn(r.Take(), "alloc_space", "allocate")
+	samples := r.Take().SamplesIn("alloc_space", "allocate")
 	require.Len(t, samples, 1)
 	frames, names := pythonFrames(samples[0]), rig.Functions(samples[0])
 	assert.Greater(t, len(frames), 200)
@@ -100,7 +100,7 @@ func checkBriefCode(t *testing.T, python string) {
 		r.Settle()
 	}
 	kept, seen := 0, 0
-	for _, s := range samplesIn(r.Take(), "alloc_space", "brief_code") {
+	for _, s := range r.Take().SamplesIn("alloc_space", "brief_code") {
 		name, _, _ := strings.Cut(pythonFrames(s)[0], " ")
 		if strings.HasPrefix(name, "takes_") || strings.HasPrefix(name, "keeps_") {
 			assert.Equal(t, fmt.Sprint(s.Value), name[len("takes_"):])
@@ -141,7 +141,7 @@ func TestNoRuntimesMeansOnlyNativeFrames(t *testing.T) {
 	program := start(t, debian, "frames.py", "methods")
 	r := rig.Start(t, largeBlocks, rig.PIDs(program), func(c *rig.Settings) { c.Runtimes = nil })
 	program.Step()
-	samples := samplesIn(r.Take(), "alloc_space", "_PyEval_EvalFrameDefault")
+	samples := r.Take().SamplesIn("alloc_space", "_PyEval_EvalFrameDefault")
 	require.NotEmpty(t, samples)
 	for _, s := range samples {
 		assert.False(t, slices.ContainsFunc(s.Stack, func(f *profile.Frame) bool { return f.Kind == profile.FramePython }))

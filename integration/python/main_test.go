@@ -4,7 +4,6 @@ package python_test
 import (
 	"fmt"
 	"os/exec"
-	"slices"
 	"testing"
 
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -33,9 +32,4 @@ func pythonFrames(s profile.Sample) (frames []string) {
 		}
 	}
 	return frames
-}
-
-// samplesIn returns those whose stack has a function.
-func samplesIn(f rig.Figures, sampleType, function string) []profile.Sample {
-	return slices.DeleteFunc(f.Samples(sampleType), func(s profile.Sample) bool { return !slices.Contains(rig.Functions(s), function) })
 }

@@ -5,13 +5,11 @@ package python_test
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/rig"
@@ -21,10 +19,7 @@ import (
 // fromConda returns the program of a version, installed with some packages.
 func fromConda(t *testing.T, version string) string {
 	packages := map[string][]string{"3.12": {"flask", "gunicorn", "gevent"}}[version]
-	script := filepath.Join(workload.Sources(), "../../scripts/conda-package")
-	prefix, err := exec.Command(script, append([]string{"python/" + version, "python=" + version}, packages...)...).Output()
-	require.NoError(t, err)
-	return strings.TrimSpace(string(prefix)) + "/bin/python"
+	return filepath.Join(workload.Conda(t, "python/"+version, append(packages, "python="+version)...), "bin/python")
 }
 
 // forEachBuild also takes the programs in EBPFPROF_TEST_PYTHONS, such as pyenv's.

@@ -65,6 +65,12 @@ func (c *Config) KeepsThreadsApart() bool {
 // ReadsPython reports whether stacks get Python's frames.
 func (c *Config) ReadsPython() bool { return slices.Contains(c.Runtimes, "python") }
 
+// ReadsJVM reports whether stacks get HotSpot's frames.
+func (c *Config) ReadsJVM() bool { return slices.Contains(c.Runtimes, "jvm") }
+
+// ReadsV8 reports whether stacks get those of JavaScript.
+func (c *Config) ReadsV8() bool { return slices.Contains(c.Runtimes, "v8") }
+
 // ProbesAllocators reports whether any process can get uprobes on its allocator.
 func (c *Config) ProbesAllocators() bool {
 	return c.Heap.Allows(SourceUprobe) && (c.Heap.Source == SourceUprobe || len(c.Include) > 0)

@@ -20,7 +20,10 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe/cpu"
 	"github.com/ebpfprof/ebpfprof/internal/probe/offcpu"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
+	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes"
+	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes/jvm"
 	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes/python"
+	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes/v8js"
 )
 
 // wire is how the engine starts one probe.
@@ -84,15 +87,23 @@ func kernelOptions(c *config.Config) kernel.Options {
 		FewCallers:  c.Heap.Enabled && c.Heap.Source != config.SourceGo || c.Memory.TakesStacks(),
 		Tracepoints: c.OffCPU.Enabled || c.KernelHeap.Enabled,
 		Python:      c.ReadsPython(),
+		JITs:        c.ReadsJVM() || c.ReadsV8(),
 	}
 }
 
-// stackOptions gives unwind rules a sixth of limits.cache_bytes, and the runtimes as much again.
+// stackOptions gives unwind rules a sixth of limits.cache_bytes, and the runtimes a quarter more.
 func stackOptions(c *config.Config, k *kernel.Kernel, log *zap.Logger) stack.Options {
 	cache := int64(c.Limits.CacheBytes)
 	o := stack.Options{Depth: c.Limits.StackDepth, CacheBytes: cache / 6, FunctionBytes: cache / 12, PerThread: c.KeepsThreadsApart(), Log: log}
+	read := runtimes.NewCache(cache / 6)
 	if c.ReadsPython() {
-		o.Runtimes = append(o.Runtimes, python.New(k, cache/12))
+		o.Runtimes = append(o.Runtimes, python.New(k, read))
+	}
+	if c.ReadsJVM() {
+		o.Runtimes = append(o.Runtimes, jvm.New(k, read, log))
+	}
+	if c.ReadsV8() {
+		o.Runtimes = append(o.Runtimes, v8js.New(k, read))
 	}
 	return o
 }

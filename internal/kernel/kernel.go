@@ -24,8 +24,8 @@ const (
 	cachedRules = 1 << 15
 	// tracedThreads is how many threads can be calling probed allocators.
 	tracedThreads = 1 << 14
-	// pythonProcesses is how many can have their frames read.
-	pythonProcesses = 1 << 12
+	// runtimeProcesses is how many can have Python's frames read, and how many those of HotSpot or V8.
+	runtimeProcesses = 1 << 12
 )
 
 // Options sizes the shared maps.
@@ -39,16 +39,16 @@ type Options struct {
 	FewCallers bool
 	// Tracepoints makes room for the rules of probes that take user stacks from within the kernel.
 	Tracepoints bool
-	// Python has the programs record its frames.
-	Python bool
+	// Python has the programs record its frames, and JITs those of HotSpot and V8.
+	Python, JITs bool
 }
 
 // Kernel is one receiver's share of the kernel.
 type Kernel struct {
 	Features Features
 	// Selected is for the process tracker, and the others for the stack resolver.
-	Selected, Rules, Pythons *ebpf.Map
-	Ring                     *Ring
+	Selected, Rules, Pythons, JITs *ebpf.Map
+	Ring                           *Ring
 
 	shared   bpf.SharedObjects
 	settings bpf.SharedKnobs
@@ -92,7 +92,7 @@ func Open(o Options) (_ *Kernel, err error) {
 	if k.Ring, err = OpenRing(k.shared.Events, (*uint32)(&k.channel.Items[0].Reader)); err != nil {
 		return nil, err
 	}
-	k.Selected, k.Rules, k.Pythons = k.shared.Selected, k.shared.Rules, k.shared.Pythons
+	k.Selected, k.Rules, k.Pythons, k.JITs = k.shared.Selected, k.shared.Rules, k.shared.Pythons, k.shared.Jits
 	return k, nil
 }
 
@@ -111,8 +111,12 @@ func (k *Kernel) createShared(o Options) error {
 		spec.Maps[bpf.SharedMapRules].MaxEntries = cachedRules / 4
 	}
 	if o.Python {
-		spec.Maps[bpf.SharedMapPythons].MaxEntries, k.settings.ReadsPython = pythonProcesses, 1
+		spec.Maps[bpf.SharedMapPythons].MaxEntries, k.settings.ReadsPython = runtimeProcesses, 1
 	}
+	if o.JITs {
+		spec.Maps[bpf.SharedMapJits].MaxEntries, k.settings.ReadsJits = runtimeProcesses, 1
+	}
+	k.AllocateOnDemand(spec.Maps[bpf.SharedMapJits])
 	k.AllocateOnDemand(spec.Maps[bpf.SharedMapPythons])
 	k.AllocateOnDemand(spec.Maps[bpf.SharedMapCalls])
 	k.AllocateOnDemand(spec.Maps[bpf.SharedMapSelected])
@@ -154,6 +158,7 @@ func (k *Kernel) LoadWith(spec *ebpf.CollectionSpec, constants map[string]any, o
 		bpf.SharedMapCalls:    k.shared.Calls,
 		bpf.SharedMapRules:    k.shared.Rules,
 		bpf.SharedMapPythons:  k.shared.Pythons,
+		bpf.SharedMapJits:     k.shared.Jits,
 	}
 	maps.Copy(shared, own)
 	for name, m := range shared {

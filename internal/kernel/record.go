@@ -71,7 +71,7 @@ func (r Record) Sample() Sample {
 			s.Kernel = words
 		case bpf.SharedSectionTagSECTION_USER_FRAMES:
 			s.User = words
-		case bpf.SharedSectionTagSECTION_PYTHON_FRAMES:
+		case bpf.SharedSectionTagSECTION_PYTHON_FRAMES, bpf.SharedSectionTagSECTION_HOTSPOT_COUNTS, bpf.SharedSectionTagSECTION_V8FRAMES:
 			s.Runtime, s.RuntimeTag = words, header.Tag
 		}
 		rest = rest[8*(1+len(words)):]

@@ -99,6 +99,9 @@ func (p *Process) Mapping(address uint64) *Mapping {
 	return m
 }
 
+// KnownMapping is Mapping for what may be no address at all. It reads nothing.
+func (p *Process) KnownMapping(address uint64) *Mapping { return p.mappings.find(address) }
+
 func (p *Process) mapping(address uint64) (*Mapping, error) {
 	m := p.mappings.find(address)
 	// Nothing reports mremap, and reports can be lost.

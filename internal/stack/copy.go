@@ -2,6 +2,7 @@ package stack
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
@@ -25,8 +26,8 @@ type stackCopy struct {
 	last int
 	// live has the pages that are read from the thread itself, by address.
 	live map[uint64]*slowio.Job[[]byte]
-	// blocked is for the same thread's runtime.
-	blocked runtimes.Blocked
+	// readings is for the thread's runtime.
+	readings runtimes.Readings
 }
 
 // Word implements unwind.Memory.
@@ -43,6 +44,11 @@ func (c *stackCopy) Word(address uint64) (uint64, bool) {
 		c.last = (c.last + 1) % len(c.addresses)
 	}
 	return 0, false
+}
+
+// clone returns the pages, for use after the sample's buffers have gone to another.
+func (c *stackCopy) clone() *stackCopy {
+	return &stackCopy{addresses: slices.Clone(c.addresses), bytes: slices.Clone(c.bytes)}
 }
 
 // copyKey tells apart a probe's copy and that of a CPU sample that interrupts it.

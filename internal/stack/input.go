@@ -18,6 +18,7 @@ func (r *Resolver) setInput(s kernel.Sample, atCall bool) {
 		Space:       &r.space,
 		Hijacks:     in.Hijacks[:0],
 		Trampolines: in.Trampolines,
+		Cross:       in.Cross,
 		MaxFrames:   r.options.Depth - len(s.User),
 	}
 	c := r.copies.find(&s.Event)

@@ -6,8 +6,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
-	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/process"
@@ -25,6 +23,7 @@ type languages struct {
 
 	// Reused from one sample to the next.
 	input  runtimes.Input
+	noCopy stackCopy
 	native []frame
 	woven  []runtimes.Frame
 }
@@ -42,13 +41,6 @@ type language struct {
 	lookedAt int
 	object   *process.Object
 	bias     uint64
-}
-
-func (l *language) file() *elffile.File {
-	if l == nil {
-		return nil
-	}
-	return l.object.ELF
 }
 
 func newLanguages(o Options) languages {
@@ -80,6 +72,15 @@ func (r *Resolver) RuntimeOf(p *process.Process) profile.FrameKind {
 		return l.Kind()
 	}
 	return ""
+}
+
+// CollectedHeapsOf returns nil unless a process is known to have a runtime that tells of its garbage collections.
+func (r *Resolver) CollectedHeapsOf(p *process.Process) runtimes.Collected {
+	if l, _ := r.languages.of(p); l != nil {
+		collected, _ := l.Instance.(runtimes.Collected)
+		return collected
+	}
+	return nil
 }
 
 // of returns nil unless the process has a runtime. Its error is a timeout.
@@ -177,44 +178,6 @@ func (ls *languages) examine(p *process.Process, o *process.Object) (runtimes.Bu
 func (ls *languages) logOnce(p *process.Process, o *process.Object, err error) {
 	if e := ls.builds[o]; !e.isLogged {
 		e.isLogged = true
-		ls.log.Warn("Cannot read the frames of a runtime", zap.Int("pid", p.PID()), zap.String("file", o.Path), zap.Error(err))
+		runtimes.LogRefusal(ls.log, p.PID(), o.Path, err)
 	}
-}
-
-// weave puts a runtime's frames among the user frames, which begin at r.out[first]. It returns why they end.
-func (r *Resolver) weave(l *language, s kernel.Sample, from start, first int, end marker) marker {
-	ls := &r.languages
-	in := &ls.input
-	*in = runtimes.Input{Sample: s, Native: in.Native[:0], IsCut: end != complete, MaxFrames: r.options.Depth, Waiter: r.waiter}
-	if c := r.copies.find(&s.Event); from.live && c != nil {
-		c.blocked.ThreadPointer, in.Blocked = c.registers.ThreadPointer, &c.blocked
-	} else if len(s.Runtime) == 0 {
-		return end
-	}
-	ls.native = ls.native[:0]
-	for rest := r.out[first:]; len(rest) > 0; {
-		var f frame
-		f, rest = firstFrame(rest)
-		in.Native = append(in.Native, runtimes.Native{
-			SP: r.sps[len(ls.native)], Address: f.address, InRuntime: f.kind == inFile && f.owner == l.object.ID, IsAnonymous: f.kind == inAnonymous,
-		})
-		ls.native = append(ls.native, f)
-	}
-	var isWhole bool
-	ls.woven, isWhole = l.Weave(in, ls.woven[:0])
-	r.out = r.out[:first]
-	for _, f := range ls.woven[:min(len(ls.woven), r.options.Depth)] {
-		if f.Function == nil {
-			r.out = appendFrame(r.out, ls.native[f.Native])
-		} else {
-			r.out = appendFrame(r.out, ls.functions.frameOf(f))
-		}
-	}
-	switch {
-	case len(ls.woven) > r.options.Depth:
-		return depthLimit
-	case !isWhole:
-		return runtimeCut
-	}
-	return end
 }

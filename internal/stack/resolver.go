@@ -51,9 +51,9 @@ type Resolver struct {
 	space  addressSpace
 	input  unwind.Input
 	frames []unwind.Frame
-	// sps has the stack pointer of each user frame in out. It holds only if the sample has a runtime's section, or is of a blocked thread.
-	sps []uint64
-	out []byte
+	// natives has an entry for each user frame in out. It holds only if the sample has a runtime's section, or is of a blocked thread.
+	natives []runtimes.Native
+	out     []byte
 }
 
 type walkedFrame struct {
@@ -147,15 +147,16 @@ func (r *Resolver) resolve(p *process.Process, s kernel.Sample, probe string, fr
 func (r *Resolver) userFrames(s kernel.Sample, from start) marker {
 	r.waiter.Clear()
 	in, err := r.languages.of(r.space.process)
-	first := len(r.out)
-	r.sps, r.input.Trampolines = r.sps[:0], in.file()
-	end := r.walk(s, from)
+	first, weaves := len(r.out), r.beginWeaving(in, s, from)
+	// The kernel must not learn to walk through frames that may turn out to be a runtime's.
+	from.teach = from.teach && err == nil
+	end := r.walk(in, s, from)
 	// Native frames are better than none, so a runtime is waited for only while that is soon over.
 	if r.space.process.IsWorthWaiting(err) {
 		_ = r.waiter.Note(err)
 	}
-	if in != nil && r.waiter.Err() == nil {
-		end = r.weave(in, s, from, first, end)
+	if weaves && r.waiter.Err() == nil {
+		end = r.weave(in, first, end)
 	}
 	if r.waiter.Err() != nil {
 		return slowTarget
@@ -163,7 +164,7 @@ func (r *Resolver) userFrames(s kernel.Sample, from start) marker {
 	return end
 }
 
-func (r *Resolver) walk(s kernel.Sample, from start) marker {
+func (r *Resolver) walk(l *language, s kernel.Sample, from start) marker {
 	var sp uint64
 	if len(s.Runtime) > 0 {
 		sp = s.Runtime[0]
@@ -174,7 +175,7 @@ func (r *Resolver) walk(s kernel.Sample, from start) marker {
 	}
 	for _, word := range s.User {
 		pc, size := kernel.UserFrame(word)
-		r.sps, sp = append(r.sps, sp), sp+size
+		r.natives, sp = append(r.natives, runtimes.Native{SP: sp}), sp+size
 		known := &r.walked[(pc^pc>>10^uint64(s.Space))%uint64(len(r.walked))]
 		if current := r.space.process.Space(); known.pc == pc && known.space == current && s.Space == current {
 			r.out = append(r.out, known.frame...)
@@ -213,9 +214,9 @@ func (r *Resolver) walk(s kernel.Sample, from start) marker {
 	}
 	for _, f := range r.frames {
 		if r.addFrame(f.PC) != nil {
-			r.sps = append(r.sps, f.SP)
+			r.natives = append(r.natives, runtimes.Native{SP: f.SP, FP: f.FP, HasNoTable: f.HasNoTable})
 		}
-		if from.teach && f.Rule.Kind != unwind.RuleNone {
+		if from.teach && f.Rule.Kind != unwind.RuleNone && !l.needsCopyAt(f) {
 			r.install(f, s.Time())
 		}
 	}

@@ -42,6 +42,7 @@ const (
 	ContainersMapChannel           = "channel"
 	ContainersMapEvents            = "events"
 	ContainersMapFillers           = "fillers"
+	ContainersMapJits              = "jits"
 	ContainersMapPythonHints       = "python_hints"
 	ContainersMapPythons           = "pythons"
 	ContainersMapRules             = "rules"
@@ -104,6 +105,7 @@ type ContainersMapSpecs struct {
 	Channel     *ebpf.MapSpec `ebpf:"channel"`
 	Events      *ebpf.MapSpec `ebpf:"events"`
 	Fillers     *ebpf.MapSpec `ebpf:"fillers"`
+	Jits        *ebpf.MapSpec `ebpf:"jits"`
 	PythonHints *ebpf.MapSpec `ebpf:"python_hints"`
 	Pythons     *ebpf.MapSpec `ebpf:"pythons"`
 	Rules       *ebpf.MapSpec `ebpf:"rules"`
@@ -142,6 +144,7 @@ type ContainersMaps struct {
 	Channel     *ebpf.Map `ebpf:"channel"`
 	Events      *ebpf.Map `ebpf:"events"`
 	Fillers     *ebpf.Map `ebpf:"fillers"`
+	Jits        *ebpf.Map `ebpf:"jits"`
 	PythonHints *ebpf.Map `ebpf:"python_hints"`
 	Pythons     *ebpf.Map `ebpf:"pythons"`
 	Rules       *ebpf.Map `ebpf:"rules"`
@@ -155,6 +158,7 @@ func (m *ContainersMaps) Close() error {
 		m.Channel,
 		m.Events,
 		m.Fillers,
+		m.Jits,
 		m.PythonHints,
 		m.Pythons,
 		m.Rules,

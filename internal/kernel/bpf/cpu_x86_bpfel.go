@@ -19,6 +19,7 @@ const (
 	CPUMapCalls           = "calls"
 	CPUMapChannel         = "channel"
 	CPUMapEvents          = "events"
+	CPUMapJits            = "jits"
 	CPUMapPythonHints     = "python_hints"
 	CPUMapPythons         = "pythons"
 	CPUMapRules           = "rules"
@@ -82,6 +83,7 @@ type CPUMapSpecs struct {
 	Calls       *ebpf.MapSpec `ebpf:"calls"`
 	Channel     *ebpf.MapSpec `ebpf:"channel"`
 	Events      *ebpf.MapSpec `ebpf:"events"`
+	Jits        *ebpf.MapSpec `ebpf:"jits"`
 	PythonHints *ebpf.MapSpec `ebpf:"python_hints"`
 	Pythons     *ebpf.MapSpec `ebpf:"pythons"`
 	Rules       *ebpf.MapSpec `ebpf:"rules"`
@@ -121,6 +123,7 @@ type CPUMaps struct {
 	Calls       *ebpf.Map `ebpf:"calls"`
 	Channel     *ebpf.Map `ebpf:"channel"`
 	Events      *ebpf.Map `ebpf:"events"`
+	Jits        *ebpf.Map `ebpf:"jits"`
 	PythonHints *ebpf.Map `ebpf:"python_hints"`
 	Pythons     *ebpf.Map `ebpf:"pythons"`
 	Rules       *ebpf.Map `ebpf:"rules"`
@@ -133,6 +136,7 @@ func (m *CPUMaps) Close() error {
 		m.Calls,
 		m.Channel,
 		m.Events,
+		m.Jits,
 		m.PythonHints,
 		m.Pythons,
 		m.Rules,

@@ -41,6 +41,7 @@ const (
 	CUDAMapChannel     = "channel"
 	CUDAMapCudaCalls   = "cuda_calls"
 	CUDAMapEvents      = "events"
+	CUDAMapJits        = "jits"
 	CUDAMapPythonHints = "python_hints"
 	CUDAMapPythons     = "pythons"
 	CUDAMapRules       = "rules"
@@ -104,6 +105,7 @@ type CUDAMapSpecs struct {
 	Channel     *ebpf.MapSpec `ebpf:"channel"`
 	CudaCalls   *ebpf.MapSpec `ebpf:"cuda_calls"`
 	Events      *ebpf.MapSpec `ebpf:"events"`
+	Jits        *ebpf.MapSpec `ebpf:"jits"`
 	PythonHints *ebpf.MapSpec `ebpf:"python_hints"`
 	Pythons     *ebpf.MapSpec `ebpf:"pythons"`
 	Rules       *ebpf.MapSpec `ebpf:"rules"`
@@ -143,6 +145,7 @@ type CUDAMaps struct {
 	Channel     *ebpf.Map `ebpf:"channel"`
 	CudaCalls   *ebpf.Map `ebpf:"cuda_calls"`
 	Events      *ebpf.Map `ebpf:"events"`
+	Jits        *ebpf.Map `ebpf:"jits"`
 	PythonHints *ebpf.Map `ebpf:"python_hints"`
 	Pythons     *ebpf.Map `ebpf:"pythons"`
 	Rules       *ebpf.Map `ebpf:"rules"`
@@ -156,6 +159,7 @@ func (m *CUDAMaps) Close() error {
 		m.Channel,
 		m.CudaCalls,
 		m.Events,
+		m.Jits,
 		m.PythonHints,
 		m.Pythons,
 		m.Rules,

@@ -98,6 +98,7 @@ const (
 	HeapMapChannel       = "channel"
 	HeapMapEvents        = "events"
 	HeapMapHeaps         = "heaps"
+	HeapMapJits          = "jits"
 	HeapMapLiveBlocks    = "live_blocks"
 	HeapMapMeters        = "meters"
 	HeapMapNoticeStates  = "notice_states"
@@ -169,6 +170,7 @@ type HeapMapSpecs struct {
 	Channel      *ebpf.MapSpec `ebpf:"channel"`
 	Events       *ebpf.MapSpec `ebpf:"events"`
 	Heaps        *ebpf.MapSpec `ebpf:"heaps"`
+	Jits         *ebpf.MapSpec `ebpf:"jits"`
 	LiveBlocks   *ebpf.MapSpec `ebpf:"live_blocks"`
 	Meters       *ebpf.MapSpec `ebpf:"meters"`
 	NoticeStates *ebpf.MapSpec `ebpf:"notice_states"`
@@ -214,6 +216,7 @@ type HeapMaps struct {
 	Channel      *ebpf.Map `ebpf:"channel"`
 	Events       *ebpf.Map `ebpf:"events"`
 	Heaps        *ebpf.Map `ebpf:"heaps"`
+	Jits         *ebpf.Map `ebpf:"jits"`
 	LiveBlocks   *ebpf.Map `ebpf:"live_blocks"`
 	Meters       *ebpf.Map `ebpf:"meters"`
 	NoticeStates *ebpf.Map `ebpf:"notice_states"`
@@ -231,6 +234,7 @@ func (m *HeapMaps) Close() error {
 		m.Channel,
 		m.Events,
 		m.Heaps,
+		m.Jits,
 		m.LiveBlocks,
 		m.Meters,
 		m.NoticeStates,

@@ -48,6 +48,7 @@ const (
 	KernelHeapMapCalls         = "calls"
 	KernelHeapMapChannel       = "channel"
 	KernelHeapMapEvents        = "events"
+	KernelHeapMapJits          = "jits"
 	KernelHeapMapPythonHints   = "python_hints"
 	KernelHeapMapPythons       = "pythons"
 	KernelHeapMapRules         = "rules"
@@ -135,6 +136,7 @@ type KernelHeapMapSpecs struct {
 	Calls       *ebpf.MapSpec `ebpf:"calls"`
 	Channel     *ebpf.MapSpec `ebpf:"channel"`
 	Events      *ebpf.MapSpec `ebpf:"events"`
+	Jits        *ebpf.MapSpec `ebpf:"jits"`
 	PythonHints *ebpf.MapSpec `ebpf:"python_hints"`
 	Pythons     *ebpf.MapSpec `ebpf:"pythons"`
 	Rules       *ebpf.MapSpec `ebpf:"rules"`
@@ -182,6 +184,7 @@ type KernelHeapMaps struct {
 	Calls       *ebpf.Map `ebpf:"calls"`
 	Channel     *ebpf.Map `ebpf:"channel"`
 	Events      *ebpf.Map `ebpf:"events"`
+	Jits        *ebpf.Map `ebpf:"jits"`
 	PythonHints *ebpf.Map `ebpf:"python_hints"`
 	Pythons     *ebpf.Map `ebpf:"pythons"`
 	Rules       *ebpf.Map `ebpf:"rules"`
@@ -196,6 +199,7 @@ func (m *KernelHeapMaps) Close() error {
 		m.Calls,
 		m.Channel,
 		m.Events,
+		m.Jits,
 		m.PythonHints,
 		m.Pythons,
 		m.Rules,

@@ -35,6 +35,7 @@ const (
 	MappingsMapChannel        = "channel"
 	MappingsMapEvents         = "events"
 	MappingsMapFaultClocks    = "fault_clocks"
+	MappingsMapJits           = "jits"
 	MappingsMapMappers        = "mappers"
 	MappingsMapPythonHints    = "python_hints"
 	MappingsMapPythons        = "pythons"
@@ -104,6 +105,7 @@ type MappingsMapSpecs struct {
 	Channel      *ebpf.MapSpec `ebpf:"channel"`
 	Events       *ebpf.MapSpec `ebpf:"events"`
 	FaultClocks  *ebpf.MapSpec `ebpf:"fault_clocks"`
+	Jits         *ebpf.MapSpec `ebpf:"jits"`
 	Mappers      *ebpf.MapSpec `ebpf:"mappers"`
 	PythonHints  *ebpf.MapSpec `ebpf:"python_hints"`
 	Pythons      *ebpf.MapSpec `ebpf:"pythons"`
@@ -145,6 +147,7 @@ type MappingsMaps struct {
 	Channel      *ebpf.Map `ebpf:"channel"`
 	Events       *ebpf.Map `ebpf:"events"`
 	FaultClocks  *ebpf.Map `ebpf:"fault_clocks"`
+	Jits         *ebpf.Map `ebpf:"jits"`
 	Mappers      *ebpf.Map `ebpf:"mappers"`
 	PythonHints  *ebpf.Map `ebpf:"python_hints"`
 	Pythons      *ebpf.Map `ebpf:"pythons"`
@@ -161,6 +164,7 @@ func (m *MappingsMaps) Close() error {
 		m.Channel,
 		m.Events,
 		m.FaultClocks,
+		m.Jits,
 		m.Mappers,
 		m.PythonHints,
 		m.Pythons,

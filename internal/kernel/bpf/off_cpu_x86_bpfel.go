@@ -62,6 +62,7 @@ const (
 	OffCPUMapDebts          = "debts"
 	OffCPUMapEvents         = "events"
 	OffCPUMapInterrupters   = "interrupters"
+	OffCPUMapJits           = "jits"
 	OffCPUMapMoreWaits      = "more_waits"
 	OffCPUMapPythonHints    = "python_hints"
 	OffCPUMapPythons        = "pythons"
@@ -137,6 +138,7 @@ type OffCPUMapSpecs struct {
 	Debts        *ebpf.MapSpec `ebpf:"debts"`
 	Events       *ebpf.MapSpec `ebpf:"events"`
 	Interrupters *ebpf.MapSpec `ebpf:"interrupters"`
+	Jits         *ebpf.MapSpec `ebpf:"jits"`
 	MoreWaits    *ebpf.MapSpec `ebpf:"more_waits"`
 	PythonHints  *ebpf.MapSpec `ebpf:"python_hints"`
 	Pythons      *ebpf.MapSpec `ebpf:"pythons"`
@@ -182,6 +184,7 @@ type OffCPUMaps struct {
 	Debts        *ebpf.Map `ebpf:"debts"`
 	Events       *ebpf.Map `ebpf:"events"`
 	Interrupters *ebpf.Map `ebpf:"interrupters"`
+	Jits         *ebpf.Map `ebpf:"jits"`
 	MoreWaits    *ebpf.Map `ebpf:"more_waits"`
 	PythonHints  *ebpf.Map `ebpf:"python_hints"`
 	Pythons      *ebpf.Map `ebpf:"pythons"`
@@ -200,6 +203,7 @@ func (m *OffCPUMaps) Close() error {
 		m.Debts,
 		m.Events,
 		m.Interrupters,
+		m.Jits,
 		m.MoreWaits,
 		m.PythonHints,
 		m.Pythons,

@@ -83,36 +83,38 @@ type SharedEvent struct {
 type SharedEventKind uint32
 
 const (
-	SharedEventKindEVENT_RUNNING         SharedEventKind = 0
-	SharedEventKindEVENT_FORK            SharedEventKind = 1
-	SharedEventKindEVENT_EXEC            SharedEventKind = 2
-	SharedEventKindEVENT_EXIT            SharedEventKind = 3
-	SharedEventKindEVENT_LEADER_EXIT     SharedEventKind = 4
-	SharedEventKindEVENT_RENAME          SharedEventKind = 5
-	SharedEventKindEVENT_CGROUP_MOVE     SharedEventKind = 6
-	SharedEventKindEVENT_REGISTERS       SharedEventKind = 7
-	SharedEventKindEVENT_STACK_PAGE      SharedEventKind = 8
-	SharedEventKindEVENT_CPU             SharedEventKind = 9
-	SharedEventKindEVENT_ALLOC           SharedEventKind = 10
-	SharedEventKindEVENT_ALLOC_UNTRACKED SharedEventKind = 11
-	SharedEventKindEVENT_FREE            SharedEventKind = 12
-	SharedEventKindEVENT_MAP             SharedEventKind = 13
-	SharedEventKindEVENT_REMAP           SharedEventKind = 14
-	SharedEventKindEVENT_UNMAP           SharedEventKind = 15
-	SharedEventKindEVENT_USDT_ALLOC      SharedEventKind = 16
-	SharedEventKindEVENT_USDT_FREE       SharedEventKind = 17
-	SharedEventKindEVENT_OFF_CPU         SharedEventKind = 18
-	SharedEventKindEVENT_ON_CPU          SharedEventKind = 19
-	SharedEventKindEVENT_KERNEL_ALLOC    SharedEventKind = 20
-	SharedEventKindEVENT_CUDA_ALLOC      SharedEventKind = 21
-	SharedEventKindEVENT_CUDA_FREE       SharedEventKind = 22
-	SharedEventKindEVENT_CUDA_RESET      SharedEventKind = 23
-	SharedEventKindEVENT_CUDA_COPY       SharedEventKind = 24
-	SharedEventKindEVENT_SYSCALL_MAP     SharedEventKind = 25
-	SharedEventKindEVENT_SYSCALL_MOVE    SharedEventKind = 26
-	SharedEventKindEVENT_SYSCALL_UNMAP   SharedEventKind = 27
-	SharedEventKindEVENT_PAGE_FAULT      SharedEventKind = 28
-	SharedEventKindEVENT_CONTAINER_FAULT SharedEventKind = 29
+	SharedEventKindEVENT_RUNNING          SharedEventKind = 0
+	SharedEventKindEVENT_FORK             SharedEventKind = 1
+	SharedEventKindEVENT_EXEC             SharedEventKind = 2
+	SharedEventKindEVENT_EXIT             SharedEventKind = 3
+	SharedEventKindEVENT_LEADER_EXIT      SharedEventKind = 4
+	SharedEventKindEVENT_RENAME           SharedEventKind = 5
+	SharedEventKindEVENT_CGROUP_MOVE      SharedEventKind = 6
+	SharedEventKindEVENT_REGISTERS        SharedEventKind = 7
+	SharedEventKindEVENT_STACK_PAGE       SharedEventKind = 8
+	SharedEventKindEVENT_CPU              SharedEventKind = 9
+	SharedEventKindEVENT_ALLOC            SharedEventKind = 10
+	SharedEventKindEVENT_ALLOC_UNTRACKED  SharedEventKind = 11
+	SharedEventKindEVENT_FREE             SharedEventKind = 12
+	SharedEventKindEVENT_MAP              SharedEventKind = 13
+	SharedEventKindEVENT_REMAP            SharedEventKind = 14
+	SharedEventKindEVENT_UNMAP            SharedEventKind = 15
+	SharedEventKindEVENT_USDT_ALLOC       SharedEventKind = 16
+	SharedEventKindEVENT_USDT_FREE        SharedEventKind = 17
+	SharedEventKindEVENT_OFF_CPU          SharedEventKind = 18
+	SharedEventKindEVENT_ON_CPU           SharedEventKind = 19
+	SharedEventKindEVENT_KERNEL_ALLOC     SharedEventKind = 20
+	SharedEventKindEVENT_CUDA_ALLOC       SharedEventKind = 21
+	SharedEventKindEVENT_CUDA_FREE        SharedEventKind = 22
+	SharedEventKindEVENT_CUDA_RESET       SharedEventKind = 23
+	SharedEventKindEVENT_CUDA_COPY        SharedEventKind = 24
+	SharedEventKindEVENT_SYSCALL_MAP      SharedEventKind = 25
+	SharedEventKindEVENT_SYSCALL_MOVE     SharedEventKind = 26
+	SharedEventKindEVENT_SYSCALL_UNMAP    SharedEventKind = 27
+	SharedEventKindEVENT_PAGE_FAULT       SharedEventKind = 28
+	SharedEventKindEVENT_CONTAINER_FAULT  SharedEventKind = 29
+	SharedEventKindEVENT_JAVA_ALLOC       SharedEventKind = 30
+	SharedEventKindEVENT_JAVA_OVER_BUDGET SharedEventKind = 31
 )
 
 type SharedFree struct {
@@ -135,6 +137,24 @@ type SharedHijack struct {
 	Address uint64
 }
 
+type SharedJavaAllocation struct {
+	_             structs.HostLayout
+	Class         uint64
+	Size          uint64
+	WeightedBytes uint64
+}
+
+type SharedJit struct {
+	_              structs.HostLayout
+	Counters       [2]uint64
+	WokenAt        uint64
+	ExecCount      uint32
+	FunctionShared uint8
+	SharedScript   uint8
+	SharedNumber   uint8
+	ScriptId       uint8
+}
+
 type SharedKernelAllocation struct {
 	_       structs.HostLayout
 	Address uint64
@@ -149,7 +169,8 @@ type SharedKnobs struct {
 	RingBytes    uint32
 	StackDepth   uint32
 	StackPages   uint32
-	ReadsPython  uint64
+	ReadsPython  uint32
+	ReadsJits    uint32
 }
 
 type SharedLifecycle struct {
@@ -324,9 +345,11 @@ type SharedSection struct {
 type SharedSectionTag uint32
 
 const (
-	SharedSectionTagSECTION_KERNEL_FRAMES SharedSectionTag = 0
-	SharedSectionTagSECTION_USER_FRAMES   SharedSectionTag = 1
-	SharedSectionTagSECTION_PYTHON_FRAMES SharedSectionTag = 2
+	SharedSectionTagSECTION_KERNEL_FRAMES  SharedSectionTag = 0
+	SharedSectionTagSECTION_USER_FRAMES    SharedSectionTag = 1
+	SharedSectionTagSECTION_PYTHON_FRAMES  SharedSectionTag = 2
+	SharedSectionTagSECTION_HOTSPOT_COUNTS SharedSectionTag = 3
+	SharedSectionTagSECTION_V8FRAMES       SharedSectionTag = 4
 )
 
 type SharedSelection struct {
@@ -417,6 +440,7 @@ const (
 	SharedMapChannel              = "channel"
 	SharedMapEvents               = "events"
 	SharedMapFound                = "found"
+	SharedMapJits                 = "jits"
 	SharedMapPythonHints          = "python_hints"
 	SharedMapPythons              = "pythons"
 	SharedMapRules                = "rules"
@@ -486,6 +510,7 @@ type SharedMapSpecs struct {
 	Channel     *ebpf.MapSpec `ebpf:"channel"`
 	Events      *ebpf.MapSpec `ebpf:"events"`
 	Found       *ebpf.MapSpec `ebpf:"found"`
+	Jits        *ebpf.MapSpec `ebpf:"jits"`
 	PythonHints *ebpf.MapSpec `ebpf:"python_hints"`
 	Pythons     *ebpf.MapSpec `ebpf:"pythons"`
 	Rules       *ebpf.MapSpec `ebpf:"rules"`
@@ -531,6 +556,7 @@ type SharedMaps struct {
 	Channel     *ebpf.Map `ebpf:"channel"`
 	Events      *ebpf.Map `ebpf:"events"`
 	Found       *ebpf.Map `ebpf:"found"`
+	Jits        *ebpf.Map `ebpf:"jits"`
 	PythonHints *ebpf.Map `ebpf:"python_hints"`
 	Pythons     *ebpf.Map `ebpf:"pythons"`
 	Rules       *ebpf.Map `ebpf:"rules"`
@@ -544,6 +570,7 @@ func (m *SharedMaps) Close() error {
 		m.Channel,
 		m.Events,
 		m.Found,
+		m.Jits,
 		m.PythonHints,
 		m.Pythons,
 		m.Rules,

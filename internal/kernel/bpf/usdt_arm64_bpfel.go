@@ -41,6 +41,7 @@ const (
 	USDTMapCalls          = "calls"
 	USDTMapChannel        = "channel"
 	USDTMapEvents         = "events"
+	USDTMapJits           = "jits"
 	USDTMapPythonHints    = "python_hints"
 	USDTMapPythons        = "pythons"
 	USDTMapRules          = "rules"
@@ -107,6 +108,7 @@ type USDTMapSpecs struct {
 	Calls       *ebpf.MapSpec `ebpf:"calls"`
 	Channel     *ebpf.MapSpec `ebpf:"channel"`
 	Events      *ebpf.MapSpec `ebpf:"events"`
+	Jits        *ebpf.MapSpec `ebpf:"jits"`
 	PythonHints *ebpf.MapSpec `ebpf:"python_hints"`
 	Pythons     *ebpf.MapSpec `ebpf:"pythons"`
 	Rules       *ebpf.MapSpec `ebpf:"rules"`
@@ -149,6 +151,7 @@ type USDTMaps struct {
 	Calls       *ebpf.Map `ebpf:"calls"`
 	Channel     *ebpf.Map `ebpf:"channel"`
 	Events      *ebpf.Map `ebpf:"events"`
+	Jits        *ebpf.Map `ebpf:"jits"`
 	PythonHints *ebpf.Map `ebpf:"python_hints"`
 	Pythons     *ebpf.Map `ebpf:"pythons"`
 	Rules       *ebpf.Map `ebpf:"rules"`
@@ -162,6 +165,7 @@ func (m *USDTMaps) Close() error {
 		m.Calls,
 		m.Channel,
 		m.Events,
+		m.Jits,
 		m.PythonHints,
 		m.Pythons,
 		m.Rules,

@@ -9,15 +9,30 @@ package runtimes
 import (
 	"errors"
 
+	"go.uber.org/zap"
+
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
+	"github.com/ebpfprof/ebpfprof/internal/binary/hotspot"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack/unwind"
 )
 
 // ErrUnsupported is wrapped by the error for a version or a build whose frames cannot be read.
 var ErrUnsupported = errors.New("only its native frames are shown")
+
+// LogRefusal says why the frames of a runtime's file are not read.
+func LogRefusal(log *zap.Logger, pid int, file string, why error) {
+	log.Warn("Cannot read the frames of a runtime", zap.Int("pid", pid), zap.String("file", file), zap.Error(why))
+}
+
+// KeyOf returns that of a process in the runtimes' maps.
+func KeyOf(id bpf.SharedProcessId) *bpf.SharedTaskKey {
+	return &bpf.SharedTaskKey{StartTime: id.StartTime, Pid: id.Pid}
+}
 
 // Runtime is one language's.
 type Runtime interface {
@@ -45,6 +60,26 @@ type Instance interface {
 	Detach()
 }
 
+// Crosser is an Instance whose generated code the unwinder cannot step through by itself.
+type Crosser interface {
+	// Cross is unwind.Input's function of that name. It comes before Weave, and in.Native is empty.
+	Cross(in *Input, from *unwind.Registers, isExact bool) (caller unwind.Registers, end unwind.End, isOwn bool)
+}
+
+// Collected is an Instance that can tell what its garbage collector has left.
+type Collected interface {
+	// ReadHeaps is called on a worker. pages has the addresses of some that may be V8's.
+	ReadHeaps(read process.ReadFunc, pages []uint64) Heaps
+}
+
+// Heaps is a reading of those of one process.
+type Heaps struct {
+	// Java is nil unless it has one that could be read.
+	Java *hotspot.Heap
+	// V8 has what the last full collection left of each heap, by its address.
+	V8 map[uint64]int64
+}
+
 // Input is a sample, with its native frames.
 type Input struct {
 	Sample kernel.Sample
@@ -54,25 +89,27 @@ type Input struct {
 	IsCut bool
 	// MaxFrames is how many are wanted at most.
 	MaxFrames int
-	// Blocked is set if BPF could not record the thread's frames, but the thread is not running.
-	Blocked *Blocked
-	Waiter  *slowio.Waiter
+	// IsBlocked is set if BPF could not record the thread's frames, but the thread is not running. It then has its ThreadPointer.
+	IsBlocked     bool
+	ThreadPointer uint64
+	// Stack is the part that the kernel has not walked. CopyStack returns it for a worker, or nil if that is to read the thread's own.
+	Stack     unwind.Memory
+	CopyStack func() unwind.Memory
+	// IsAnonymous reports whether an address lies in code that has no file.
+	IsAnonymous func(pc uint64) bool
+	Readings    *Readings
+	Waiter      *slowio.Waiter
 }
 
 // Native is a frame of machine code.
 type Native struct {
-	// SP is its stack pointer, or 0 if that is not known. The frame ends at that of its caller.
-	SP uint64
+	// SP is its stack pointer, and FP its frame pointer. Each is 0 if it is not known. The frame ends at the SP of its caller.
+	SP, FP uint64
 	// Address is the one in the runtime's file if InRuntime is set.
 	Address                uint64
 	InRuntime, IsAnonymous bool
-}
-
-// Blocked is a thread whose frames are read from outside.
-type Blocked struct {
-	ThreadPointer uint64
-	// Reading is the runtime's to set. It is kept for as long as the sample is tried again.
-	Reading *slowio.Job[[]uint64]
+	// HasNoTable is set if no unwind table covers it.
+	HasNoTable bool
 }
 
 // Frame is a frame of the language or, if Function is nil, one of Input.Native.

@@ -65,6 +65,9 @@ type Input struct {
 	Hijacks []Hijack
 	// Trampolines, unless it is nil, is a file whose calls go through generated code that only calls on.
 	Trampolines *elffile.File
+	// Cross, unless it is nil, is asked at each frame in anonymous memory. If that is a runtime's own, it returns the first native
+	// caller, whose PC is a return address. The walk then has one frame for all that lie between.
+	Cross func(from *Registers, isExact bool) (caller Registers, end End, isOwn bool)
 	// MaxFrames is how many frames a walk may add.
 	MaxFrames int
 }
@@ -75,10 +78,12 @@ type Frame struct {
 	// less. Code that is returned to without a call (signal and coroutine
 	// trampolines) and interrupted code keep their address, and have no Rule.
 	PC uint64
-	// SP is 0 if it is not known.
-	SP   uint64
-	Code Code
-	Rule Rule
+	// SP and FP are 0 if they are not known.
+	SP, FP uint64
+	Code   Code
+	Rule   Rule
+	// HasNoTable is set if its caller is found by its instructions, or by the frame pointer.
+	HasNoTable bool
 }
 
 // RuleKind says what a Rule computes from.

@@ -49,8 +49,10 @@ func (u *Unwinder) Walk(in *Input, frames []Frame) ([]Frame, End) {
 		if w.atThreadEntry() {
 			return append(frames, frame), Complete
 		}
-		var followed bool
-		end, followed = w.step()
+		var followed, isCrossed bool
+		if end, isCrossed = w.cross(); !isCrossed {
+			end, followed = w.step()
+		}
 		// The step may have fallen back on a guess, for want of the caller's file.
 		if u.waiter.Err() != nil {
 			end, followed = SlowTarget, false
@@ -61,6 +63,19 @@ func (u *Unwinder) Walk(in *Input, frames []Frame) ([]Frame, End) {
 		frames = append(frames, frame)
 	}
 	return frames, end
+}
+
+// cross finds the caller if the frame is a runtime's own.
+func (w *walker) cross() (end End, isOwn bool) {
+	if w.in.Cross == nil || w.current.code.File != nil {
+		return Complete, false
+	}
+	caller, end, isOwn := w.in.Cross(&w.current.registers, w.current.exact)
+	if isOwn && end == Complete {
+		w.caller = position{registers: caller}
+		end = w.locateCaller()
+	}
+	return end, isOwn
 }
 
 // recogniseTrampoline gives generated code a plan if it was called from Input.Trampolines, and calls into that again.
@@ -87,7 +102,10 @@ func (w *walker) release() {
 }
 
 func (p *position) frame(arch *architecture) Frame {
-	frame := Frame{PC: p.registers.PC, Code: p.code, Rule: p.plan.rule}
+	frame := Frame{PC: p.registers.PC, Code: p.code, Rule: p.plan.rule, HasNoTable: p.plan.kind == planDecoded || p.plan.kind == planGuess}
+	if fp, known := p.registers.get(arch.fp); known {
+		frame.FP = fp
+	}
 	if sp, known := p.registers.get(arch.sp); known {
 		frame.SP = sp
 	}

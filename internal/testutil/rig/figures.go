@@ -184,3 +184,8 @@ func (f Figures) Regions(name profile.MetricName) map[profile.Region]float64 {
 
 // Advice returns all that a report would advise, of one process.
 func (f Figures) Advice() string { return strings.Join(advice.For(f.Metrics()), "\n") }
+
+// SamplesIn returns the samples whose stack has a function.
+func (f Figures) SamplesIn(sampleType, function string) []profile.Sample {
+	return slices.DeleteFunc(f.Samples(sampleType), func(s profile.Sample) bool { return !slices.Contains(Functions(s), function) })
+}

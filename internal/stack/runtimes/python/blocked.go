@@ -2,32 +2,21 @@ package python
 
 import (
 	"github.com/ebpfprof/ebpfprof/internal/binary/cpython"
-	"github.com/ebpfprof/ebpfprof/internal/kernel/slowio"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/stack/runtimes"
 )
 
 // readBlocked returns what BPF would have recorded of a thread that is not running, or tells the waiter.
 func (in *instance) readBlocked(input *runtimes.Input) []uint64 {
-	b := input.Blocked
-	if b.Reading == nil {
-		thread, pointer, limit := int(input.Sample.Event.Tid), b.ThreadPointer, 2*input.MaxFrames
-		b.Reading = slowio.Start(func() ([]uint64, error) {
-			return process.WithMemory(thread, func(read process.ReadFunc) (words []uint64) {
-				for _, s := range in.stepsOf(cpython.NewReader(&in.Layout, read), pointer, limit) {
-					words = append(words, s.Code, s.Detail)
-				}
-				return words
-			})
-		})
-		b.Reading.Await(in.process.Allowance())
-	}
-	if !b.Reading.IsDone() {
-		_ = input.Waiter.Note(slowio.ErrPending)
-		return nil
-	}
-	words, err := b.Reading.Result()
-	_ = input.Waiter.Note(err)
+	words, _ := runtimes.Read(input, in.process, 0, func() func(process.ReadFunc) []uint64 {
+		pointer, limit := input.ThreadPointer, 2*input.MaxFrames
+		return func(read process.ReadFunc) (words []uint64) {
+			for _, s := range in.stepsOf(cpython.NewReader(&in.Layout, read), pointer, limit) {
+				words = append(words, s.Code, s.Detail)
+			}
+			return words
+		}
+	})
 	return words
 }
 

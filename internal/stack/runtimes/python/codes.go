@@ -28,39 +28,12 @@ type codeKey struct {
 	cpython.CodeID
 }
 
-// codes is the cache of all processes. When the newer half is full, the older one is dropped.
-type codes struct {
-	newer, older map[codeKey]*code
-	used, limit  int64
-}
-
-func (cs *codes) put(key codeKey, c *code) {
-	const entryBytes = 160
-	if cs.newer == nil || cs.used > cs.limit/2 {
-		cs.newer, cs.older, cs.used = map[codeKey]*code{}, cs.newer, 0
-	}
-	cs.newer[key], cs.used = c, cs.used+entryBytes
-	if c.Code != nil {
-		cs.used += int64(c.Size())
-	}
-}
-
-func (cs *codes) get(key codeKey) *code {
-	c := cs.newer[key]
-	if c == nil {
-		if c = cs.older[key]; c != nil {
-			cs.put(key, c)
-		}
-	}
-	return c
-}
-
 // known returns nil unless the code object has been read, in this process or in its parent before the fork.
 func (in *instance) known(id cpython.CodeID) *code {
-	if c := in.codes.get(codeKey{in.number, id}); c != nil || in.parent == 0 {
+	if c := runtimes.Get[*code](in.codes, codeKey{in.number, id}); c != nil || in.parent == 0 {
 		return c
 	}
-	if c := in.codes.get(codeKey{in.parent, id}); c != nil && c.Code != nil && c.readAt < in.process.Began {
+	if c := runtimes.Get[*code](in.codes, codeKey{in.parent, id}); c != nil && c.Code != nil && c.readAt < in.process.Began {
 		return c
 	}
 	return nil
@@ -126,14 +99,14 @@ func (in *instance) finishReading(w *slowio.Waiter) bool {
 	found, err := in.reading.Result()
 	in.reading = nil
 	for id, read := range found {
-		c := &code{read, unknown, kernel.Now()}
+		c, size := &code{read, unknown, kernel.Now()}, 0
 		// After an exec, or when the pid has been used again, only a stamp shows that it is the right memory.
 		if id.Stamp == 0 && !in.process.IsCurrent() {
 			c.Code = nil
 		} else if read != nil {
-			c.function = &runtimes.Function{Kind: profile.FramePython, Name: read.Name, File: read.File}
+			c.function, size = &runtimes.Function{Kind: profile.FramePython, Name: read.Name, File: read.File}, read.Size()
 		}
-		in.codes.put(codeKey{in.number, id}, c)
+		in.codes.Put(codeKey{in.number, id}, c, size)
 	}
 	return !errors.Is(w.Note(err), slowio.ErrTimeout)
 }

@@ -21,13 +21,13 @@ import (
 type python struct {
 	// processes tells BPF where each has its interpreter.
 	processes *ebpf.Map
-	codes     codes
+	codes     *runtimes.Cache
 	attached  uint64
 }
 
-// New returns the runtime, which keeps up to cacheBytes of code objects.
-func New(k *kernel.Kernel, cacheBytes int64) runtimes.Runtime {
-	return &python{processes: k.Pythons, codes: codes{limit: cacheBytes}}
+// New returns the runtime.
+func New(k *kernel.Kernel, cache *runtimes.Cache) runtimes.Runtime {
+	return &python{processes: k.Pythons, codes: cache}
 }
 
 func (*python) MayBeIn(library string) bool { return cpython.MayBeIn(library) }
@@ -69,7 +69,7 @@ func (b *build) Attach(p *process.Process, bias uint64, parent runtimes.Instance
 	if parent, ok := parent.(*instance); ok {
 		in.parent = parent.number
 	}
-	return in, b.processes.Put(in.key(), &bpf.SharedPython{
+	return in, b.processes.Put(runtimes.KeyOf(p.ID), &bpf.SharedPython{
 		FirstInterpreter: bias + b.Runtime + b.FirstInterpreter, ExecCount: p.ID.ExecCount,
 		NextInterpreter: uint16(b.NextInterpreter), FirstThread: uint16(b.FirstThread),
 		ThreadId: uint16(b.ThreadID), ThreadFrame: uint16(b.ThreadFrame), ThreadCall: uint16(b.ThreadCall),
@@ -81,17 +81,13 @@ func (b *build) Attach(p *process.Process, bias uint64, parent runtimes.Instance
 	})
 }
 
-func (in *instance) key() *bpf.SharedTaskKey {
-	return &bpf.SharedTaskKey{StartTime: in.process.ID.StartTime, Pid: in.process.ID.Pid}
-}
-
 func (*instance) Kind() profile.FrameKind { return profile.FramePython }
 
-func (in *instance) Detach() { _ = in.processes.Delete(in.key()) }
+func (in *instance) Detach() { _ = in.processes.Delete(runtimes.KeyOf(in.process.ID)) }
 
 func (in *instance) Weave(input *runtimes.Input, out []runtimes.Frame) ([]runtimes.Frame, bool) {
 	var words []uint64
-	if input.Blocked != nil {
+	if input.IsBlocked {
 		words = in.readBlocked(input)
 	} else if s := input.Sample; s.RuntimeTag == bpf.SharedSectionTagSECTION_PYTHON_FRAMES {
 		words = s.Runtime[1:]
