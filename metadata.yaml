@@ -63,6 +63,9 @@ attributes:
   ebpfprof.heap.source:
     description: How the heap is measured.
     type: string
+  ebpfprof.managed.part:
+    description: One of `java_young`, `java_old`, `java_metaspace` and `v8_old`.
+    type: string
   ebpfprof.memory.region:
     description: One of `malloc`, `managed`, `stacks`, `mapped`, `shared`, `data` and `other`.
     type: string
@@ -258,6 +261,30 @@ metrics:
     gauge:
       value_type: int
     attributes: [process.pid, ebpfprof.heap.kind]
+  ebpfprof.managed.kept:
+    enabled: true
+    description: What the last collection has left of the old generation of Java or V8.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.managed.part]
+  ebpfprof.managed.leaked:
+    enabled: true
+    description: An estimate of what such an old generation has come to keep. It is sent only with a leak verdict.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.managed.part]
+  ebpfprof.managed.used:
+    enabled: true
+    description: The bytes in use in a part of the Java heap, with their garbage.
+    stability: development
+    unit: By
+    gauge:
+      value_type: int
+    attributes: [process.pid, ebpfprof.managed.part]
   ebpfprof.memory.change:
     enabled: true
     description: By how much a region has grown or shrunk since the regions were first read.

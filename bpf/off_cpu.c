@@ -217,7 +217,7 @@ int on_interrupt(void *ctx)
 	struct registers *regs = (void *)bpf_task_pt_regs(task);
 	if (regs->pc + 1 == s->sample.pc && regs->sp == s->sp) {
 		walk_frames(s);
-		add_python_frames(s);
+		add_runtime_section(s);
 		if (s->sample.walk == WALK_COPIED) {
 			struct copy copy = {s->sample.event.time, s->sample.event.tid,
 					    .pages_left = settings.stack_pages};

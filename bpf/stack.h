@@ -150,10 +150,16 @@ static __always_inline bool finish_sample(struct sample *sample, __u64 size, __u
 	return ring_below(15) && send(sample, size, urgent);
 }
 
-static __always_inline bool send_scratch(struct scratch_slot *s)
+/* A process has at most one. */
+static __always_inline void add_runtime_section(struct scratch_slot *s)
 {
 	add_python_frames(s);
 	add_jit_section(s);
+}
+
+static __always_inline bool send_scratch(struct scratch_slot *s)
+{
+	add_runtime_section(s);
 
 	__u64 size = end_sections(s);
 	bool sent = size && finish_sample(&s->sample, size, s->sp, s->fp, s->has_new_code);

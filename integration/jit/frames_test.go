@@ -37,23 +37,25 @@ func checkChain(t *testing.T, f rig.Figures, class, sampleType, action, trace st
 		if all += s.Value; nameInNode.ReplaceAllString(callers, "$1") == nameInNode.ReplaceAllString(trace, "$1") && !strings.Contains(names[len(names)-1], "truncated") {
 			right += s.Value
 		} else {
-			wrong = append(names, frames...)
+			wrong = append(frames, names[0], names[len(names)-1])
 		}
 	}
 	// A CPU sample can meet a frame that is half made.
 	if sampleType == "samples" && right >= all-2-all/20 {
 		return
 	}
-	require.Equal(t, all, right, "%s: %q\nis not %q", sampleType, wrong, trace)
+	assert.Equal(t, all, right, "%s: %q\nis not %q", sampleType, wrong, trace)
 }
 
 func checkChains(t *testing.T, program *workload.Program, class string) {
 	r := rig.Start(t, largeBlocks, rig.WithCPU, rig.BlockedTime, rig.PIDs(program))
 	for trace := program.Step(); trace != "done"; trace = program.Step() {
 		f := r.Take()
-		checkChain(t, f, class, "alloc_space", "allocate", trace)
-		checkChain(t, f, class, "samples", "spin", trace)
-		checkChain(t, f, class, "off_cpu", "nap", trace)
+		t.Run("", func(t *testing.T) {
+			checkChain(t, f, class, "alloc_space", "allocate", trace)
+			checkChain(t, f, class, "samples", "spin", trace)
+			checkChain(t, f, class, "off_cpu", "nap", trace)
+		})
 	}
 }
 

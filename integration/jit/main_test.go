@@ -69,6 +69,6 @@ func ownFrames(s profile.Sample) (frames []string) {
 func requireSamplesIn(t *testing.T, f rig.Figures, sampleType, function string) []profile.Sample {
 	t.Helper()
 	samples := f.SamplesIn(sampleType, function)
-	require.NotEmpty(t, samples, "%s in %s", sampleType, function)
+	require.NotEmpty(t, samples, "%s in %s, among %v", sampleType, function, f.ByLeaf(sampleType))
 	return samples
 }

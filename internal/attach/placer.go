@@ -77,6 +77,16 @@ func (p *Placer) Remove(target *process.Process) {
 	}
 }
 
+// MeterOf returns the slot in bpf/meters.h that a process's traps are to be charged to. It is for Client.Placed.
+func (p *Placer) MeterOf(target *process.Process) (slot uint32) {
+	p.engine.locked(func() {
+		if s := p.sessions[target]; s != nil && s.meter != nil {
+			slot = s.meter.slot
+		}
+	})
+	return slot
+}
+
 // Sync tells the client of the interruptions under way. A client that keeps live blocks
 // calls it before it reports them.
 func (p *Placer) Sync() {

@@ -11,6 +11,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/memory/source"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/cuda"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/goruntime"
+	"github.com/ebpfprof/ebpfprof/internal/memory/source/javaheap"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/kernelheap"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/malloc"
 	"github.com/ebpfprof/ebpfprof/internal/memory/source/usdtheap"
@@ -51,6 +52,7 @@ func wiring(c *config.Config, o *Options) []wire {
 		{name: config.SourceGo, wanted: c.Heap.Allows(config.SourceGo), start: goruntime.Start, detect: goruntime.Detect, hasC: goruntime.HasC},
 		{name: config.SourceUSDT, wanted: c.Heap.Allows(config.SourceUSDT), start: usdtheap.Start, detect: usdtheap.Detect},
 		{name: "heap profiling", wanted: c.ProbesAllocators(), start: malloc.Start},
+		{name: "heap.discover", wanted: c.ProbesAllocators() && c.Heap.Discover && c.ReadsJVM(), start: javaheap.Start, optional: true},
 		{name: "off_cpu", wanted: c.OffCPU.Enabled, start: withoutHeaps(offcpu.Start), optional: true},
 		{name: "kernel_heap", wanted: c.KernelHeap.Enabled, start: kernelheap.Start, optional: true},
 		{name: "cuda", wanted: c.CUDA.Enabled, start: cuda.Start, optional: true},

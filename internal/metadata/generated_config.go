@@ -919,6 +919,153 @@ func (ms *EbpfprofHeapWithheldMetricConfig) Validate() error {
 	return nil
 }
 
+// EbpfprofManagedKeptMetricAttributeKey specifies the key of an attribute for the ebpfprof.managed.kept metric.
+type EbpfprofManagedKeptMetricAttributeKey string
+
+const (
+	EbpfprofManagedKeptMetricAttributeKeyProcessPid          EbpfprofManagedKeptMetricAttributeKey = "process.pid"
+	EbpfprofManagedKeptMetricAttributeKeyEbpfprofManagedPart EbpfprofManagedKeptMetricAttributeKey = "ebpfprof.managed.part"
+)
+
+// EbpfprofManagedKeptMetricConfig provides config for the ebpfprof.managed.kept metric.
+type EbpfprofManagedKeptMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                  `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofManagedKeptMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofManagedKeptMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofManagedKeptMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofManagedKeptMetricAttributeKeyProcessPid, EbpfprofManagedKeptMetricAttributeKeyEbpfprofManagedPart:
+		default:
+			return fmt.Errorf("metric ebpfprof.managed.kept doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.managed.part]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofManagedLeakedMetricAttributeKey specifies the key of an attribute for the ebpfprof.managed.leaked metric.
+type EbpfprofManagedLeakedMetricAttributeKey string
+
+const (
+	EbpfprofManagedLeakedMetricAttributeKeyProcessPid          EbpfprofManagedLeakedMetricAttributeKey = "process.pid"
+	EbpfprofManagedLeakedMetricAttributeKeyEbpfprofManagedPart EbpfprofManagedLeakedMetricAttributeKey = "ebpfprof.managed.part"
+)
+
+// EbpfprofManagedLeakedMetricConfig provides config for the ebpfprof.managed.leaked metric.
+type EbpfprofManagedLeakedMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                    `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofManagedLeakedMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofManagedLeakedMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofManagedLeakedMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofManagedLeakedMetricAttributeKeyProcessPid, EbpfprofManagedLeakedMetricAttributeKeyEbpfprofManagedPart:
+		default:
+			return fmt.Errorf("metric ebpfprof.managed.leaked doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.managed.part]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
+// EbpfprofManagedUsedMetricAttributeKey specifies the key of an attribute for the ebpfprof.managed.used metric.
+type EbpfprofManagedUsedMetricAttributeKey string
+
+const (
+	EbpfprofManagedUsedMetricAttributeKeyProcessPid          EbpfprofManagedUsedMetricAttributeKey = "process.pid"
+	EbpfprofManagedUsedMetricAttributeKeyEbpfprofManagedPart EbpfprofManagedUsedMetricAttributeKey = "ebpfprof.managed.part"
+)
+
+// EbpfprofManagedUsedMetricConfig provides config for the ebpfprof.managed.used metric.
+type EbpfprofManagedUsedMetricConfig struct {
+	Enabled          bool `mapstructure:"enabled"`
+	enabledSetByUser bool
+
+	AggregationStrategy string                                  `mapstructure:"aggregation_strategy"`
+	EnabledAttributes   []EbpfprofManagedUsedMetricAttributeKey `mapstructure:"attributes"`
+}
+
+func (ms *EbpfprofManagedUsedMetricConfig) Unmarshal(parser *confmap.Conf) error {
+	if parser == nil {
+		return nil
+	}
+
+	err := parser.Unmarshal(ms)
+	if err != nil {
+		return err
+	}
+
+	ms.enabledSetByUser = parser.IsSet("enabled")
+	return nil
+}
+
+func (ms *EbpfprofManagedUsedMetricConfig) Validate() error {
+	for _, val := range ms.EnabledAttributes {
+		switch val {
+		case EbpfprofManagedUsedMetricAttributeKeyProcessPid, EbpfprofManagedUsedMetricAttributeKeyEbpfprofManagedPart:
+		default:
+			return fmt.Errorf("metric ebpfprof.managed.used doesn't have an attribute %v, valid attributes: [process.pid, ebpfprof.managed.part]", val)
+		}
+	}
+
+	switch ms.AggregationStrategy {
+	case AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax:
+	default:
+		return fmt.Errorf("invalid aggregation strategy %q, valid strategies: [%s, %s, %s, %s]", ms.AggregationStrategy, AggregationStrategySum, AggregationStrategyAvg, AggregationStrategyMin, AggregationStrategyMax)
+	}
+
+	return nil
+}
+
 // EbpfprofMemoryChangeMetricAttributeKey specifies the key of an attribute for the ebpfprof.memory.change metric.
 type EbpfprofMemoryChangeMetricAttributeKey string
 
@@ -1403,6 +1550,9 @@ type MetricsConfig struct {
 	EbpfprofHeapShortLived          EbpfprofHeapShortLivedMetricConfig          `mapstructure:"ebpfprof.heap.short_lived"`
 	EbpfprofHeapTimeToVerdict       EbpfprofHeapTimeToVerdictMetricConfig       `mapstructure:"ebpfprof.heap.time_to_verdict"`
 	EbpfprofHeapWithheld            EbpfprofHeapWithheldMetricConfig            `mapstructure:"ebpfprof.heap.withheld"`
+	EbpfprofManagedKept             EbpfprofManagedKeptMetricConfig             `mapstructure:"ebpfprof.managed.kept"`
+	EbpfprofManagedLeaked           EbpfprofManagedLeakedMetricConfig           `mapstructure:"ebpfprof.managed.leaked"`
+	EbpfprofManagedUsed             EbpfprofManagedUsedMetricConfig             `mapstructure:"ebpfprof.managed.used"`
 	EbpfprofMemoryChange            EbpfprofMemoryChangeMetricConfig            `mapstructure:"ebpfprof.memory.change"`
 	EbpfprofMemoryExplained         EbpfprofMemoryExplainedMetricConfig         `mapstructure:"ebpfprof.memory.explained"`
 	EbpfprofMemoryGrowth            EbpfprofMemoryGrowthMetricConfig            `mapstructure:"ebpfprof.memory.growth"`
@@ -1512,6 +1662,21 @@ func DefaultMetricsConfig() MetricsConfig {
 			Enabled:             true,
 			AggregationStrategy: AggregationStrategyAvg,
 			EnabledAttributes:   []EbpfprofHeapWithheldMetricAttributeKey{EbpfprofHeapWithheldMetricAttributeKeyProcessPid, EbpfprofHeapWithheldMetricAttributeKeyEbpfprofHeapKind},
+		},
+		EbpfprofManagedKept: EbpfprofManagedKeptMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofManagedKeptMetricAttributeKey{EbpfprofManagedKeptMetricAttributeKeyProcessPid, EbpfprofManagedKeptMetricAttributeKeyEbpfprofManagedPart},
+		},
+		EbpfprofManagedLeaked: EbpfprofManagedLeakedMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofManagedLeakedMetricAttributeKey{EbpfprofManagedLeakedMetricAttributeKeyProcessPid, EbpfprofManagedLeakedMetricAttributeKeyEbpfprofManagedPart},
+		},
+		EbpfprofManagedUsed: EbpfprofManagedUsedMetricConfig{
+			Enabled:             true,
+			AggregationStrategy: AggregationStrategyAvg,
+			EnabledAttributes:   []EbpfprofManagedUsedMetricAttributeKey{EbpfprofManagedUsedMetricAttributeKeyProcessPid, EbpfprofManagedUsedMetricAttributeKeyEbpfprofManagedPart},
 		},
 		EbpfprofMemoryChange: EbpfprofMemoryChangeMetricConfig{
 			Enabled:             true,

@@ -119,6 +119,21 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategyAvg,
 						EnabledAttributes:   []EbpfprofHeapWithheldMetricAttributeKey{EbpfprofHeapWithheldMetricAttributeKeyProcessPid, EbpfprofHeapWithheldMetricAttributeKeyEbpfprofHeapKind},
 					},
+					EbpfprofManagedKept: EbpfprofManagedKeptMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofManagedKeptMetricAttributeKey{EbpfprofManagedKeptMetricAttributeKeyProcessPid, EbpfprofManagedKeptMetricAttributeKeyEbpfprofManagedPart},
+					},
+					EbpfprofManagedLeaked: EbpfprofManagedLeakedMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofManagedLeakedMetricAttributeKey{EbpfprofManagedLeakedMetricAttributeKeyProcessPid, EbpfprofManagedLeakedMetricAttributeKeyEbpfprofManagedPart},
+					},
+					EbpfprofManagedUsed: EbpfprofManagedUsedMetricConfig{
+						Enabled:             true,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofManagedUsedMetricAttributeKey{EbpfprofManagedUsedMetricAttributeKeyProcessPid, EbpfprofManagedUsedMetricAttributeKeyEbpfprofManagedPart},
+					},
 					EbpfprofMemoryChange: EbpfprofMemoryChangeMetricConfig{
 						Enabled:             true,
 						AggregationStrategy: AggregationStrategyAvg,
@@ -280,6 +295,21 @@ func TestMetricsBuilderConfig(t *testing.T) {
 						AggregationStrategy: AggregationStrategyAvg,
 						EnabledAttributes:   []EbpfprofHeapWithheldMetricAttributeKey{EbpfprofHeapWithheldMetricAttributeKeyProcessPid, EbpfprofHeapWithheldMetricAttributeKeyEbpfprofHeapKind},
 					},
+					EbpfprofManagedKept: EbpfprofManagedKeptMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofManagedKeptMetricAttributeKey{EbpfprofManagedKeptMetricAttributeKeyProcessPid, EbpfprofManagedKeptMetricAttributeKeyEbpfprofManagedPart},
+					},
+					EbpfprofManagedLeaked: EbpfprofManagedLeakedMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofManagedLeakedMetricAttributeKey{EbpfprofManagedLeakedMetricAttributeKeyProcessPid, EbpfprofManagedLeakedMetricAttributeKeyEbpfprofManagedPart},
+					},
+					EbpfprofManagedUsed: EbpfprofManagedUsedMetricConfig{
+						Enabled:             false,
+						AggregationStrategy: AggregationStrategyAvg,
+						EnabledAttributes:   []EbpfprofManagedUsedMetricAttributeKey{EbpfprofManagedUsedMetricAttributeKeyProcessPid, EbpfprofManagedUsedMetricAttributeKeyEbpfprofManagedPart},
+					},
 					EbpfprofMemoryChange: EbpfprofMemoryChangeMetricConfig{
 						Enabled:             false,
 						AggregationStrategy: AggregationStrategyAvg,
@@ -348,7 +378,7 @@ func TestMetricsBuilderConfig(t *testing.T) {
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
 			cfg := loadMetricsBuilderConfig(t, tt.name)
-			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCallCountMetricConfig{}, EbpfprofCallErrorsMetricConfig{}, EbpfprofCallIoMetricConfig{}, EbpfprofCallTimeMetricConfig{}, EbpfprofCgroupGrowthMetricConfig{}, EbpfprofCgroupMemoryMetricConfig{}, EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapCoreOverheadMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapLostMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapScanAgeMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofHeapTimeToVerdictMetricConfig{}, EbpfprofHeapWithheldMetricConfig{}, EbpfprofMemoryChangeMetricConfig{}, EbpfprofMemoryExplainedMetricConfig{}, EbpfprofMemoryGrowthMetricConfig{}, EbpfprofMemoryResidentMetricConfig{}, EbpfprofMemoryRoomMetricConfig{}, EbpfprofMemoryTimeToLimitMetricConfig{}, EbpfprofMemoryUnexplainedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, EbpfprofProcessDescriptorGrowthMetricConfig{}, EbpfprofProcessDescriptorsMetricConfig{}, EbpfprofProcessEndsMetricConfig{}, EbpfprofProcessThreadGrowthMetricConfig{}, EbpfprofProcessThreadsMetricConfig{}, ResourceAttributeConfig{}))
+			diff := cmp.Diff(tt.want, cfg, cmpopts.IgnoreUnexported(EbpfprofCallCountMetricConfig{}, EbpfprofCallErrorsMetricConfig{}, EbpfprofCallIoMetricConfig{}, EbpfprofCallTimeMetricConfig{}, EbpfprofCgroupGrowthMetricConfig{}, EbpfprofCgroupMemoryMetricConfig{}, EbpfprofCPUTimeMetricConfig{}, EbpfprofCudaCopiedMetricConfig{}, EbpfprofHeapAllocatedMetricConfig{}, EbpfprofHeapAllocationsMetricConfig{}, EbpfprofHeapCoreOverheadMetricConfig{}, EbpfprofHeapInUseMetricConfig{}, EbpfprofHeapLeakedMetricConfig{}, EbpfprofHeapLostMetricConfig{}, EbpfprofHeapOverheadMetricConfig{}, EbpfprofHeapScanAgeMetricConfig{}, EbpfprofHeapShortLivedMetricConfig{}, EbpfprofHeapTimeToVerdictMetricConfig{}, EbpfprofHeapWithheldMetricConfig{}, EbpfprofManagedKeptMetricConfig{}, EbpfprofManagedLeakedMetricConfig{}, EbpfprofManagedUsedMetricConfig{}, EbpfprofMemoryChangeMetricConfig{}, EbpfprofMemoryExplainedMetricConfig{}, EbpfprofMemoryGrowthMetricConfig{}, EbpfprofMemoryResidentMetricConfig{}, EbpfprofMemoryRoomMetricConfig{}, EbpfprofMemoryTimeToLimitMetricConfig{}, EbpfprofMemoryUnexplainedMetricConfig{}, EbpfprofOffCPUTimeMetricConfig{}, EbpfprofProcessDescriptorGrowthMetricConfig{}, EbpfprofProcessDescriptorsMetricConfig{}, EbpfprofProcessEndsMetricConfig{}, EbpfprofProcessThreadGrowthMetricConfig{}, EbpfprofProcessThreadsMetricConfig{}, ResourceAttributeConfig{}))
 			require.Emptyf(t, diff, "Config mismatch (-expected +actual):\n%s", diff)
 		})
 	}
@@ -565,6 +595,42 @@ func TestEbpfprofHeapWithheldMetricsConfig_Validate(t *testing.T) {
 	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.heap.withheld doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.heap.kind]")
 
 	cfg = DefaultMetricsConfig().EbpfprofHeapWithheld
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofManagedKeptMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofManagedKept
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofManagedKeptMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.managed.kept doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.managed.part]")
+
+	cfg = DefaultMetricsConfig().EbpfprofManagedKept
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofManagedLeakedMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofManagedLeaked
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofManagedLeakedMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.managed.leaked doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.managed.part]")
+
+	cfg = DefaultMetricsConfig().EbpfprofManagedLeaked
+	cfg.AggregationStrategy = "invalid"
+	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
+}
+
+func TestEbpfprofManagedUsedMetricsConfig_Validate(t *testing.T) {
+	cfg := DefaultMetricsConfig().EbpfprofManagedUsed
+	require.NoError(t, cfg.Validate())
+
+	cfg.EnabledAttributes = []EbpfprofManagedUsedMetricAttributeKey{"invalid"}
+	require.ErrorContains(t, cfg.Validate(), "metric ebpfprof.managed.used doesn't have an attribute invalid, valid attributes: [process.pid, ebpfprof.managed.part]")
+
+	cfg = DefaultMetricsConfig().EbpfprofManagedUsed
 	cfg.AggregationStrategy = "invalid"
 	require.ErrorContains(t, cfg.Validate(), "invalid aggregation strategy")
 }

@@ -106,6 +106,18 @@ var MetricsInfo = metricsInfo{
 		Name:       "ebpfprof.heap.withheld",
 		Attributes: []string{"process.pid", "ebpfprof.heap.kind"},
 	},
+	EbpfprofManagedKept: metricInfo{
+		Name:       "ebpfprof.managed.kept",
+		Attributes: []string{"process.pid", "ebpfprof.managed.part"},
+	},
+	EbpfprofManagedLeaked: metricInfo{
+		Name:       "ebpfprof.managed.leaked",
+		Attributes: []string{"process.pid", "ebpfprof.managed.part"},
+	},
+	EbpfprofManagedUsed: metricInfo{
+		Name:       "ebpfprof.managed.used",
+		Attributes: []string{"process.pid", "ebpfprof.managed.part"},
+	},
 	EbpfprofMemoryChange: metricInfo{
 		Name:       "ebpfprof.memory.change",
 		Attributes: []string{"process.pid", "ebpfprof.memory.region"},
@@ -180,6 +192,9 @@ type metricsInfo struct {
 	EbpfprofHeapShortLived          metricInfo
 	EbpfprofHeapTimeToVerdict       metricInfo
 	EbpfprofHeapWithheld            metricInfo
+	EbpfprofManagedKept             metricInfo
+	EbpfprofManagedLeaked           metricInfo
+	EbpfprofManagedUsed             metricInfo
 	EbpfprofMemoryChange            metricInfo
 	EbpfprofMemoryExplained         metricInfo
 	EbpfprofMemoryGrowth            metricInfo
@@ -1998,6 +2013,288 @@ func newMetricEbpfprofHeapWithheld(cfg EbpfprofHeapWithheldMetricConfig) metricE
 	return m
 }
 
+type metricEbpfprofManagedKept struct {
+	data          pmetric.Metric                  // data buffer for generated metric.
+	config        EbpfprofManagedKeptMetricConfig // metric config provided by user.
+	capacity      int                             // max observed number of data points added to the metric.
+	aggDataPoints []int64                         // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                  // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.managed.kept metric with initial data.
+func (m *metricEbpfprofManagedKept) init() {
+	m.data.SetName("ebpfprof.managed.kept")
+	m.data.SetDescription("What the last collection has left of the old generation of Java or V8.")
+	m.data.SetUnit("By")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofManagedKept) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofManagedPartAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofManagedKeptMetricAttributeKeyEbpfprofManagedPart) {
+		dp.Attributes().PutStr("ebpfprof.managed.part", ebpfprofManagedPartAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofManagedKept) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofManagedKept) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetIntValue(m.data.Gauge().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofManagedKept(cfg EbpfprofManagedKeptMetricConfig) metricEbpfprofManagedKept {
+	m := metricEbpfprofManagedKept{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofManagedLeaked struct {
+	data          pmetric.Metric                    // data buffer for generated metric.
+	config        EbpfprofManagedLeakedMetricConfig // metric config provided by user.
+	capacity      int                               // max observed number of data points added to the metric.
+	aggDataPoints []int64                           // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                    // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.managed.leaked metric with initial data.
+func (m *metricEbpfprofManagedLeaked) init() {
+	m.data.SetName("ebpfprof.managed.leaked")
+	m.data.SetDescription("An estimate of what such an old generation has come to keep. It is sent only with a leak verdict.")
+	m.data.SetUnit("By")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofManagedLeaked) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofManagedPartAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofManagedLeakedMetricAttributeKeyEbpfprofManagedPart) {
+		dp.Attributes().PutStr("ebpfprof.managed.part", ebpfprofManagedPartAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofManagedLeaked) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofManagedLeaked) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetIntValue(m.data.Gauge().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofManagedLeaked(cfg EbpfprofManagedLeakedMetricConfig) metricEbpfprofManagedLeaked {
+	m := metricEbpfprofManagedLeaked{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
+type metricEbpfprofManagedUsed struct {
+	data          pmetric.Metric                  // data buffer for generated metric.
+	config        EbpfprofManagedUsedMetricConfig // metric config provided by user.
+	capacity      int                             // max observed number of data points added to the metric.
+	aggDataPoints []int64                         // slice containing number of aggregated datapoints at each index
+	dpIndex       map[uint64]int                  // maps a data point's hash to its index, for O(1) dedup lookup.
+}
+
+// init fills ebpfprof.managed.used metric with initial data.
+func (m *metricEbpfprofManagedUsed) init() {
+	m.data.SetName("ebpfprof.managed.used")
+	m.data.SetDescription("The bytes in use in a part of the Java heap, with their garbage.")
+	m.data.SetUnit("By")
+	m.data.SetEmptyGauge()
+	m.data.Gauge().DataPoints().EnsureCapacity(m.capacity)
+	m.aggDataPoints = m.aggDataPoints[:0]
+	m.dpIndex = make(map[uint64]int, m.capacity)
+}
+
+func (m *metricEbpfprofManagedUsed) recordDataPoint(start pcommon.Timestamp, ts pcommon.Timestamp, val int64, ebpfprofManagedPartAttributeValue string, options ...MetricAttributeOption) {
+	if !m.config.Enabled {
+		return
+	}
+
+	dp := pmetric.NewNumberDataPoint()
+	dp.SetStartTimestamp(start)
+	dp.SetTimestamp(ts)
+	if slices.Contains(m.config.EnabledAttributes, EbpfprofManagedUsedMetricAttributeKeyEbpfprofManagedPart) {
+		dp.Attributes().PutStr("ebpfprof.managed.part", ebpfprofManagedPartAttributeValue)
+	}
+	for _, op := range options {
+		op.apply(dp)
+	}
+
+	var s string
+	key := dataPointKey(dp)
+	dps := m.data.Gauge().DataPoints()
+	if i, ok := m.dpIndex[key]; ok {
+		dpi := dps.At(i)
+		switch s = m.config.AggregationStrategy; s {
+		case AggregationStrategySum, AggregationStrategyAvg:
+			dpi.SetIntValue(dpi.IntValue() + val)
+			m.aggDataPoints[i] += 1
+			return
+		case AggregationStrategyMin:
+			if dpi.IntValue() > val {
+				dpi.SetIntValue(val)
+			}
+			return
+		case AggregationStrategyMax:
+			if dpi.IntValue() < val {
+				dpi.SetIntValue(val)
+			}
+			return
+		}
+	}
+
+	dp.SetIntValue(val)
+	m.aggDataPoints = append(m.aggDataPoints, 1)
+	m.dpIndex[key] = dps.Len()
+	dp.MoveTo(dps.AppendEmpty())
+}
+
+// updateCapacity saves max length of data point slices that will be used for the slice capacity.
+func (m *metricEbpfprofManagedUsed) updateCapacity() {
+	if m.data.Gauge().DataPoints().Len() > m.capacity {
+		m.capacity = m.data.Gauge().DataPoints().Len()
+	}
+}
+
+// emit appends recorded metric data to a metrics slice and prepares it for recording another set of data points.
+func (m *metricEbpfprofManagedUsed) emit(metrics pmetric.MetricSlice) {
+	if m.config.Enabled && m.data.Gauge().DataPoints().Len() > 0 {
+		if m.config.AggregationStrategy == AggregationStrategyAvg {
+			for i, aggCount := range m.aggDataPoints {
+				m.data.Gauge().DataPoints().At(i).SetIntValue(m.data.Gauge().DataPoints().At(i).IntValue() / aggCount)
+			}
+		}
+		m.updateCapacity()
+		m.data.MoveTo(metrics.AppendEmpty())
+		m.init()
+	}
+}
+
+func newMetricEbpfprofManagedUsed(cfg EbpfprofManagedUsedMetricConfig) metricEbpfprofManagedUsed {
+	m := metricEbpfprofManagedUsed{config: cfg}
+
+	if cfg.Enabled {
+		m.data = pmetric.NewMetric()
+		m.init()
+	}
+	return m
+}
+
 type metricEbpfprofMemoryChange struct {
 	data          pmetric.Metric                   // data buffer for generated metric.
 	config        EbpfprofMemoryChangeMetricConfig // metric config provided by user.
@@ -3013,6 +3310,9 @@ type MetricsBuilder struct {
 	metricEbpfprofHeapShortLived          metricEbpfprofHeapShortLived
 	metricEbpfprofHeapTimeToVerdict       metricEbpfprofHeapTimeToVerdict
 	metricEbpfprofHeapWithheld            metricEbpfprofHeapWithheld
+	metricEbpfprofManagedKept             metricEbpfprofManagedKept
+	metricEbpfprofManagedLeaked           metricEbpfprofManagedLeaked
+	metricEbpfprofManagedUsed             metricEbpfprofManagedUsed
 	metricEbpfprofMemoryChange            metricEbpfprofMemoryChange
 	metricEbpfprofMemoryExplained         metricEbpfprofMemoryExplained
 	metricEbpfprofMemoryGrowth            metricEbpfprofMemoryGrowth
@@ -3070,6 +3370,9 @@ func NewMetricsBuilder(mbc MetricsBuilderConfig, settings receiver.Settings, opt
 		metricEbpfprofHeapShortLived:          newMetricEbpfprofHeapShortLived(mbc.Metrics.EbpfprofHeapShortLived),
 		metricEbpfprofHeapTimeToVerdict:       newMetricEbpfprofHeapTimeToVerdict(mbc.Metrics.EbpfprofHeapTimeToVerdict),
 		metricEbpfprofHeapWithheld:            newMetricEbpfprofHeapWithheld(mbc.Metrics.EbpfprofHeapWithheld),
+		metricEbpfprofManagedKept:             newMetricEbpfprofManagedKept(mbc.Metrics.EbpfprofManagedKept),
+		metricEbpfprofManagedLeaked:           newMetricEbpfprofManagedLeaked(mbc.Metrics.EbpfprofManagedLeaked),
+		metricEbpfprofManagedUsed:             newMetricEbpfprofManagedUsed(mbc.Metrics.EbpfprofManagedUsed),
 		metricEbpfprofMemoryChange:            newMetricEbpfprofMemoryChange(mbc.Metrics.EbpfprofMemoryChange),
 		metricEbpfprofMemoryExplained:         newMetricEbpfprofMemoryExplained(mbc.Metrics.EbpfprofMemoryExplained),
 		metricEbpfprofMemoryGrowth:            newMetricEbpfprofMemoryGrowth(mbc.Metrics.EbpfprofMemoryGrowth),
@@ -3210,6 +3513,9 @@ func (mb *MetricsBuilder) EmitForResource(options ...ResourceMetricsOption) {
 	mb.metricEbpfprofHeapShortLived.emit(ils.Metrics())
 	mb.metricEbpfprofHeapTimeToVerdict.emit(ils.Metrics())
 	mb.metricEbpfprofHeapWithheld.emit(ils.Metrics())
+	mb.metricEbpfprofManagedKept.emit(ils.Metrics())
+	mb.metricEbpfprofManagedLeaked.emit(ils.Metrics())
+	mb.metricEbpfprofManagedUsed.emit(ils.Metrics())
 	mb.metricEbpfprofMemoryChange.emit(ils.Metrics())
 	mb.metricEbpfprofMemoryExplained.emit(ils.Metrics())
 	mb.metricEbpfprofMemoryGrowth.emit(ils.Metrics())
@@ -3347,6 +3653,21 @@ func (mb *MetricsBuilder) RecordEbpfprofHeapTimeToVerdictDataPoint(ts pcommon.Ti
 // RecordEbpfprofHeapWithheldDataPoint adds a data point to ebpfprof.heap.withheld metric.
 func (mb *MetricsBuilder) RecordEbpfprofHeapWithheldDataPoint(ts pcommon.Timestamp, val int64, ebpfprofHeapKindAttributeValue string, options ...MetricAttributeOption) {
 	mb.metricEbpfprofHeapWithheld.recordDataPoint(mb.startTime, ts, val, ebpfprofHeapKindAttributeValue, options...)
+}
+
+// RecordEbpfprofManagedKeptDataPoint adds a data point to ebpfprof.managed.kept metric.
+func (mb *MetricsBuilder) RecordEbpfprofManagedKeptDataPoint(ts pcommon.Timestamp, val int64, ebpfprofManagedPartAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofManagedKept.recordDataPoint(mb.startTime, ts, val, ebpfprofManagedPartAttributeValue, options...)
+}
+
+// RecordEbpfprofManagedLeakedDataPoint adds a data point to ebpfprof.managed.leaked metric.
+func (mb *MetricsBuilder) RecordEbpfprofManagedLeakedDataPoint(ts pcommon.Timestamp, val int64, ebpfprofManagedPartAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofManagedLeaked.recordDataPoint(mb.startTime, ts, val, ebpfprofManagedPartAttributeValue, options...)
+}
+
+// RecordEbpfprofManagedUsedDataPoint adds a data point to ebpfprof.managed.used metric.
+func (mb *MetricsBuilder) RecordEbpfprofManagedUsedDataPoint(ts pcommon.Timestamp, val int64, ebpfprofManagedPartAttributeValue string, options ...MetricAttributeOption) {
+	mb.metricEbpfprofManagedUsed.recordDataPoint(mb.startTime, ts, val, ebpfprofManagedPartAttributeValue, options...)
 }
 
 // RecordEbpfprofMemoryChangeDataPoint adds a data point to ebpfprof.memory.change metric.

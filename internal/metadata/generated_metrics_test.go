@@ -85,6 +85,9 @@ func TestMetricsBuilder(t *testing.T) {
 			aggMap["ebpfprof.heap.short_lived"] = mb.metricEbpfprofHeapShortLived.config.AggregationStrategy
 			aggMap["ebpfprof.heap.time_to_verdict"] = mb.metricEbpfprofHeapTimeToVerdict.config.AggregationStrategy
 			aggMap["ebpfprof.heap.withheld"] = mb.metricEbpfprofHeapWithheld.config.AggregationStrategy
+			aggMap["ebpfprof.managed.kept"] = mb.metricEbpfprofManagedKept.config.AggregationStrategy
+			aggMap["ebpfprof.managed.leaked"] = mb.metricEbpfprofManagedLeaked.config.AggregationStrategy
+			aggMap["ebpfprof.managed.used"] = mb.metricEbpfprofManagedUsed.config.AggregationStrategy
 			aggMap["ebpfprof.memory.change"] = mb.metricEbpfprofMemoryChange.config.AggregationStrategy
 			aggMap["ebpfprof.memory.explained"] = mb.metricEbpfprofMemoryExplained.config.AggregationStrategy
 			aggMap["ebpfprof.memory.resident"] = mb.metricEbpfprofMemoryResident.config.AggregationStrategy
@@ -267,6 +270,33 @@ func TestMetricsBuilder(t *testing.T) {
 			}
 			defaultMetricsCount++
 			allMetricsCount++
+			mb.RecordEbpfprofManagedKeptDataPoint(ts, 1, "ebpfprof.managed.part-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofManagedKeptDataPoint(ts, 3, "ebpfprof.managed.part-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofManagedKeptDataPoint(ts+1, 3, "ebpfprof.managed.part-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofManagedKept.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofManagedLeakedDataPoint(ts, 1, "ebpfprof.managed.part-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofManagedLeakedDataPoint(ts, 3, "ebpfprof.managed.part-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofManagedLeakedDataPoint(ts+1, 3, "ebpfprof.managed.part-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofManagedLeaked.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
+			mb.RecordEbpfprofManagedUsedDataPoint(ts, 1, "ebpfprof.managed.part-val", WithProcessPidMetricAttribute(11))
+			if tt.name == "reaggregate_set" {
+				mb.RecordEbpfprofManagedUsedDataPoint(ts, 3, "ebpfprof.managed.part-val-2", WithProcessPidMetricAttribute(11))
+				// a different timestamp is a different key: must not merge with the above.
+				mb.RecordEbpfprofManagedUsedDataPoint(ts+1, 3, "ebpfprof.managed.part-val-2", WithProcessPidMetricAttribute(11))
+				assert.Equal(t, 2, mb.metricEbpfprofManagedUsed.data.Gauge().DataPoints().Len())
+			}
+			defaultMetricsCount++
+			allMetricsCount++
 			mb.RecordEbpfprofMemoryChangeDataPoint(ts, 1, "ebpfprof.memory.region-val", WithProcessPidMetricAttribute(11))
 			if tt.name == "reaggregate_set" {
 				mb.RecordEbpfprofMemoryChangeDataPoint(ts, 3, "ebpfprof.memory.region-val-2", WithProcessPidMetricAttribute(11))
@@ -375,6 +405,9 @@ func TestMetricsBuilder(t *testing.T) {
 				assert.Empty(t, mb.metricEbpfprofHeapShortLived.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapTimeToVerdict.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofHeapWithheld.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofManagedKept.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofManagedLeaked.aggDataPoints)
+				assert.Empty(t, mb.metricEbpfprofManagedUsed.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofMemoryChange.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofMemoryExplained.aggDataPoints)
 				assert.Empty(t, mb.metricEbpfprofMemoryResident.aggDataPoints)
@@ -1364,6 +1397,150 @@ func TestMetricsBuilder(t *testing.T) {
 						assert.True(t, ok)
 						assert.EqualValues(t, 11, processPidAttrVal.Int())
 						_, ok = dp.Attributes().Get("ebpfprof.heap.kind")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.managed.kept":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.managed.kept"], "Found a duplicate in the metrics slice: ebpfprof.managed.kept")
+						validatedMetrics["ebpfprof.managed.kept"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "What the last collection has left of the old generation of Java or V8.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofManagedPartAttrVal, ok := dp.Attributes().Get("ebpfprof.managed.part")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.managed.part-val", ebpfprofManagedPartAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.managed.kept"], "Found a duplicate in the metrics slice: ebpfprof.managed.kept")
+						validatedMetrics["ebpfprof.managed.kept"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "What the last collection has left of the old generation of Java or V8.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.managed.kept"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.managed.part")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.managed.leaked":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.managed.leaked"], "Found a duplicate in the metrics slice: ebpfprof.managed.leaked")
+						validatedMetrics["ebpfprof.managed.leaked"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "An estimate of what such an old generation has come to keep. It is sent only with a leak verdict.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofManagedPartAttrVal, ok := dp.Attributes().Get("ebpfprof.managed.part")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.managed.part-val", ebpfprofManagedPartAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.managed.leaked"], "Found a duplicate in the metrics slice: ebpfprof.managed.leaked")
+						validatedMetrics["ebpfprof.managed.leaked"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "An estimate of what such an old generation has come to keep. It is sent only with a leak verdict.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.managed.leaked"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.managed.part")
+						assert.False(t, ok)
+					}
+				case "ebpfprof.managed.used":
+					if tt.name != "reaggregate_set" {
+						assert.False(t, validatedMetrics["ebpfprof.managed.used"], "Found a duplicate in the metrics slice: ebpfprof.managed.used")
+						validatedMetrics["ebpfprof.managed.used"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						assert.Equal(t, 1, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, "The bytes in use in a part of the Java heap, with their garbage.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						assert.Equal(t, int64(1), dp.IntValue())
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						ebpfprofManagedPartAttrVal, ok := dp.Attributes().Get("ebpfprof.managed.part")
+						assert.True(t, ok)
+						assert.Equal(t, "ebpfprof.managed.part-val", ebpfprofManagedPartAttrVal.Str())
+					} else {
+						assert.False(t, validatedMetrics["ebpfprof.managed.used"], "Found a duplicate in the metrics slice: ebpfprof.managed.used")
+						validatedMetrics["ebpfprof.managed.used"] = true
+						assert.Equal(t, pmetric.MetricTypeGauge, mi.Type())
+						// 2 points: the merged one above, plus one with a different timestamp that must not have merged with it.
+						assert.Equal(t, 2, mi.Gauge().DataPoints().Len())
+						assert.Equal(t, ts+1, mi.Gauge().DataPoints().At(1).Timestamp())
+						assert.Equal(t, "The bytes in use in a part of the Java heap, with their garbage.", mi.Description())
+						assert.Equal(t, "By", mi.Unit())
+						dp := mi.Gauge().DataPoints().At(0)
+						assert.Equal(t, start, dp.StartTimestamp())
+						assert.Equal(t, ts, dp.Timestamp())
+						assert.Equal(t, pmetric.NumberDataPointValueTypeInt, dp.ValueType())
+						switch aggMap["ebpfprof.managed.used"] {
+						case "sum":
+							assert.Equal(t, int64(4), dp.IntValue())
+						case "avg":
+							assert.Equal(t, int64(2), dp.IntValue())
+						case "min":
+							assert.Equal(t, int64(1), dp.IntValue())
+						case "max":
+							assert.Equal(t, int64(3), dp.IntValue())
+						}
+						processPidAttrVal, ok := dp.Attributes().Get("process.pid")
+						assert.True(t, ok)
+						assert.EqualValues(t, 11, processPidAttrVal.Int())
+						_, ok = dp.Attributes().Get("ebpfprof.managed.part")
 						assert.False(t, ok)
 					}
 				case "ebpfprof.memory.change":

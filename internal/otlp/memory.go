@@ -9,7 +9,7 @@ import (
 
 // PartKeys returns the attributes that a profile.Metric's Part can be sent as.
 func PartKeys() []string {
-	return []string{"ebpfprof.memory.region", "ebpfprof.process.end", "ebpfprof.descriptor.kind", "ebpfprof.cgroup.use"}
+	return []string{"ebpfprof.memory.region", "ebpfprof.process.end", "ebpfprof.descriptor.kind", "ebpfprof.cgroup.use", "ebpfprof.managed.part"}
 }
 
 // recordMemory takes the metrics of a process's memory as a whole.
@@ -39,6 +39,12 @@ func recordMemory(b *metadata.MetricsBuilder, now pcommon.Timestamp, m profile.M
 		b.RecordEbpfprofProcessThreadsDataPoint(now, m.Int, pid...)
 	case profile.ThreadGrowth:
 		b.RecordEbpfprofProcessThreadGrowthDataPoint(now, m.Float, pid...)
+	case profile.ManagedUsed:
+		b.RecordEbpfprofManagedUsedDataPoint(now, m.Int, m.Part, pid...)
+	case profile.ManagedKept:
+		b.RecordEbpfprofManagedKeptDataPoint(now, m.Int, m.Part, pid...)
+	case profile.ManagedLeaked:
+		b.RecordEbpfprofManagedLeakedDataPoint(now, m.Int, m.Part, pid...)
 	case profile.CgroupMemory:
 		b.RecordEbpfprofCgroupMemoryDataPoint(now, m.Int, m.Part, pid...)
 	case profile.CgroupGrowth:

@@ -44,6 +44,22 @@ const (
 	UseKernel = "kernel"
 )
 
+// The parts of a managed heap.
+const (
+	JavaYoung     = "java_young"
+	JavaOld       = "java_old"
+	JavaMetaspace = "java_metaspace"
+	V8Old         = "v8_old"
+)
+
+// The sources of the profiles of those heaps, and the only frames of their leaks.
+const (
+	SourceJVM     = "jvm"
+	SourceV8      = "v8"
+	JavaHeapFrame = "[Java heap: old generation]"
+	V8HeapFrame   = "[V8 heap]"
+)
+
 // The metrics of a process's memory as a whole.
 const (
 	// These four have a Region as their Part.
@@ -63,6 +79,11 @@ const (
 	Threads          MetricName = "ebpfprof.process.threads"
 	ThreadGrowth     MetricName = "ebpfprof.process.thread_growth"
 
+	// These three have a part of a managed heap as their Part.
+	ManagedUsed   MetricName = "ebpfprof.managed.used"
+	ManagedKept   MetricName = "ebpfprof.managed.kept"
+	ManagedLeaked MetricName = "ebpfprof.managed.leaked"
+
 	// These two have a use as their Part.
 	CgroupMemory MetricName = "ebpfprof.cgroup.memory"
 	CgroupGrowth MetricName = "ebpfprof.cgroup.growth"
@@ -72,7 +93,7 @@ const (
 func (n MetricName) IsMemoryGauge() bool {
 	switch n {
 	case MemoryResident, MemoryChange, MemoryExplained, MemoryRoom, MemoryGrowth, MemoryUnexplained, MemoryTimeToLimit,
-		Descriptors, DescriptorGrowth, Threads, ThreadGrowth, CgroupMemory, CgroupGrowth:
+		Descriptors, DescriptorGrowth, Threads, ThreadGrowth, CgroupMemory, CgroupGrowth, ManagedUsed, ManagedKept, ManagedLeaked:
 		return true
 	}
 	return false

@@ -127,11 +127,11 @@ func layoutOf(major uint64, constant func(...string) uint64) *Build {
 		SharedScript:   constant("class_SharedFunctionInfo__script", "class_SharedFunctionInfo__script_or_debug_info"),
 		SharedNumber:   constant("class_SharedFunctionInfo__flags") + 4, sharedName: constant("class_SharedFunctionInfo__name_or_scope_info"),
 		WasmFrame: constant("frametype_WasmFrame") << 1, firstVariable: constant("scopeinfo_idx_first_vars"),
-		bytecodesAt: 54, bytecodePlaces: 32, codeData: 16, codePlaces: 24, literalsIndex: 2, sharedIndex: 6, inliningIndex: 7,
+		bytecodesAt: constant("class_BytecodeArray__data"), bytecodePlaces: 32, codeData: 16, codePlaces: 24, literalsIndex: 2, sharedIndex: 6, inliningIndex: 7,
 		kinds: map[uint64]kind{},
 	}
 	if major >= 12 {
-		b.bytecodesAt, b.bytecodePlaces, b.codeData, b.codePlaces = constant("class_BytecodeArray__data"), 24, 8, 16
+		b.bytecodePlaces, b.codeData, b.codePlaces = 24, 8, 16
 	}
 	if major >= 13 {
 		b.literalsIndex, b.sharedIndex, b.inliningIndex = 3, 7, 8

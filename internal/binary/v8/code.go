@@ -164,7 +164,7 @@ func (p position) inlining() int { return int(uint16(p>>31)) - 1 }
 
 // positionAt returns the last in a table that begins at or before an offset. For one before all, it is the first.
 func positionAt(table []byte, offset int) (found position) {
-	var at, current int64
+	at, current := int64(-1), int64(0)
 	for isFirst := true; ; isFirst = false {
 		// The sign of a step only tells statements from expressions.
 		step, n := binary.Varint(table)

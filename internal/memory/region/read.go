@@ -96,7 +96,17 @@ func (r *reader) read() (Layout, error) {
 	r.out.ReservesAhead = r.Program.Traits&(Unreserving|Tcmalloc) != 0
 	slices.SortFunc(r.out.Blocks, func(a, b Block) int { return cmp.Compare(b.size(), a.size()) })
 	r.out.Blocks = slices.Clone(r.out.Blocks[:min(len(r.out.Blocks), maxBlocks)])
+	r.out.V8Pages = spreadOut(r.out.V8Pages)
 	return r.out, nil
+}
+
+// spreadOut keeps a few addresses, from all over.
+func spreadOut(all []uint64) (few []uint64) {
+	const most = 128
+	for i := 0; i < len(all); i += 1 + len(all)/most {
+		few = append(few, all[i])
+	}
+	return few
 }
 
 // mayCount leaves out what seldom has private or shared memory in it. Any that it has is Other.
@@ -158,7 +168,7 @@ func (r *reader) divide(a *process.Area, guard Span) {
 		case end > at:
 			inARow = 0
 		case at == a.Start && r.Program.Traits&V8 != 0 && at%v8PageBytes == 0:
-			kind, end = Managed, a.End
+			kind, end, r.out.V8Pages = Managed, a.End, append(r.out.V8Pages, at)
 		default:
 			inARow++
 			r.misses++

@@ -89,6 +89,8 @@ type Layout struct {
 	Homes [Kinds]bool
 	// ReservesAhead is set if the allocator maps its arenas long before it needs them, so that their size says little.
 	ReservesAhead bool
+	// V8Pages has some addresses at which a page of V8 seems to begin.
+	V8Pages []uint64
 	// Landmarks is for the next Request.
 	Landmarks []uint64
 	// Partial is set if the process ended during the read, or time ran out. What was not read is Other.

@@ -98,7 +98,7 @@ func addProfile(f *probe.Figures, resident byRegion, held map[mappings.Owner]flo
 }
 
 // heldByStacks returns how much of each region known stacks hold. A region that nothing measures has no entry.
-// objects is the leaks among Python's objects.
+// objects is the leaks among the objects of Python, Java or V8.
 func heldByStacks(f *probe.Figures, mapped map[mappings.Owner]float64) (held byRegion, objects float64) {
 	held = byRegion{}
 	for owner, bytes := range mapped {

@@ -97,6 +97,7 @@ type detail struct {
 	fillsBlocks bool
 	faultsUntil int
 	heapMemory
+	managed managed
 
 	// heldAtFirst is what each region's stacks held at the first reading, or the least since.
 	heldAtFirst map[profile.Region]float64

@@ -175,6 +175,7 @@ func (p *Probe) readAll(onlyNew bool) {
 		p.trouble = err
 		p.alarm.watch(p.pools.nearestLimits(p.subjects))
 	})
+	p.readManaged(round)
 	if p.tracer != nil {
 		if err := p.tracer.Apply(); err != nil {
 			p.env.Do(func() { p.trouble = errors.Join(p.trouble, err) })
@@ -264,6 +265,9 @@ func (p *Probe) Collect(r *probe.Report) error {
 func (p *Probe) Summarize(r *probe.Report) {
 	p.eachDetailed(func(s *subject) {
 		figures := r.For(s.process)
+		if s.detail != nil {
+			s.detail.managed.report(figures, p.env.Config.Heap.Enabled && p.env.Config.Leak.Enabled)
+		}
 		s.report(figures)
 		if s.process.Ended == 0 {
 			s.advise(p.env, figures.Metrics)

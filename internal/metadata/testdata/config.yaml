@@ -57,6 +57,15 @@ all_set:
     ebpfprof.heap.withheld:
       enabled: true
       attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.managed.kept:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.managed.part"]
+    ebpfprof.managed.leaked:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.managed.part"]
+    ebpfprof.managed.used:
+      enabled: true
+      attributes: ["process.pid","ebpfprof.managed.part"]
     ebpfprof.memory.change:
       enabled: true
       attributes: ["process.pid","ebpfprof.memory.region"]
@@ -159,6 +168,15 @@ reaggregate_set:
       enabled: true
       attributes: []
     ebpfprof.heap.withheld:
+      enabled: true
+      attributes: []
+    ebpfprof.managed.kept:
+      enabled: true
+      attributes: []
+    ebpfprof.managed.leaked:
+      enabled: true
+      attributes: []
+    ebpfprof.managed.used:
       enabled: true
       attributes: []
     ebpfprof.memory.change:
@@ -265,6 +283,15 @@ none_set:
     ebpfprof.heap.withheld:
       enabled: false
       attributes: ["process.pid","ebpfprof.heap.kind"]
+    ebpfprof.managed.kept:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.managed.part"]
+    ebpfprof.managed.leaked:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.managed.part"]
+    ebpfprof.managed.used:
+      enabled: false
+      attributes: ["process.pid","ebpfprof.managed.part"]
     ebpfprof.memory.change:
       enabled: false
       attributes: ["process.pid","ebpfprof.memory.region"]

@@ -97,7 +97,7 @@ func For(m profile.Metrics) (advice []string) {
 	if IsTooBrief(m) {
 		advice = append(advice, "It grew, but was watched too briefly for a rate or a leak verdict. Record for longer, or with a shorter --interval.")
 	}
-	advice = append(advice, forRegions(m)...)
+	advice = append(append(advice, forManaged(m)...), forRegions(m)...)
 	return append(advice, forOutside(m)...)
 }
 
@@ -113,7 +113,7 @@ func forRegions(m profile.Metrics) (advice []string) {
 		room, filling := m.Part(profile.MemoryRoom, string(region))
 		grew := fmt.Sprintf("The %s region grew by %s", region, Bytes(change))
 		switch {
-		case change < total/4:
+		case change < total/4, region == profile.RegionManaged && len(forManaged(m)) > 0:
 		case filling && region == profile.RegionMalloc && hasLeak(m):
 		case filling && region == profile.RegionMalloc:
 			advice = append(advice, fmt.Sprintf("%s, within large blocks that are filling and have room for %s more. A buffer of fixed size stops there. "+
@@ -163,8 +163,7 @@ func nextStep(m profile.Metrics, region profile.Region) string {
 		return "Its allocator is not probed: run ebpfprof record --leaks --pid PID, or add an include rule for it. " +
 			"ebpfprof inspect --pid PID says what it holds now."
 	case region == profile.RegionManaged:
-		return "That is the heap of its runtime, with its garbage and free space. For Go, see inuse_space. " +
-			"For Python, ebpfprof inspect --pid PID says what it holds, and scan.enabled what grows. Otherwise ask the runtime: jcmd GC.class_histogram for Java, a heap snapshot for Node."
+		return aboutManaged(m)
 	case region == profile.RegionStacks && hasMoreThreads:
 		return "Threads pile up. " + creators
 	case region == profile.RegionStacks:
