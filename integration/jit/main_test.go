@@ -20,17 +20,19 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
+var javas, nodes = []string{"11", "17", "21", "25"}, []string{"18", "20", "22", "24"}
+
 // forEachJava has the one on PATH, and conda-forge's.
 func forEachJava(t *testing.T, check func(t *testing.T, java string)) {
 	t.Run("installed", func(t *testing.T) { check(t, "java") })
-	for _, version := range []string{"11", "17", "21", "25"} {
+	for _, version := range javas {
 		t.Run(version, func(t *testing.T) { check(t, javaOf(t, version)) })
 	}
 }
 
 func forEachNode(t *testing.T, check func(t *testing.T, node string)) {
 	t.Run("installed", func(t *testing.T) { check(t, "node") })
-	for _, version := range []string{"18", "20", "22", "24"} {
+	for _, version := range nodes {
 		t.Run(version, func(t *testing.T) { check(t, nodeOf(t, version)) })
 	}
 }
@@ -52,14 +54,14 @@ func startJava(t *testing.T, java string, args ...string) *workload.Program {
 
 func startNode(t *testing.T, node, script string, args ...string) *workload.Program {
 	// The first two have the tiers come at known times.
-	options := []string{"--no-concurrent-recompilation", "--no-baseline-batch-compilation", "--expose-gc", workload.Path(t, script)}
+	options := []string{"--no-concurrent-recompilation", "--no-baseline-batch-compilation", "--expose-gc", "--no-compilation-cache", workload.Path(t, script)}
 	return workload.StartCommand(t, exec.Command(node, append(options, args...)...))
 }
 
 // ownFrames returns those of the runtime as the workloads print them, leaf first.
 func ownFrames(s profile.Sample) (frames []string) {
 	for _, f := range s.Stack {
-		if line := f.Lines[0]; f.Kind == profile.FrameJVM || f.Kind == profile.FrameV8 {
+		if line := f.Lines[0]; (f.Kind == profile.FrameJVM || f.Kind == profile.FrameV8) && line.Function != "[anonymous]" {
 			frames = append(frames, fmt.Sprintf("%s %s:%d", line.Function, line.File, line.Line))
 		}
 	}

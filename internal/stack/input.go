@@ -18,8 +18,9 @@ func (r *Resolver) setInput(s kernel.Sample, atCall bool) {
 		Space:       &r.space,
 		Hijacks:     in.Hijacks[:0],
 		Trampolines: in.Trampolines,
+		Builtins:    in.Builtins,
 		Cross:       in.Cross,
-		MaxFrames:   r.options.Depth - len(s.User),
+		MaxFrames:   r.depth - len(s.User),
 	}
 	c := r.copies.find(&s.Event)
 	if c == nil {

@@ -47,7 +47,8 @@ type Resolver struct {
 	stacks, copied map[string]int64
 	incomplete     map[marker]int64
 
-	// Reused from one sample to the next.
+	// Reused from one sample to the next. depth is how many user frames it may have.
+	depth  int
 	space  addressSpace
 	input  unwind.Input
 	frames []unwind.Frame

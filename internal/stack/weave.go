@@ -14,11 +14,13 @@ func (l *language) needsCopyAt(f unwind.Frame) bool {
 
 // beginWeaving comes before the walk. It reports whether the sample can get the frames of l, which may be nil.
 func (r *Resolver) beginWeaving(l *language, s kernel.Sample, from start) bool {
-	r.natives, r.input.Trampolines, r.input.Cross = r.natives[:0], nil, nil
+	r.natives, r.depth, r.input.Trampolines, r.input.Builtins, r.input.Cross = r.natives[:0], r.options.Depth, nil, nil, nil
 	if l == nil {
 		return false
 	} else if l.Kind() == profile.FramePython {
 		r.input.Trampolines = l.object.ELF
+	} else if l.Kind() == profile.FrameV8 {
+		r.input.Builtins = l.object.ELF
 	}
 	in, c := &r.languages.input, r.copies.find(&s.Event)
 	isBlocked := from.live && c != nil
@@ -36,6 +38,8 @@ func (r *Resolver) beginWeaving(l *language, s kernel.Sample, from start) bool {
 	if l.Kind() == profile.FramePython {
 		return true
 	}
+	// Programs in these languages make many more small calls.
+	r.depth, in.MaxFrames = 2*r.depth, 2*r.depth
 	in.IsAnonymous = func(pc uint64) bool { m := r.space.process.KnownMapping(pc); return m != nil && !m.HasFile() }
 	in.CopyStack = func() unwind.Memory { return c.clone() }
 	if isBlocked {
@@ -65,7 +69,7 @@ func (r *Resolver) weave(l *language, first int, end marker) marker {
 	var isWhole bool
 	ls.woven, isWhole = l.Weave(in, ls.woven[:0])
 	r.out = r.out[:first]
-	for _, f := range ls.woven[:min(len(ls.woven), r.options.Depth)] {
+	for _, f := range ls.woven[:min(len(ls.woven), r.depth)] {
 		if f.Function == nil {
 			r.out = appendFrame(r.out, ls.native[f.Native])
 		} else {
@@ -73,7 +77,7 @@ func (r *Resolver) weave(l *language, first int, end marker) marker {
 		}
 	}
 	switch {
-	case len(ls.woven) > r.options.Depth:
+	case len(ls.woven) > r.depth:
 		return depthLimit
 	case !isWhole:
 		return runtimeCut

@@ -135,7 +135,7 @@ public class Frames {
 
     static void briefClasses() throws Exception {
         String template = new String(Frames.class.getResourceAsStream("Frames$Brief00000.class").readAllBytes(), StandardCharsets.ISO_8859_1);
-        for (int size = 20000; size < 20020; size++) {
+        for (int size = 20000; size < 20320; size += 16) {
             byte[] bytes = template.replace("Brief00000", "Brief" + size).getBytes(StandardCharsets.ISO_8859_1);
             Method method = new ClassLoader() {
                 Class<?> define() {
@@ -143,7 +143,7 @@ public class Frames {
                 }
             }.define().getMethod("allocate", int.class);
             method.invoke(null, size);
-            if (size < 20005 || size == 20019) {
+            if (size < 20080 || size == 20304) {
                 checkpoint("alive");
             }
             method = null;
@@ -160,13 +160,6 @@ public class Frames {
         ((Thread) Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, task)).join();
     }
 
-    static void makeObjects() {
-        for (int i = 0; i < 20_000; i++) {
-            KEPT.set(0, new long[1250]);
-            KEPT.set(0, new Frames[625]);
-        }
-    }
-
     public static void main(String[] chains) throws Exception {
         KEPT.add(new Shape());
         checkpoint("ready");
@@ -179,7 +172,6 @@ public class Frames {
                 case "given_up": run(Frames::givenUp, 16000); break;
                 case "brief": briefClasses(); break;
                 case "virtual": onVirtualThread(); break;
-                case "objects": makeObjects(); break;
                 default: throw new IllegalArgumentException(chain);
             }
         }

@@ -67,6 +67,15 @@ function* inner() {
   yield probe();
 }
 
+class Shape {
+  static area() { return 1; }
+}
+
+function changeAndProbe() {
+  Reflect.set(Shape, amount ? 'area' : 'other', () => 2);
+  return probe();
+}
+
 const chains = {
   methods() {
     return new Größe(3).总计;
@@ -77,6 +86,12 @@ const chains = {
   },
   generators() {
     return [...inner()];
+  },
+  // Its optimised code counts on Shape.area staying the same, and is given up while it is on the stack.
+  givenUp() {
+    const sum = Shape.area() + changeAndProbe();
+    return sum +
+      Shape.area();
   },
   // It goes through V8's C++, and back into JavaScript.
   native() {

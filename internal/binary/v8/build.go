@@ -39,6 +39,7 @@ type Build struct {
 	bytecodesAt, bytecodePlaces, codeData, codePlaces uint64
 	// These are indexes in the data of optimised code.
 	literalsIndex, sharedIndex, inliningIndex uint64
+	hasMaglev                                 bool
 	kinds                                     map[uint64]kind
 	// bytecodeSizes has those of each opcode, with operands of one, two and four bytes.
 	bytecodeSizes []byte
@@ -134,12 +135,12 @@ func layoutOf(major uint64, constant func(...string) uint64) *Build {
 		b.bytecodePlaces, b.codeData, b.codePlaces = 24, 8, 16
 	}
 	if major >= 13 {
-		b.literalsIndex, b.sharedIndex, b.inliningIndex = 3, 7, 8
+		b.literalsIndex, b.sharedIndex, b.inliningIndex, b.hasMaglev = 3, 7, 8, true
 	}
 	for name, k := range map[string]kind{
 		"SharedFunctionInfo": isShared, "SharedFunctionInfoWrapper": isWrapper, "Script": isScript, "DebugInfo": isDebugInfo, "ScopeInfo": isScope,
 		"BytecodeArray": isBytecodes, "Code": isCode, "InstructionStream": isInstructions, "ByteArray": isBytes, "TrustedByteArray": isBytes,
-		"FixedArray": isArray, "ProtectedFixedArray": isArray,
+		"FixedArray": isArray, "ProtectedFixedArray": isArray, "TrustedFixedArray": isArray,
 	} {
 		if number := constant("type_" + name); number >= firstOtherThanString {
 			b.kinds[number] = k

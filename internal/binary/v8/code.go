@@ -61,12 +61,16 @@ func (r *Reader) PlacesIn(c Code, pc uint64, function ID) (places []Place) {
 	switch r.kindOf(c.data) {
 	case isBytecodes:
 		if r.bytecodesOf(function) == c.data {
-			return []Place{{function, positionAt(r.bytesOf(r.field(c.data, r.bytecodePlaces)), r.bytecodeAt(c, offset)).inScript()}}
+			return []Place{{function, r.positionIn(c.data, r.bytecodeAt(c, offset))}}
 		}
 	case isArray:
-		if r.sharedIn(r.item(c.data, r.sharedIndex)) == function.Object {
-			return r.inlinedAt(c, positionAt(r.bytesOf(c.places), offset), function)
+		if r.sharedIn(r.item(c.data, r.sharedIndex)) != function.Object {
+			return nil
 		}
+		if positions := r.bytesOf(c.places); len(positions) > 0 || !r.hasMaglev {
+			return r.inlinedAt(c, positionAt(positions, r.beforeUndoing(c, offset)), function)
+		}
+		return r.maglevPlaces(c, offset, function)
 	}
 	return nil
 }
@@ -112,13 +116,17 @@ func (r *Reader) InterpretedAt(function ID, bytecodes, offset uint64) (int, bool
 	if uint32(offset) != 0 || !IsObject(bytecodes) || r.bytecodesOf(function) != bytecodes {
 		return -1, false
 	}
-	return positionAt(r.bytesOf(r.field(bytecodes, r.bytecodePlaces)), Number(offset)+1-int(r.bytecodesAt)).inScript(), true
+	return r.positionIn(bytecodes, Number(offset)+1-int(r.bytecodesAt)), true
+}
+
+func (r *Reader) positionIn(bytecodes uint64, offset int) int {
+	return positionAt(r.bytesOf(r.field(bytecodes, r.bytecodePlaces)), offset).inScript()
 }
 
 // StartOf returns the position of a function's first instruction, or -1.
 func (r *Reader) StartOf(function ID) int {
 	if bytecodes := r.bytecodesOf(function); bytecodes != 0 {
-		return positionAt(r.bytesOf(r.field(bytecodes, r.bytecodePlaces)), -1).inScript()
+		return r.positionIn(bytecodes, -1)
 	}
 	return -1
 }

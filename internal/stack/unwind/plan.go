@@ -58,6 +58,8 @@ func fromRegister(number uint8, offset int64) cfi.Location {
 	return cfi.Location{How: cfi.IsRegister, Register: number, Offset: offset}
 }
 
+func (p *plan) hasNoTable() bool { return p.kind == planDecoded || p.kind == planGuess }
+
 // location returns the rule for a register.
 func (p *plan) location(number uint8) cfi.Location {
 	for _, s := range p.saved {

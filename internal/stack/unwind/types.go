@@ -65,6 +65,8 @@ type Input struct {
 	Hijacks []Hijack
 	// Trampolines, unless it is nil, is a file whose calls go through generated code that only calls on.
 	Trampolines *elffile.File
+	// Builtins, unless it is nil, is a file whose code without tables can be returned to although it has made no call.
+	Builtins *elffile.File
 	// Cross, unless it is nil, is asked at each frame in anonymous memory. If that is a runtime's own, it returns the first native
 	// caller, whose PC is a return address. The walk then has one frame for all that lie between.
 	Cross func(from *Registers, isExact bool) (caller Registers, end End, isOwn bool)

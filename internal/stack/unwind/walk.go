@@ -102,7 +102,7 @@ func (w *walker) release() {
 }
 
 func (p *position) frame(arch *architecture) Frame {
-	frame := Frame{PC: p.registers.PC, Code: p.code, Rule: p.plan.rule, HasNoTable: p.plan.kind == planDecoded || p.plan.kind == planGuess}
+	frame := Frame{PC: p.registers.PC, Code: p.code, Rule: p.plan.rule, HasNoTable: p.plan.hasNoTable()}
 	if fp, known := p.registers.get(arch.fp); known {
 		frame.FP = fp
 	}
@@ -209,7 +209,7 @@ func (w *walker) callerIsPlausible(strict bool) bool {
 	if c.code.File == nil {
 		return !strict
 	}
-	return c.plan.afterCall || c.plan.uncalled || c.plan.kind == planEnd
+	return c.plan.afterCall || c.plan.uncalled || c.plan.kind == planEnd || !strict && c.code.File == w.in.Builtins && c.plan.hasNoTable()
 }
 
 func (w *walker) followFramePointer() End {

@@ -102,9 +102,12 @@ func (w *walk) leave(at place, bytecode uint64) (place, bool) {
 	if s.Method == 0 {
 		return w.leaveStub(at, s, false)
 	}
+	if !s.canReturnHere {
+		return at, false
+	}
 	w.frames = append(w.frames, s.frames...)
 	caller := w.bySize(at, s.frame)
-	return caller, s.canReturnHere && w.IsGenerated(caller.pc)
+	return caller, w.IsGenerated(caller.pc)
 }
 
 func (w *walk) returnSite(at place) *site {

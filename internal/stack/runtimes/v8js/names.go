@@ -100,7 +100,7 @@ func (in *instance) siteAt(id v8.ID, pc uint64, isInnermost bool, sampled kernel
 	if ok {
 		places = r.PlacesIn(code, pc, id)
 	}
-	if len(places) == 1 && places[0].Position < 0 {
+	if isInnermost && len(places) == 1 && places[0].Position < 0 {
 		places[0].Position = r.StartOf(id)
 	}
 	if r.Done() != nil || len(places) == 0 {
