@@ -109,7 +109,8 @@ func (e *Engine) open(c *config.Config, o *Options) error {
 		StackLimit: stack.NewLimit(cache / 2),
 	}
 	heaps := memory.NewHeaps(memory.Options{
-		Leak: c.Leak, ShortLived: c.ShortLived, StackLimit: env.StackLimit, Log: o.Log, ListBlocks: o.ListBlocks, ListEvents: o.ListEvents,
+		Leak: c.Leak, ShortLived: c.ShortLived, StackLimit: env.StackLimit, Log: o.Log, JITOf: env.Stacks.JITOf,
+		ListBlocks: o.ListBlocks, ListEvents: o.ListEvents,
 	})
 	e.env, e.loop = memory.Env{Env: env, Heaps: heaps}, newLoop(c, o)
 	e.events.with(func(s *eventState) { *s = eventState{ring: k.Ring, tracker: tracker, resolver: env.Stacks} })

@@ -59,6 +59,7 @@ type Heap struct {
 	leak       config.Leak
 	shortLived config.ShortLived
 	events     *eventLog
+	jitOf      func(*process.Process) *process.Object
 
 	// share pays for the memory of the sites.
 	share   stack.Share

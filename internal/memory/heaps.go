@@ -26,6 +26,8 @@ type Options struct {
 	ShortLived config.ShortLived
 	StackLimit *stack.Limit
 	Log        *zap.Logger
+	// JITOf, unless it is nil, is stack.Resolver's.
+	JITOf func(*process.Process) *process.Object
 	// ListBlocks and ListEvents ask for probe.Figures' Blocks and Events.
 	ListBlocks, ListEvents bool
 }
@@ -58,7 +60,7 @@ func (hs *Heaps) Open(p *process.Process, spec Spec) *Heap {
 	}
 	h := &Heap{
 		Status: Status{Silent: true},
-		spec:   spec, process: p, leak: hs.options.Leak, events: hs.events,
+		spec:   spec, process: p, leak: hs.options.Leak, events: hs.events, jitOf: hs.options.JITOf,
 		share:   stack.Share{Limit: hs.options.StackLimit},
 		byStack: map[stack.Stack]*history{},
 		blocks:  map[BlockID]block{},

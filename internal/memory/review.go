@@ -67,6 +67,7 @@ func (h *Heap) review(now kernel.Time, sums []held) {
 	for _, s := range stacks {
 		s.Seen.Turnover = 0
 	}
+	h.excuseWarmingUp(stacks)
 	switch {
 	case !h.outlook.Grows:
 		h.growsSince = 0

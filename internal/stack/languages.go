@@ -74,6 +74,14 @@ func (r *Resolver) RuntimeOf(p *process.Process) profile.FrameKind {
 	return ""
 }
 
+// JITOf returns the file that has the JVM or V8 of a process, or nil.
+func (r *Resolver) JITOf(p *process.Process) *process.Object {
+	if l := r.languages.processes[p.ID]; l != nil && l.Instance != nil && l.Kind() != profile.FramePython {
+		return l.object
+	}
+	return nil
+}
+
 // CollectedHeapsOf returns nil unless a process is known to have a runtime that tells of its garbage collections.
 func (r *Resolver) CollectedHeapsOf(p *process.Process) runtimes.Collected {
 	if l, _ := r.languages.of(p); l != nil {

@@ -35,6 +35,12 @@ $(BIN)/libaddon-stripped.so: $(BIN)/libaddon.so
 $(BIN)/host-of-%: addon_host.c $(SERVICE) $(BIN)/lib%.so
 	$(CC) $(FLAGS) -o $@ $< $(SERVICE) -L$(BIN) -l$* -Wl,-rpath,'$$ORIGIN'
 
+$(BIN)/libheader.so: header.c | $(SERVICE)
+	$(CC) $(FLAGS) -shared -fPIC -o $@ $<
+
+$(BIN)/Service.class: Service.java $(BIN)/libheader.so
+	javac -g --release 11 -Xlint:all -Werror -d $(BIN) $<
+
 $(BIN)/rust: service.rs | $(SERVICE)
 	rustc --edition 2021 -O -g -o $@ $<
 

@@ -1,6 +1,11 @@
 package v8
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/ebpfprof/ebpfprof/internal/binary/peek"
+)
 
 // Place is a function that runs at some point in code, and where it is in its script. That is -1 if it is not known.
 type Place struct {
@@ -49,10 +54,10 @@ func (r *Reader) codeIn(holder uint64) Code {
 	return Code{holder, start, r.field(code, r.codeData), r.field(code, r.codePlaces)}
 }
 
-// IsStill reports whether code is where it was.
-func (r *Reader) IsStill(c Code) bool {
-	same := r.codeIn(c.holder) == c
-	return r.Done() == nil && same
+// IsReplaced reports whether something else is where the code was. Memory that cannot be read any more says nothing of that.
+func (r *Reader) IsReplaced(c Code) bool {
+	differs, err := r.codeIn(c.holder) != c, r.Done()
+	return differs && (err == nil || errors.Is(err, peek.ErrNoSense))
 }
 
 // PlacesIn returns the functions at an instruction, innermost first. It returns none unless the outermost is the given one.

@@ -20,6 +20,9 @@ type Collected struct {
 	// size was largest in the reading of number grewIn, and longestPause is the most readings that it has waited for that.
 	size, largest                  int64
 	readings, grewIn, longestPause int
+	// The last collection was seen in the reading of number collectedIn, and the last that left more than any before in keptMoreIn.
+	mostKept                int64
+	collectedIn, keptMoreIn int
 	// base is what it kept when its growth began, or 0 while it has no verdict.
 	base int64
 }
@@ -46,6 +49,9 @@ func (c *Collected) Read(size int64) {
 func (c *Collected) Add(kept int64, isSure bool) {
 	c.collections = append(c.collections[max(0, len(c.collections)+1-maxCollections):], collection{kept: kept})
 	c.Amend(kept, isSure)
+	if c.collectedIn = c.readings; kept > c.mostKept+leastKept/32 {
+		c.mostKept, c.keptMoreIn = kept, c.readings
+	}
 }
 
 // Amend corrects the last collection, whose work may go on for a while.
@@ -76,6 +82,10 @@ func (c *Collected) Kept() int64 {
 // Judge returns 0 unless the heap leaks. Else it is what it has come to keep, with an estimate for the time since the last collection.
 func (c *Collected) Judge() (leaked int64) {
 	base := c.startOfRise()
+	// Collections that come at uneven times do not end a verdict, as long as they keep leaving more.
+	if base == 0 && c.Kept() > (c.base+c.mostKept)/2 && c.collectedIn-c.keptMoreIn < leastPatience {
+		base = c.base
+	}
 	if base == 0 || c.readings-c.grewIn > max(leastPatience, 3*c.longestPause) {
 		c.base = 0
 		return 0

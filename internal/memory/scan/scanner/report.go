@@ -84,7 +84,8 @@ func (s *subject) report(env memory.Env, target *process.Process, r *probe.Repor
 	c := env.Config
 	isBlind := allocator == nil || allocator.Status.Totals.Sight == leak.Blind
 	isOverdue := s.growing > 2*(int(c.Leak.MinAge/c.CollectionInterval)+leak.RisesForVerdict+1)
-	if s.calm == 0 {
+	isWarmingUp := env.Stacks.JITOf(target) != nil && s.trends.leakedBytes() < memory.WarmUpBytes
+	if s.calm == 0 && !isWarmingUp {
 		s.trends.report(f, &s.lines, leaks == 0 && (isBlind || isOverdue), leaks > 0)
 	}
 }

@@ -77,6 +77,13 @@ func (t *trends) observe(heaps *memory.Heaps, target *process.Process, f *findin
 	}
 }
 
+func (t *trends) leakedBytes() (bytes float64) {
+	for _, p := range t.leaking {
+		bytes += p.Bytes
+	}
+	return bytes
+}
+
 func (t *trends) gainsBlocks(key string) bool {
 	const leastGain = 16
 	g := t.groups[key]

@@ -91,7 +91,7 @@ func (in *instance) siteAt(id v8.ID, pc uint64, isInnermost bool, sampled kernel
 	r, key, now := in.reader, siteKey{functionKey{in.number, id}, pc}, kernel.Now()
 	if s := runtimes.Get[*site](in.cache, key); s != nil && s.checkedAt >= sampled {
 		return s
-	} else if s != nil && r.IsStill(s.code) {
+	} else if s != nil && !r.IsReplaced(s.code) {
 		s.checkedAt = now
 		return s
 	}
