@@ -203,12 +203,12 @@ func TestAFullMapHarmsNoTargetAndItsLossesAreCounted(t *testing.T) {
 }
 
 func TestEveryHashMapIsFilledByATest(t *testing.T) {
-	// Kernel functions can be timed only in the VM, so that one's test is there.
-	filled := append(slices.Collect(maps.Keys(fullMaps())), "kernel_frames")
+	// Kernel functions can be timed only in the VM, so that one's test is there. Java and Node are only on the host.
+	filled := append(slices.Collect(maps.Keys(fullMaps())), "kernel_frames", "jits", "java_heaps")
 	for _, load := range []func() (*ebpf.CollectionSpec, error){
 		bpf.LoadShared, bpf.LoadProcess, bpf.LoadCPU, bpf.LoadHeap, bpf.LoadUSDT, bpf.LoadCUDA, bpf.LoadOffCPU,
 		bpf.LoadAttach, bpf.LoadKernelHeap, bpf.LoadSyscalls, bpf.LoadKernelCalls, bpf.LoadUserCalls,
-		bpf.LoadUsage, bpf.LoadReserves, bpf.LoadMappings,
+		bpf.LoadUsage, bpf.LoadReserves, bpf.LoadMappings, bpf.LoadJavaHeap,
 	} {
 		spec, err := load()
 		require.NoError(t, err)
