@@ -29,8 +29,8 @@ func TestCUDABytesAreExactForEveryKindOfRuntime(t *testing.T) {
 //test:arm64
 func TestCUDAIsTracedWithoutReturnProbes(t *testing.T) {
 	program := workload.Start(t, "cuda-private", "everything")
-	r := rig.Start(t, rig.WithCUDA, rig.PIDs(program))
-	r.Kernel().Features.ReturnProbes = false
+	r := rig.Start(t, rig.WithCUDA, rig.PIDs(program), func(c *rig.Settings) { c.ReturnProbes = "unsafe" })
+	require.False(t, r.Kernel().Features.ReturnProbes)
 	program.Step()
 	r.Settle()
 	rig.CheckEveryCUDACall(t, r, program)

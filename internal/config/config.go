@@ -26,6 +26,8 @@ type Config struct {
 	SampleAttributes []string `mapstructure:"sample_attributes" default:"[service.name, process.pid, container.id]" check:"sample_attribute"`
 	// Runtimes are those whose own frames are read.
 	Runtimes []string `mapstructure:"runtimes" default:"[python, jvm, v8]" check:"one_of=python jvm v8"`
+	// ReturnProbes overrides what the kernel's version says of their safety.
+	ReturnProbes string `mapstructure:"return_probes" default:"auto" check:"one_of=auto safe unsafe"`
 
 	CPU        CPU        `mapstructure:"cpu"`
 	OffCPU     OffCPU     `mapstructure:"off_cpu"`

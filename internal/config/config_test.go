@@ -145,6 +145,7 @@ scan: {enabled: true, max_cpu_percent: 16}
 short_lived: {enabled: true, max_lifetime: 8ms, stack: free}
 off_cpu: {enabled: true, min_duration: 1ms, max_duration: 2s, states: [runnable], stacks: kernel}
 kernel_heap: {enabled: true, sample_bytes: 12}
+return_probes: unsafe
 cuda: {enabled: true}
 calls: {groups: [vfs], functions: [{kernel: j}, {library: k, symbol: l}], per_thread: true, between: {library: m, start: o, stop: p}}
 symbols: {debug_directories: [/i]}
@@ -158,7 +159,7 @@ limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ri
 			ContainerID: "e", ServiceName: "f",
 		}},
 		Exclude:          []Rule{{PID: new(3), Children: new(false)}},
-		SampleAttributes: []string{"thread.name"}, Runtimes: []string{"python"},
+		SampleAttributes: []string{"thread.name"}, Runtimes: []string{"python"}, ReturnProbes: "unsafe",
 		CPU: CPU{Enabled: true, Frequency: 99, Stacks: UserStacksOnly, AllowUnsafeKernel: true},
 		Heap: Heap{
 			Enabled: true, Source: SourceUprobe, SampleBytes: 4, MinSize: 5, MaxSize: 6, MaxOverheadPercent: 50,

@@ -85,11 +85,12 @@ func attachesPromptly(c *config.Config) bool {
 func kernelOptions(c *config.Config) kernel.Options {
 	return kernel.Options{
 		RingBytes: int(c.Limits.RingBytes), StackDepth: c.Limits.StackDepth, StackBytes: int(c.Limits.StackBytes),
-		Uprobes:     attachesPromptly(c),
-		FewCallers:  c.Heap.Enabled && c.Heap.Source != config.SourceGo || c.Memory.TakesStacks(),
-		Tracepoints: c.OffCPU.Enabled || c.KernelHeap.Enabled,
-		Python:      c.ReadsPython(),
-		JITs:        c.ReadsJVM() || c.ReadsV8(),
+		Uprobes:      attachesPromptly(c),
+		FewCallers:   c.Heap.Enabled && c.Heap.Source != config.SourceGo || c.Memory.TakesStacks(),
+		Tracepoints:  c.OffCPU.Enabled || c.KernelHeap.Enabled,
+		Python:       c.ReadsPython(),
+		JITs:         c.ReadsJVM() || c.ReadsV8(),
+		ReturnProbes: map[string]*bool{"safe": new(true), "unsafe": new(false)}[c.ReturnProbes],
 	}
 }
 

@@ -41,6 +41,8 @@ type Options struct {
 	Tracepoints bool
 	// Python has the programs record its frames, and JITs those of HotSpot and V8.
 	Python, JITs bool
+	// ReturnProbes, unless it is nil, takes the place of the feature.
+	ReturnProbes *bool
 }
 
 // Kernel is one receiver's share of the kernel.
@@ -82,6 +84,9 @@ func Open(o Options) (_ *Kernel, err error) {
 	}
 	if k.Features, err = probeFeatures(types); err != nil {
 		return nil, err
+	}
+	if o.ReturnProbes != nil {
+		k.Features.ReturnProbes = *o.ReturnProbes
 	}
 	if err := k.createShared(o); err != nil {
 		return nil, err
