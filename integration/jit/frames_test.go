@@ -98,7 +98,7 @@ func TestJavasFramesEqualItsOwnStackTrace(t *testing.T) {
 //test:timed
 func TestNodesFramesEqualItsOwnStackTrace(t *testing.T) {
 	forEachNode(t, func(t *testing.T, node string) {
-		checkChains(t, startNode(t, node, "frames.js", "methods", "closures", "generators", "givenUp", "native"), "")
+		checkChains(t, startNode(t, node, "frames.js", "methods", "closures", "generators", "givenUp", "native", "fields", "evaluated"), "")
 		checkBlocked(t, startNode(t, node, "frames.js", "cold"), "")
 	})
 }

@@ -49,6 +49,13 @@ func TestAJavaHeapThatKeepsMoreAndMoreGetsAVerdict(t *testing.T) {
 	}
 }
 
+//test:slow
+func TestAHeapInSharedMemoryIsNotTakenForARegionThatFills(t *testing.T) {
+	f, _, _ := follow(t, startJava(t, javaOf(t, "25"), "-XX:+UseZGC", "Heaps", "1000", "collects"))
+	assert.Greater(t, f.Under("leak_space", profile.JavaHeapFrame), steps/2*stepBytes)
+	assert.NotContains(t, f.Advice(), "no leak")
+}
+
 func TestALargeJavaHeapGetsItsVerdictFromYoungCollections(t *testing.T) {
 	f, _, _ := follow(t, startJava(t, "java", "-XX:+UseG1GC", "-Xms1g", "-Xmn16m", "Heaps", "1000"))
 	checkVerdict(t, f, profile.JavaHeapFrame, "may be garbage")

@@ -32,8 +32,8 @@ function report() {
   if (amount === 0) return;
   Error.stackTraceLimit = Infinity;
   Error.prepareStackTrace = (_, sites) => sites;
-  const sites = new Error().stack.filter((s) => s.getFileName() && !s.isAsync()).slice(2);
-  checkpoint(sites.map((s) => `${s.getFunctionName() || '(anonymous)'} ${s.getFileName()}:${s.getLineNumber()}`).join(';'));
+  const sites = new Error().stack.filter((s) => s.getScriptNameOrSourceURL() && !s.isAsync()).slice(2);
+  checkpoint(sites.map((s) => `${s.getFunctionName() || '(anonymous)'} ${s.getScriptNameOrSourceURL()}:${s.getLineNumber()}`).join(';'));
 }
 
 function probe() {
@@ -67,6 +67,10 @@ function* inner() {
   yield probe();
 }
 
+class Fields {
+  first = probe();
+}
+
 class Shape {
   static area() { return 1; }
 }
@@ -93,6 +97,10 @@ const chains = {
     return sum +
       Shape.area();
   },
+  fields() {
+    return new Fields();
+  },
+  evaluated: eval('(function inEval() {\n  return probe();\n})\n//# sourceURL=webpack://shop/x.js'),
   // It goes through V8's C++, and back into JavaScript.
   native() {
     return JSON.stringify({ toJSON: () => probe() });
@@ -124,6 +132,6 @@ checkpoint('ready');
 for (const name of process.argv.slice(2)) {
   if (name === 'brief') briefCode();
   else if (name === 'cold') run(chains.methods, [0]);
-  else run(chains[name], name === 'methods' ? [0, 100, 1500, 30000] : [0, 30000]);
+  else run(chains[name], { methods: [0, 100, 1500, 30000], fields: [0], evaluated: [0] }[name] ?? [0, 30000]);
 }
 checkpoint('done');

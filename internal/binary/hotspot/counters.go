@@ -28,7 +28,7 @@ func readCounters(r *peek.Reader, t *tables) counters {
 	const maxBytes = 2 << 20
 	start, top := r.Word(t.static("PerfMemory::_start")), r.Word(t.static("PerfMemory::_top"))
 	found := counters{}
-	if start == 0 || !r.Require(top-start <= maxBytes) {
+	if start == 0 || top-start > maxBytes {
 		return found
 	}
 	all := r.Fields(start, top-start)
@@ -39,8 +39,6 @@ func readCounters(r *peek.Reader, t *tables) counters {
 			found[string(name)] = start + at + all.Half(at+dataAt)
 		}
 	}
-	// The JVM makes this one last.
-	r.Require(found[unloadedClasses] != 0 && found[old] != 0)
 	return found
 }
 
@@ -69,5 +67,5 @@ func (vm *VM) Heap(r *peek.Reader) (Heap, bool) {
 		sum(eden), sum(survivors0, survivors1), sum(old), sum(metaspace),
 		sum(youngCollections), sum(fullCollections, concurrentCollection), 8 * sum(lastBuffers),
 	}
-	return h, r.Done() == nil && len(vm.counters) > 0
+	return h, r.Done() == nil && vm.counters[old] != 0
 }

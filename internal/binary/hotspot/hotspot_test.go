@@ -18,6 +18,10 @@ func TestNumbersAvoidZeroFromJava20On(t *testing.T) {
 	assert.Equal(t, []int{-2, -2}, []int{before.signed(), after.signed()})
 }
 
+func TestANameMayHaveAnyCharacter(t *testing.T) {
+	assert.Equal(t, "a𝒜한한", joinSurrogates([]byte("a\xed\xa0\xb5\xed\xb2\x9c한한")))
+}
+
 func TestALoopsLineMayComeAgain(t *testing.T) {
 	// Line 5 at 0, line 6 at 4, and line 5 again at 10.
 	m := &Method{lines: stream{bytes: []byte{5, 4<<3 | 1, 0xff, 12, 1, 0, 9, 9}}}
@@ -53,7 +57,7 @@ func checkMadeUp(t *testing.T, data []byte) {
 	m := fakememory.OfPointers(data, 0)
 	r := &peek.Reader{Read: m.Limited(t, 64<<20)}
 	b := &Build{tables: map[string]uint64{"Structs": 8, "StructEntryArrayStride": 16, "Types": 24}}
-	_, err := b.Open(r, 0)
+	_, err := b.Open(r, 0, true)
 	require.Error(t, err)
 	for _, version := range []uint64{11, 25} {
 		vm := &VM{Version: version, heaps: []codeHeap{{Span: Span{0, uint64(len(m))}, segmentMap: 8, segmentBits: 4}}, counters: counters{old: 8}}

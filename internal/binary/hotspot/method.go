@@ -3,6 +3,8 @@ package hotspot
 import (
 	"strings"
 	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/ebpfprof/ebpfprof/internal/binary/peek"
 )
@@ -133,9 +135,23 @@ func (m *Method) LineAt(wanted int) (found int) {
 func (vm *VM) symbol(r *peek.Reader, address uint64) string {
 	length := r.Fields(address+vm.method.symbolLength, 2).Short(0)
 	r.Require(length > 0 && length <= maxNameBytes)
-	text := string(r.Fields(address+vm.method.symbolText, length))
+	text := joinSurrogates(r.Fields(address+vm.method.symbolText, length))
 	r.Require(!strings.ContainsFunc(text, unicode.IsControl))
 	return text
+}
+
+// joinSurrogates returns UTF-8. The JVM writes a character beyond the first 65,536 as two of three bytes each.
+func joinSurrogates(text []byte) string {
+	half := func(b []byte) rune { return 0xd000 | rune(b[1]&63)<<6 | rune(b[2]&63) }
+	var joined []byte
+	for ; len(text) > 0; text = text[1:] {
+		if len(text) >= 6 && text[0] == 0xed && text[3] == 0xed && utf16.IsSurrogate(half(text)) {
+			joined, text = utf8.AppendRune(joined, utf16.DecodeRune(half(text), half(text[3:]))), text[5:]
+		} else {
+			joined = append(joined, text[0])
+		}
+	}
+	return string(joined)
 }
 
 var primitives = map[string]string{"Z": "boolean", "B": "byte", "C": "char", "S": "short", "I": "int", "J": "long", "F": "float", "D": "double"}

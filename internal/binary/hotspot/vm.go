@@ -30,8 +30,9 @@ type VM struct {
 	method   methodLayout
 }
 
-// Open reads the JVM of a process, to whose addresses the file's are bias apart. It fails while that is starting.
-func (b *Build) Open(r *peek.Reader, bias uint64) (*VM, error) {
+// Open reads the JVM of a process, to whose addresses the file's are bias apart. It fails while that is starting,
+// unless hasRunJava says that it has all that it is going to have.
+func (b *Build) Open(r *peek.Reader, bias uint64, hasRunJava bool) (*VM, error) {
 	t, err := b.readTables(r, bias)
 	if err != nil {
 		return nil, err
@@ -46,6 +47,8 @@ func (b *Build) Open(r *peek.Reader, bias uint64) (*VM, error) {
 	vm.Interpreter.Start = r.Word(queue + t.offset("StubQueue::_stub_buffer"))
 	vm.Interpreter.End = vm.Interpreter.Start + r.Half(queue+t.offset("StubQueue::_buffer_limit"))
 	vm.counters = readCounters(r, t)
+	// The JVM makes its counters one by one, and before any Java code runs.
+	r.Require(r.Half(t.static("PerfMemory::_initialized")) == 0 || hasRunJava || vm.counters[unloadedClasses] != 0 && vm.counters[old] != 0)
 	// Without counters, any collection may have unloaded classes.
 	collections := r.Word(t.static("Universe::_collectedHeap")) + t.offset("CollectedHeap::_total_collections")
 	vm.Unloadings = cmp.Or(vm.counters[unloadedClasses], collections)

@@ -34,7 +34,7 @@ type Build struct {
 	// WasmFrame marks a frame of WebAssembly.
 	WasmFrame uint64
 
-	sharedName, firstVariable uint64
+	sharedName, firstVariable, scriptURL uint64
 	// bytecodesAt and bytecodePlaces are in a BytecodeArray. The rest of these are in a Code.
 	bytecodesAt, bytecodePlaces, codeData, codePlaces uint64
 	// These are indexes in the data of optimised code.
@@ -128,8 +128,11 @@ func layoutOf(major uint64, constant func(...string) uint64) *Build {
 		SharedScript:   constant("class_SharedFunctionInfo__script", "class_SharedFunctionInfo__script_or_debug_info"),
 		SharedNumber:   constant("class_SharedFunctionInfo__flags") + 4, sharedName: constant("class_SharedFunctionInfo__name_or_scope_info"),
 		WasmFrame: constant("frametype_WasmFrame") << 1, firstVariable: constant("scopeinfo_idx_first_vars"),
-		bytecodesAt: constant("class_BytecodeArray__data"), bytecodePlaces: 32, codeData: 16, codePlaces: 24, literalsIndex: 2, sharedIndex: 6, inliningIndex: 7,
+		bytecodesAt: constant("class_BytecodeArray__data"), scriptURL: 104, bytecodePlaces: 32, codeData: 16, codePlaces: 24, literalsIndex: 2, sharedIndex: 6, inliningIndex: 7,
 		kinds: map[uint64]kind{},
+	}
+	if major >= 11 {
+		b.scriptURL = 112
 	}
 	if major >= 12 {
 		b.bytecodePlaces, b.codeData, b.codePlaces = 24, 8, 16

@@ -7,6 +7,9 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/binary/peek"
 )
 
+// maxInlined bounds the functions at one instruction.
+const maxInlined = 64
+
 // Place is a function that runs at some point in code, and where it is in its script. That is -1 if it is not known.
 type Place struct {
 	Function ID
@@ -88,7 +91,7 @@ func (r *Reader) sharedIn(object uint64) uint64 {
 }
 
 func (r *Reader) inlinedAt(c Code, at position, outermost ID) (places []Place) {
-	const entryBytes, maxInlined = 16, 64
+	const entryBytes = 16
 	for at.inlining() >= 0 && r.Require(len(places) < maxInlined) {
 		calls := r.item(c.data, r.inliningIndex)
 		r.Require(uint64(at.inlining()) < r.field(calls, lengthAt)>>32/entryBytes)

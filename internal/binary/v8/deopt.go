@@ -34,11 +34,31 @@ func (r *Reader) beforeUndoing(c Code, offset int) int {
 }
 
 // maglevPlaces is for the code of Node 24's middle tier, which has no table of positions. It says where each call is instead.
-// Between calls, only the outermost function is sure, and it gets the position of the next call.
-func (r *Reader) maglevPlaces(c Code, offset int, outermost ID) (places []Place) {
-	entry, isExact := r.nextCall(c, offset+1)
-	if entry < 0 {
+// Between two calls it returns the functions that both lie in, with the positions of the later one.
+func (r *Reader) maglevPlaces(c Code, offset int, outermost ID) []Place {
+	before, after := r.callsAround(c, offset+1)
+	if after < 0 {
 		return []Place{{outermost, -1}}
+	}
+	places := r.placesOfCall(c, after)
+	if !r.Require(len(places) > 0 && places[0].Function == outermost) {
+		return nil
+	}
+	if before != after {
+		earlier, shared := r.placesOfCall(c, before), 1
+		for shared < min(len(earlier), len(places)) && earlier[shared-1] == places[shared-1] && earlier[shared].Function == places[shared].Function {
+			shared++
+		}
+		places = places[:shared]
+	}
+	slices.Reverse(places)
+	return places
+}
+
+// placesOfCall returns those of an entry, which may be -1, outermost first.
+func (r *Reader) placesOfCall(c Code, entry int) (places []Place) {
+	if entry < 0 {
+		return nil
 	}
 	literals := r.item(c.data, r.literalsIndex)
 	for _, frame := range interpretedFrames(r.bytesOf(r.item(c.data, 0)), r.entryItem(c, uint64(entry), translationItem)) {
@@ -46,42 +66,41 @@ func (r *Reader) maglevPlaces(c Code, offset int, outermost ID) (places []Place)
 		if bytecodes := r.bytecodesOf(p.Function); bytecodes != 0 {
 			p.Position = r.positionIn(bytecodes, frame.offset)
 		}
-		places = append(places, p)
+		if places = append(places, p); !r.Require(len(places) <= maxInlined) {
+			return nil
+		}
 	}
-	if !r.Require(len(places) > 0 && places[0].Function == outermost) {
-		return nil
-	} else if !isExact {
-		return places[:1]
-	}
-	slices.Reverse(places)
 	return places
 }
 
-// nextCall returns the entry of the first call that returns at or after an offset, or -1. The table of calls follows the instructions.
-func (r *Reader) nextCall(c Code, offset int) (entry int, isExact bool) {
+// callsAround returns the entries of the calls that return next before and after an offset, or -1. For one that returns
+// to it, both are that. The table of calls follows the instructions.
+func (r *Reader) callsAround(c Code, offset int) (before, after int) {
 	const sizeAt, headerBytes, maxCalls = 56, 16, 1 << 15
 	table := c.start + uint64(uint32(r.field(r.field(c.holder, 8), sizeAt)))
 	header := r.Fields(table, headerBytes)
 	count, widths := header.Half(4), header.Half(8)
 	if widths&1 == 0 || !r.Require(count <= maxCalls) {
-		return -1, false
+		return -1, -1
 	}
 	pcBytes, entryBytes := widths>>4&7, widths>>7&7
 	rowBytes := 2*pcBytes + entryBytes + 1 + widths>>1&7
 	rows := r.Fields(table+headerBytes, count*rowBytes)
-	entry = -1
+	before, after = -1, -1
 	for at := uint64(0); at < uint64(len(rows)); at += rowBytes {
 		field := func(from, bytes uint64) int { return int(rows.Word(at+from) & (1<<(8*bytes) - 1)) }
 		// The last two are stored plus one.
 		switch pc, own, exit := field(0, pcBytes), field(pcBytes, entryBytes)-1, field(pcBytes+entryBytes, pcBytes)-1; {
 		case own < 0:
 		case pc == offset || exit == offset:
-			return own, true
-		case pc > offset && entry < 0:
-			entry = own
+			return own, own
+		case pc < offset:
+			before = own
+		case after < 0:
+			after = own
 		}
 	}
-	return entry, false
+	return before, after
 }
 
 // A translation is a list of instructions that say how to make interpreted frames of an optimised one.

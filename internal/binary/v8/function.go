@@ -43,7 +43,20 @@ type Function struct {
 
 // Function reads one, if it is still there.
 func (r *Reader) Function(id ID) (f Function, err error) {
-	f.Name = r.nameOf(r.field(id.Object, r.sharedName))
+	// The flags before its number begin with its kind.
+	const fieldsInitializer, staticInitializer = 24, 25
+	methods := []uint64{7, 8, 9, 10, 14, 15, 16, 17, 20, 21, 22, 23}
+	own, inferred := r.namesIn(r.field(id.Object, r.sharedName))
+	switch kind := r.field(id.Object, r.SharedNumber-4) & 31; {
+	case kind == fieldsInitializer:
+		f.Name = "<instance_members_initializer>"
+	case kind == staticInitializer:
+		f.Name = "<static_initializer>"
+	case own == "" && slices.Contains(methods, kind):
+		f.Name = "(computed name)"
+	default:
+		f.Name = cmp.Or(own, inferred)
+	}
 	script := r.field(id.Object, r.SharedScript)
 	if r.kindOf(script) == isDebugInfo {
 		script = r.field(script, debugInfoScript)
@@ -59,12 +72,12 @@ func (r *Reader) scriptID(script uint64) ID {
 	return ID{script, uint32(r.field(script, ScriptID) >> 32)}
 }
 
-// nameOf is given a name, or the ScopeInfo in which a compiled function has it. There it follows the
+// namesIn is given a name, or the ScopeInfo in which a compiled function has it. There it follows the
 // variables, and is followed by the name that V8 has inferred for a function that has none.
-func (r *Reader) nameOf(scope uint64) string {
+func (r *Reader) namesIn(scope uint64) (own, inferred string) {
 	const variablesAt, maxListed = 24, 75
 	if r.kindOf(scope) != isScope {
-		return r.name(scope)
+		return r.name(scope), ""
 	}
 	count := r.field(scope, variablesAt) >> 32
 	names := count
@@ -72,16 +85,16 @@ func (r *Reader) nameOf(scope uint64) string {
 		names = 1
 	}
 	at := 8 * (1 + r.firstVariable + names + count)
-	if name := r.field(scope, at); IsObject(r.field(scope, at+8)) || name != 0 && r.kindOf(name) != isString {
-		return "" // The code of a script or a module has no such fields.
-	} else if own := r.name(name); own != "" {
-		return own
+	name := r.field(scope, at)
+	if IsObject(r.field(scope, at+8)) || name != 0 && r.kindOf(name) != isString {
+		return "", "" // The code of a script or a module has no such fields.
 	}
-	return r.name(r.field(scope, at+16))
+	return r.name(name), r.name(r.field(scope, at+16))
 }
 
 // Script is a source file.
 type Script struct {
+	// Name is that of its sourceURL comment, if it has one.
 	Name string
 	// lineEnds has the position of each line's last character. It is nil if the source cannot be read.
 	lineEnds  []uint32
@@ -94,7 +107,8 @@ func (s *Script) Size() int { return 64 + len(s.Name) + 4*len(s.lineEnds) }
 // Script reads one, if it is still there. Of its source, only the lengths of the lines are kept.
 func (r *Reader) Script(id ID) (*Script, error) {
 	const maxCharacters, maxLines = 32 << 20, 1 << 19
-	s := &Script{Name: r.name(r.field(id.Object, scriptName)), firstLine: 1 + Number(r.field(id.Object, scriptFirstLine))}
+	name := cmp.Or(r.name(r.field(id.Object, r.scriptURL)), r.name(r.field(id.Object, scriptName)), "<anonymous>")
+	s := &Script{Name: name, firstLine: 1 + Number(r.field(id.Object, scriptFirstLine))}
 	var position uint32
 	var last uint16
 	source := r.field(id.Object, scriptSource)

@@ -40,7 +40,7 @@ const tag = 1<<16 + 1
 // madeUpReader takes each of the first words for the map of another kind of object.
 func madeUpReader(read func([]byte, uint64) error) *Reader {
 	b := layoutOf(13, func(...string) uint64 { return 8 })
-	b.bytecodeSizes, b.keptAt = []byte{1, 2, 3, 4, 5, 6}, 8
+	b.bytecodeSizes, b.keptAt, b.scriptURL = []byte{1, 2, 3, 4, 5, 6}, 8, 32
 	r := NewReader(b)
 	r.Reader = &peek.Reader{Read: read}
 	for k := isShared; k <= isArray; k++ {
@@ -58,7 +58,7 @@ func TestEachKindOfLineEndCountsOnce(t *testing.T) {
 	for at, word := range map[int]uint64{0: tag + 8*uint64(isScript), scriptSource: tag + 80, scriptFirstLine: 100 << 32, 80: narrowString, 88: uint64(len(source)) << 32} {
 		binary.LittleEndian.PutUint64(m[at:], word)
 	}
-	s, err := madeUpReader(append(m, source...).Read).Script(ID{Object: tag})
+	s, err := madeUpReader(append(append(m, source...), make([]byte, 16)...).Read).Script(ID{Object: tag})
 	require.NoError(t, err)
 	for position, line := range map[int]int{-1: 0, 0: 101, 2: 101, 3: 102, 5: 103, 8: 105, 50: 0} {
 		assert.Equal(t, line, s.LineAt(position), position)
@@ -77,7 +77,7 @@ func checkMadeUp(t *testing.T, data []byte) {
 		c := Code{holder: object, data: object, places: object + 8}
 		for _, read := range []func(){
 			func() { r.CodeAt(object) }, func() { r.PlacesIn(c, 5, id) }, func() { r.InterpretedAt(id, object, 0) }, func() { r.name(object) },
-			func() { r.bytecodeAt(c, 5) }, func() { r.maglevPlaces(c, 5, id) }, func() { r.inlinedAt(c, 1<<31, id) }, func() { r.nameOf(object) },
+			func() { r.bytecodeAt(c, 5) }, func() { r.maglevPlaces(c, 5, id) }, func() { r.inlinedAt(c, 1<<31, id) }, func() { r.namesIn(object) },
 		} {
 			read()
 			_ = r.Done()

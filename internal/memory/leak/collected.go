@@ -93,9 +93,16 @@ func (c *Collected) Judge() (leaked int64) {
 	if c.base == 0 || base < c.base {
 		c.base = base
 	}
-	last, before := c.collections[len(c.collections)-1], c.collections[len(c.collections)-2]
+	const lately = 4
+	last, before := c.collections[len(c.collections)-1], c.collections[max(0, len(c.collections)-1-lately)]
 	share := min(1, float64(max(0, last.kept-before.kept))/float64(max(1, last.size-before.size)))
-	return max(0, last.kept-c.base+int64(share*float64(max(0, c.size-last.size))))
+	// Where collections follow each other closely, most of what has been added is garbage.
+	step := (last.kept - before.kept) / int64(min(lately, len(c.collections)-1))
+	added := share * float64(max(0, c.size-last.size))
+	if !last.isSure {
+		added = min(added, float64(max(0, 2*step)))
+	}
+	return max(0, last.kept-c.base+int64(added))
 }
 
 // startOfRise returns what the heap kept at the start of its longest steady rise up to now, or 0.

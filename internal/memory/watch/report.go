@@ -144,7 +144,12 @@ func heldByStacks(f *probe.Figures, mapped map[mappings.Owner]float64) (held byR
 // can explain growth in another region, so a cache that turns over hides no leak elsewhere.
 func (d *detail) explain(change byRegion, f *probe.Figures, mapped map[mappings.Owner]float64) (explained byRegion, unexplained float64) {
 	held, objects := heldByStacks(f, mapped)
-	explained = byRegion{profile.RegionManaged: max(0, min(change[profile.RegionManaged], objects))}
+	home := profile.RegionManaged
+	// The JVM's ZGC keeps its heap in shared memory.
+	if d.managed.java != nil && change[profile.RegionShared] > change[home] {
+		home = profile.RegionShared
+	}
+	explained = byRegion{home: max(0, min(change[home], objects))}
 	for r, bytes := range change {
 		now, measured := held[r]
 		before, known := d.heldAtFirst[r]
@@ -154,7 +159,7 @@ func (d *detail) explain(change byRegion, f *probe.Figures, mapped map[mappings.
 		}
 		if measured {
 			d.heldAtFirst[r] = min(before, now)
-			explained[r] = max(0, min(bytes, now-d.heldAtFirst[r]))
+			explained[r] = max(explained[r], min(bytes, now-d.heldAtFirst[r]))
 		}
 		unexplained += bytes - explained[r]
 	}

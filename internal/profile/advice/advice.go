@@ -113,7 +113,7 @@ func forRegions(m profile.Metrics) (advice []string) {
 		room, filling := m.Part(profile.MemoryRoom, string(region))
 		grew := fmt.Sprintf("The %s region grew by %s", region, Bytes(change))
 		switch {
-		case change < total/4, region == profile.RegionManaged && len(forManaged(m)) > 0:
+		case change < total/4, (region == profile.RegionManaged || region == profile.RegionShared && explained > 0) && len(forManaged(m)) > 0:
 		case filling && region == profile.RegionMalloc && hasLeak(m):
 		case filling && region == profile.RegionMalloc:
 			advice = append(advice, fmt.Sprintf("%s, within large blocks that are filling and have room for %s more. A buffer of fixed size stops there. "+

@@ -67,6 +67,7 @@ type instance struct {
 	// vm is nil until the JVM has started, and for good if isRefused.
 	vm        *hotspot.VM
 	isRefused bool
+	tries     int
 	// firstUnloadings stands in for the count of the samples from before BPF knew where that is.
 	firstUnloadings uint32
 }
@@ -95,11 +96,14 @@ func (in *instance) withVM(read process.ReadFunc, work func(*hotspot.VM, *peek.R
 	defer in.working.Unlock()
 	r := &peek.Reader{Read: read}
 	if in.vm == nil && !in.isRefused {
-		vm, err := in.Open(r, in.bias)
+		// One that has been tried so often is not just starting.
+		const patientTries, maxTries = 8, 64
+		in.tries++
+		vm, err := in.Open(r, in.bias, in.tries > patientTries)
 		if err == nil {
 			in.vm, in.firstUnloadings = vm, uint32(r.Half(vm.Unloadings))
 			_ = in.tellKernel(vm.Unloadings, ebpf.UpdateExist) // The process may have ended.
-		} else if in.isRefused = errors.Is(err, hotspot.ErrUnsupported); in.isRefused {
+		} else if in.isRefused = errors.Is(err, hotspot.ErrUnsupported) || in.tries >= maxTries && errors.Is(err, peek.ErrNoSense); in.isRefused {
 			in.refusal.Do(func() {
 				runtimes.LogRefusal(in.log, int(in.id.Pid), "libjvm.so", fmt.Errorf("%w: %w", runtimes.ErrUnsupported, err))
 			})
