@@ -18,6 +18,26 @@ resource_attributes:
     enabled: true
     description: An opaque value that differs for each program that a process runs, even when pids are reused.
     type: string
+  host.name:
+    enabled: false
+    description: The collector's host, or `kubernetes.node_name`.
+    type: string
+  k8s.container.name:
+    enabled: true
+    description: The container's name in its pod. It needs `kubernetes.log_directory`.
+    type: string
+  k8s.namespace.name:
+    enabled: true
+    description: The pod's namespace. It needs `kubernetes.log_directory`.
+    type: string
+  k8s.node.name:
+    enabled: true
+    description: The value of `kubernetes.node_name`, if any.
+    type: string
+  k8s.pod.name:
+    enabled: true
+    description: The pod's name. It needs `kubernetes.log_directory`.
+    type: string
   k8s.pod.uid:
     enabled: true
     description: The pod that the process runs in, if any.
@@ -30,9 +50,13 @@ resource_attributes:
     enabled: true
     description: The path of the executable.
     type: string
+  service.instance.id:
+    enabled: false
+    description: The one that the process declares, or its namespace, pod and container, or its host and container.
+    type: string
   service.name:
     enabled: true
-    description: The rule's service_name, or the process's OTEL_SERVICE_NAME, or the executable's name.
+    description: The rule's service_name, or the process's OTEL_SERVICE_NAME, or what `service_names` says.
     type: string
 
 attributes:

@@ -28,6 +28,12 @@ type Config struct {
 	Runtimes []string `mapstructure:"runtimes" default:"[python, jvm, v8]" check:"one_of=python jvm v8"`
 	// ReturnProbes overrides what the kernel's version says of their safety.
 	ReturnProbes string `mapstructure:"return_probes" default:"auto" check:"one_of=auto safe unsafe"`
+	// Storage is the ID of an extension in which verdicts survive a restart, or "".
+	Storage string `mapstructure:"storage"`
+
+	ServiceNames       string             `mapstructure:"service_names" default:"executable" check:"one_of=executable auto"`
+	ResourceAttributes ResourceAttributes `mapstructure:"resource_attributes"`
+	Kubernetes         Kubernetes         `mapstructure:"kubernetes"`
 
 	CPU        CPU        `mapstructure:"cpu"`
 	OffCPU     OffCPU     `mapstructure:"off_cpu"`
@@ -56,6 +62,7 @@ func (c *Config) checkTogether(p problems) {
 	p.at("cpu.enabled").require(c.CPU.Enabled || c.Memory.Enabled || c.Heap.Enabled || c.OffCPU.Enabled || c.KernelHeap.Enabled || c.CUDA.Enabled || c.Calls.Enabled(),
 		"is false, and so are heap.enabled and memory.enabled, and no other probe is on: there is nothing to profile")
 	p.at("short_lived.enabled").require(c.Heap.Enabled || !c.ShortLived.Enabled, "needs heap.enabled")
+	p.at("heap.attach").require(c.Memory.Enabled || c.Heap.Attach != AttachGrowing, "is growing, which needs memory.enabled")
 	p.at("scan.enabled").require(c.Memory.Enabled || !c.Scan.Enabled, "needs memory.enabled, which tells the processes that grow")
 }
 
@@ -75,5 +82,5 @@ func (c *Config) ReadsV8() bool { return slices.Contains(c.Runtimes, "v8") }
 
 // ProbesAllocators reports whether any process can get uprobes on its allocator.
 func (c *Config) ProbesAllocators() bool {
-	return c.Heap.Allows(SourceUprobe) && (c.Heap.Source == SourceUprobe || len(c.Include) > 0)
+	return c.Heap.Allows(SourceUprobe) && (c.Heap.Source == SourceUprobe || len(c.Include) > 0 || c.Heap.Attach == AttachGrowing)
 }

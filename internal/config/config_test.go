@@ -138,7 +138,7 @@ exclude: [{pid: 3, children: false}]
 sample_attributes: [thread.name]
 runtimes: [python]
 cpu: {frequency: 99, stacks: user, allow_unsafe_kernel: true}
-heap: {source: uprobe, sample_bytes: 4, min_size: 5, max_size: 6, max_overhead_percent: 50, libraries: [g], symbol_prefixes: [h], mmap: true}
+heap: {source: uprobe, attach: growing, sample_bytes: 4, min_size: 5, max_size: 6, max_overhead_percent: 50, libraries: [g], symbol_prefixes: [h], mmap: true}
 memory: {stacks: never}
 leak: {min_age: 7s, require_growth: false}
 scan: {enabled: true, max_cpu_percent: 16}
@@ -146,6 +146,10 @@ short_lived: {enabled: true, max_lifetime: 8ms, stack: free}
 off_cpu: {enabled: true, min_duration: 1ms, max_duration: 2s, states: [runnable], stacks: kernel}
 kernel_heap: {enabled: true, sample_bytes: 12}
 return_probes: unsafe
+storage: file_storage/q
+service_names: auto
+resource_attributes: {service.instance.id: {enabled: true}, host.name: {enabled: true}}
+kubernetes: {log_directory: /r, node_name: s}
 cuda: {enabled: true}
 calls: {groups: [vfs], functions: [{kernel: j}, {library: k, symbol: l}], per_thread: true, between: {library: m, start: o, stop: p}}
 symbols: {debug_directories: [/i]}
@@ -159,10 +163,11 @@ limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ri
 			ContainerID: "e", ServiceName: "f",
 		}},
 		Exclude:          []Rule{{PID: new(3), Children: new(false)}},
-		SampleAttributes: []string{"thread.name"}, Runtimes: []string{"python"}, ReturnProbes: "unsafe",
+		SampleAttributes: []string{"thread.name"}, Runtimes: []string{"python"}, ReturnProbes: "unsafe", Storage: "file_storage/q",
+		ServiceNames: NamesAuto, ResourceAttributes: ResourceAttributes{Switch{true}, Switch{true}}, Kubernetes: Kubernetes{"/r", "s"},
 		CPU: CPU{Enabled: true, Frequency: 99, Stacks: UserStacksOnly, AllowUnsafeKernel: true},
 		Heap: Heap{
-			Enabled: true, Source: SourceUprobe, SampleBytes: 4, MinSize: 5, MaxSize: 6, MaxOverheadPercent: 50,
+			Enabled: true, Source: SourceUprobe, Attach: AttachGrowing, SampleBytes: 4, MinSize: 5, MaxSize: 6, MaxOverheadPercent: 50,
 			Libraries: []string{"g"}, SymbolPrefixes: []string{"h"}, Mmap: true,
 		},
 		Memory:     Memory{Enabled: true, Stacks: StacksNever},

@@ -59,9 +59,11 @@ func (c *Config) Describe() string {
 		uprobes = "no uprobes are used on allocators, and only programs with USDT probes give heap data"
 	case c.Heap.Source == SourceGo:
 		uprobes = "no uprobes are used, and only Go programs give heap data"
+	case c.Heap.Attach == AttachGrowing:
+		uprobes = "uprobes may be used on those whose memory grows"
 	case !c.ProbesAllocators():
 		uprobes = "no uprobes are used on allocators, so only Go programs and those with USDT probes give heap data: " +
-			"add an include rule to get it for others"
+			"add an include rule to get it for others, or set heap.attach to growing"
 	}
 	return fmt.Sprintf("Profiling %s in %s; %s", strings.Join(what, ", "), whom, uprobes)
 }

@@ -9,6 +9,7 @@ import (
 type Heap struct {
 	Enabled     bool     `mapstructure:"enabled" default:"true"`
 	Source      string   `mapstructure:"source" default:"auto" check:"one_of=auto usdt go uprobe"`
+	Attach      string   `mapstructure:"attach" default:"included" check:"one_of=included growing"`
 	SampleBytes ByteSize `mapstructure:"sample_bytes" default:"512KiB" check:"range=1..2147483648"`
 	MinSize     ByteSize `mapstructure:"min_size" check:"not_negative"`
 	// MaxSize is 0 for no limit.
@@ -27,6 +28,12 @@ const (
 	SourceUSDT   = "usdt"
 	SourceGo     = "go"
 	SourceUprobe = "uprobe"
+)
+
+// The values of heap.attach, which says which processes may get uprobes on their allocator.
+const (
+	AttachIncluded = "included"
+	AttachGrowing  = "growing"
 )
 
 // Allows reports whether a process's heap may be measured by the given source.

@@ -10,9 +10,13 @@ import (
 	"strings"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/config"
+	"github.com/ebpfprof/ebpfprof/internal/engine/pods"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
+	"github.com/ebpfprof/ebpfprof/internal/memory/watch"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -37,19 +41,27 @@ const (
 type collector struct {
 	symbolizer *symbolize.Symbolizer
 	// merger is nil if every process keeps its pid.
-	merger        *briefMerger
+	merger *briefMerger
+	// pods is nil unless their names are read.
+	pods  *pods.Names
+	leaks leaks
+	// readings is as of the last collection.
+	readings      watch.Readings
 	intervalStart kernel.Time
 	lostBefore    map[string]int64
 	stopped       bool
 }
 
-func newCollector(c *config.Config, cacheBytes int64, began kernel.Time) collector {
+func newCollector(c *config.Config, log *zap.Logger, cacheBytes int64, began kernel.Time) collector {
 	co := collector{
 		symbolizer:    symbolize.New(symbolize.Options{DebugDirectories: c.Symbols.DebugDirectories, CacheBytes: cacheBytes}),
 		intervalStart: began,
 	}
 	if len(c.Include) == 0 {
 		co.merger = &briefMerger{totals: map[serviceKey]*serviceTotals{}}
+	}
+	if c.Kubernetes.LogDirectory != "" {
+		co.pods = pods.New(c.Kubernetes.LogDirectory, log)
 	}
 	return co
 }
@@ -115,6 +127,10 @@ func (e *Engine) collect(why occasion) (snapshot *profile.Snapshot, health profi
 		in.batch.Name(co.symbolizer)
 		co.symbolizer.EndInterval()
 		snapshot = in.snapshot()
+		if co.pods != nil {
+			in.addPods(co.pods)
+		}
+		co.leaks.update(snapshot, in.processes)
 		logKills(e.env.Log, snapshot)
 		if co.merger != nil {
 			co.merger.merge(snapshot, in)
@@ -142,12 +158,19 @@ func (e *Engine) gather(co *collector, health *profile.Health, why occasion) (in
 		s.tracker.BeginInterval()
 		troubles := []error{e.probes.collect(&in.report, e.env.Heaps), s.trouble}
 		s.trouble = nil
+		for _, leaking := range co.leaks.living(s.tracker) {
+			in.report.For(leaking)
+		}
+		for watcher := range each[*watch.Probe](&e.probes) {
+			co.readings = watcher.Readings()
+		}
 		in.processes = slices.SortedFunc(maps.Keys(in.report.Processes), func(a, b *process.Process) int {
 			return cmp.Or(cmp.Compare(a.PID(), b.PID()), cmp.Compare(a.Began, b.Began))
 		})
 		for _, target := range in.processes {
 			target.Describe()
 			in.described = append(in.described, describe(target))
+			in.isNameGuessed = append(in.isNameGuessed, target.Details.NameIsGuessed)
 			s.tracker.Keep(target)
 			in.addStacks(target)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/rootfs"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/memory/watch"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/probe/calls"
 	"github.com/ebpfprof/ebpfprof/internal/process"
@@ -39,6 +40,13 @@ type Options struct {
 	KernelProbes []calls.KernelProbe
 	// ScanRequests is read only if scans are on.
 	ScanRequests <-chan profile.ScanRequest
+	// Earlier is the state of the engine before this one, or nil.
+	Earlier *State
+	// ShowsLeaks is set if the caller tells its user of verdicts, so that the log need not.
+	ShowsLeaks bool
+
+	// readings is Earlier's.
+	readings watch.Readings
 }
 
 // Engine is one receiver's profiler. Its methods are safe for concurrent use.
@@ -94,8 +102,13 @@ func (e *Engine) open(c *config.Config, o *Options) error {
 	include := process.Compile(c.Include)
 	tracker, err := process.Open(k, process.Options{
 		Include: include, Exclude: process.Compile(c.Exclude),
-		Prompt:    attachesPromptly(c) || c.Calls.Enabled(),
-		HeldBytes: max(minHeldBytes, 2*int(c.Limits.RingBytes)),
+		Prompt:     attachesPromptly(c) || c.Calls.Enabled(),
+		HeldBytes:  max(minHeldBytes, 2*int(c.Limits.RingBytes)),
+		FindsNames: c.ServiceNames == config.NamesAuto,
+		NearlyMatches: func(pattern, startedAs, executable string) {
+			o.Log.Warn("A rule's executable matches the name that a process was started by, but not the file behind it; match that, or use comm",
+				zap.String("pattern", pattern), zap.String("started_as", startedAs), zap.String("executable", executable))
+		},
 	})
 	if err != nil {
 		return err
@@ -114,7 +127,11 @@ func (e *Engine) open(c *config.Config, o *Options) error {
 	})
 	e.env, e.loop = memory.Env{Env: env, Heaps: heaps}, newLoop(c, o)
 	e.events.with(func(s *eventState) { *s = eventState{ring: k.Ring, tracker: tracker, resolver: env.Stacks} })
-	e.collector.with(func(co *collector) { *co = newCollector(c, cache/3, began) })
+	e.collector.with(func(co *collector) {
+		*co = newCollector(c, o.Log, cache/3, began)
+		readings, restored := o.Earlier.split(o.Log)
+		o.readings, co.leaks = readings, newLeaks(c, o, restored)
+	})
 	if err := e.probes.start(e.env, o); err != nil {
 		return err
 	}

@@ -43,6 +43,7 @@ func (ps *probes) start(env memory.Env, o *Options) error {
 	ps.stacks = env.Stacks
 	if env.Config.Heap.Enabled {
 		ps.chooser = source.NewChooser(env.Env, Candidates(env.Config), ps.Update)
+		env.MayProbe = ps.chooser.MayProbe
 	}
 	for _, w := range wiring(env.Config, o) {
 		if !w.wanted {
@@ -131,6 +132,9 @@ func (ps *probes) collect(r *probe.Report, heaps *memory.Heaps) error {
 	}
 	for p := range each[probe.Follower](ps) {
 		p.Follow(r)
+	}
+	if ps.chooser != nil {
+		ps.chooser.Follow(r)
 	}
 	for p := range each[probe.Sweeper](ps) {
 		p.Sweep(r.Health)

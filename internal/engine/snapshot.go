@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebpfprof/ebpfprof/internal/engine/pods"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
@@ -17,7 +18,18 @@ type interval struct {
 	batch     *stack.Batch
 	processes []*process.Process
 	// described has an entry for each of processes, still without profiles.
-	described []profile.Process
+	described     []profile.Process
+	isNameGuessed []bool
+}
+
+// addPods also names a service after its workload, unless it has been given a name.
+func (in *interval) addPods(names *pods.Names) {
+	names.Add(in.described)
+	for i := range in.described {
+		if p := &in.described[i]; in.isNameGuessed[i] && p.Pod.Name != "" {
+			p.ServiceName = pods.Workload(p.Pod.Name)
+		}
+	}
 }
 
 func (in *interval) addStacks(target *process.Process) {
@@ -41,6 +53,7 @@ func describe(target *process.Process) profile.Process {
 		ExecutablePath: d.ExecutablePath,
 		ContainerID:    d.ContainerID,
 		PodUID:         d.PodUID,
+		InstanceID:     d.InstanceID,
 		Since:          target.BeganAt,
 	}
 	if target.Ended != 0 {

@@ -58,7 +58,7 @@ func wiring(c *config.Config, o *Options) []wire {
 		{name: "cuda", wanted: c.CUDA.Enabled, start: cuda.Start, optional: true},
 		{name: "scan", wanted: c.Scan.Enabled, start: func(env memory.Env) (probe.Probe, error) { return scanner.Start(env, o.ScanRequests) }, optional: true},
 		// After the heaps and the scan, whose figures it looks at.
-		{name: "memory", wanted: c.Memory.Enabled, start: watch.Start, optional: true},
+		{name: "memory", wanted: c.Memory.Enabled, start: func(env memory.Env) (probe.Probe, error) { return watch.Start(env, o.readings) }, optional: true},
 	}
 }
 
@@ -78,14 +78,14 @@ func Candidates(c *config.Config) (candidates []source.Candidate) {
 
 // attachesPromptly reports whether new processes are to get their uprobes as they start.
 func attachesPromptly(c *config.Config) bool {
-	return c.ProbesAllocators() || c.CUDA.Enabled || c.Heap.Enabled && c.Heap.Source == config.SourceUSDT && len(c.Include) > 0
+	return c.ProbesAllocators() && c.Heap.Attach != config.AttachGrowing || c.CUDA.Enabled || c.Heap.Enabled && c.Heap.Source == config.SourceUSDT && len(c.Include) > 0
 }
 
 // kernelOptions says what the wanted probes need of the kernel.
 func kernelOptions(c *config.Config) kernel.Options {
 	return kernel.Options{
 		RingBytes: int(c.Limits.RingBytes), StackDepth: c.Limits.StackDepth, StackBytes: int(c.Limits.StackBytes),
-		Uprobes:      attachesPromptly(c),
+		Uprobes:      attachesPromptly(c) || c.ProbesAllocators(),
 		FewCallers:   c.Heap.Enabled && c.Heap.Source != config.SourceGo || c.Memory.TakesStacks(),
 		Tracepoints:  c.OffCPU.Enabled || c.KernelHeap.Enabled,
 		Python:       c.ReadsPython(),

@@ -18,6 +18,8 @@ type Env struct {
 	// SourceOf returns the value of heap.source that a process's main heap is to be measured by,
 	// or "" for none. It needs the event lock, and its answer changes only before an Update.
 	SourceOf func(*process.Process) string
+	// MayProbe reports whether heap.attach lets a process have uprobes now. The same holds of its answer.
+	MayProbe func(*process.Process) bool
 }
 
 // Options configures Heaps.

@@ -1764,9 +1764,15 @@ func (rac *ResourceAttributeConfig) Unmarshal(parser *confmap.Conf) error {
 type ResourceAttributesConfig struct {
 	ContainerID           ResourceAttributeConfig `mapstructure:"container.id"`
 	EbpfprofProcessKey    ResourceAttributeConfig `mapstructure:"ebpfprof.process.key"`
+	HostName              ResourceAttributeConfig `mapstructure:"host.name"`
+	K8sContainerName      ResourceAttributeConfig `mapstructure:"k8s.container.name"`
+	K8sNamespaceName      ResourceAttributeConfig `mapstructure:"k8s.namespace.name"`
+	K8sNodeName           ResourceAttributeConfig `mapstructure:"k8s.node.name"`
+	K8sPodName            ResourceAttributeConfig `mapstructure:"k8s.pod.name"`
 	K8sPodUID             ResourceAttributeConfig `mapstructure:"k8s.pod.uid"`
 	ProcessExecutableName ResourceAttributeConfig `mapstructure:"process.executable.name"`
 	ProcessExecutablePath ResourceAttributeConfig `mapstructure:"process.executable.path"`
+	ServiceInstanceID     ResourceAttributeConfig `mapstructure:"service.instance.id"`
 	ServiceName           ResourceAttributeConfig `mapstructure:"service.name"`
 }
 
@@ -1778,6 +1784,21 @@ func DefaultResourceAttributesConfig() ResourceAttributesConfig {
 		EbpfprofProcessKey: ResourceAttributeConfig{
 			Enabled: true,
 		},
+		HostName: ResourceAttributeConfig{
+			Enabled: false,
+		},
+		K8sContainerName: ResourceAttributeConfig{
+			Enabled: true,
+		},
+		K8sNamespaceName: ResourceAttributeConfig{
+			Enabled: true,
+		},
+		K8sNodeName: ResourceAttributeConfig{
+			Enabled: true,
+		},
+		K8sPodName: ResourceAttributeConfig{
+			Enabled: true,
+		},
 		K8sPodUID: ResourceAttributeConfig{
 			Enabled: true,
 		},
@@ -1786,6 +1807,9 @@ func DefaultResourceAttributesConfig() ResourceAttributesConfig {
 		},
 		ProcessExecutablePath: ResourceAttributeConfig{
 			Enabled: true,
+		},
+		ServiceInstanceID: ResourceAttributeConfig{
+			Enabled: false,
 		},
 		ServiceName: ResourceAttributeConfig{
 			Enabled: true,

@@ -32,7 +32,7 @@ func sortedCalls(process *profile.Process) []profile.Call {
 }
 
 // callMetrics leaves out what is not known of a function, rather than send zeroes.
-func callMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, process *profile.Process, calls []profile.Call) pmetric.Metrics {
+func (e *Encoder) callMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, process *profile.Process, calls []profile.Call) pmetric.Metrics {
 	since, now := timesOf(snapshot, process)
 	durations := pmetric.NewExponentialHistogramDataPointSlice()
 	for i := range calls {
@@ -54,7 +54,7 @@ func callMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, process
 		}
 		fillDuration(durations.AppendEmpty(), process, c, since, now)
 	}
-	data := b.Emit(metadata.WithResource(resource(process)), metadata.WithStartTimeOverride(since))
+	data := b.Emit(metadata.WithResource(e.resource(process)), metadata.WithStartTimeOverride(since))
 	if durations.Len() > 0 {
 		// mdatagen has no exponential histograms.
 		metric := data.ResourceMetrics().At(0).ScopeMetrics().At(0).Metrics().AppendEmpty()

@@ -35,11 +35,11 @@ func (e *Encoder) Metrics(snapshot *profile.Snapshot) iter.Seq[pmetric.Metrics] 
 			return true
 		}
 		for _, process := range sortedProcesses(snapshot) {
-			if !add(processMetrics(builder, snapshot, &process)) {
+			if !add(e.processMetrics(builder, snapshot, &process)) {
 				return
 			}
 			for calls := range slices.Chunk(sortedCalls(&process), callsAtOnce) {
-				if !add(callMetrics(builder, snapshot, &process, calls)) {
+				if !add(e.callMetrics(builder, snapshot, &process, calls)) {
 					return
 				}
 			}
@@ -62,7 +62,7 @@ func timesOf(snapshot *profile.Snapshot, process *profile.Process) (since, now p
 	return min(pcommon.NewTimestampFromTime(process.Since), now), now
 }
 
-func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, process *profile.Process) pmetric.Metrics {
+func (e *Encoder) processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, process *profile.Process) pmetric.Metrics {
 	pid := pidOf(process)
 	since, now := timesOf(snapshot, process)
 	metrics := slices.SortedStableFunc(slices.Values(process.Metrics), func(a, b profile.Metric) int {
@@ -102,5 +102,5 @@ func processMetrics(b *metadata.MetricsBuilder, snapshot *profile.Snapshot, proc
 			recordMemory(b, now, m, pid)
 		}
 	}
-	return b.Emit(metadata.WithResource(resource(process)), metadata.WithStartTimeOverride(since))
+	return b.Emit(metadata.WithResource(e.resource(process)), metadata.WithStartTimeOverride(since))
 }

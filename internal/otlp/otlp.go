@@ -28,6 +28,12 @@ const (
 	ThreadName     = "thread.name"
 	ThreadID       = "thread.id"
 	ExecutableName = "process.executable.name"
+	PodName        = "k8s.pod.name"
+	NamespaceName  = "k8s.namespace.name"
+	ContainerName  = "k8s.container.name"
+	NodeName       = "k8s.node.name"
+	HostName       = "host.name"
+	InstanceID     = "service.instance.id"
 	HeapSource     = "ebpfprof.heap.source"
 	LeakEvidence   = "ebpfprof.leak.evidence"
 	LeakType       = "ebpfprof.leak.type"
@@ -54,7 +60,7 @@ const (
 
 // SampleAttributes returns the keys that an Encoder can put on samples.
 func SampleAttributes() []string {
-	return []string{ServiceName, ProcessPID, ContainerID, ThreadName, ThreadID, ExecutableName}
+	return []string{ServiceName, ProcessPID, ContainerID, ThreadName, ThreadID, ExecutableName, PodName, NamespaceName, ContainerName, NodeName, HostName, InstanceID}
 }
 
 // Encoder turns snapshots into requests. It keeps no state between them.
@@ -63,6 +69,24 @@ type Encoder struct {
 	SampleAttributes []string
 	// Version is the version of the instrumentation scope.
 	Version string
+	// Host is the name of the collector's host, and Node that of its node in Kubernetes, if it is known.
+	Host, Node string
+	// WithHost and WithInstance put host.name and service.instance.id on resources.
+	WithHost, WithInstance bool
+}
+
+// instanceOf tells a service's processes from those that have the same pids elsewhere.
+func (e *Encoder) instanceOf(p *profile.Process) string {
+	const shortID = 12
+	switch {
+	case p.InstanceID != "":
+		return p.InstanceID
+	case p.Pod.Name != "":
+		return p.Pod.Namespace + "." + p.Pod.Name + "." + p.Pod.Container
+	case p.ContainerID != "":
+		return e.Host + "." + p.ContainerID[:min(len(p.ContainerID), shortID)]
+	}
+	return e.Host
 }
 
 // clean makes text from a target valid UTF-8 of a bounded length.
@@ -96,8 +120,10 @@ func processKey(p *profile.Process) string {
 
 // resource holds only strings, because Pyroscope refuses a profile whose
 // resource has an integer.
-func resource(p *profile.Process) pcommon.Resource {
-	builder := metadata.NewResourceBuilder(metadata.DefaultResourceAttributesConfig())
+func (e *Encoder) resource(p *profile.Process) pcommon.Resource {
+	wanted := metadata.DefaultResourceAttributesConfig()
+	wanted.HostName.Enabled, wanted.ServiceInstanceID.Enabled = e.WithHost, e.WithInstance
+	builder := metadata.NewResourceBuilder(wanted)
 	setIfKnown := func(set func(string), value string) {
 		if value != "" {
 			set(clean(value))
@@ -109,6 +135,12 @@ func resource(p *profile.Process) pcommon.Resource {
 	setIfKnown(builder.SetProcessExecutablePath, p.ExecutablePath)
 	setIfKnown(builder.SetContainerID, p.ContainerID)
 	setIfKnown(builder.SetK8sPodUID, p.PodUID)
+	setIfKnown(builder.SetK8sPodName, p.Pod.Name)
+	setIfKnown(builder.SetK8sNamespaceName, p.Pod.Namespace)
+	setIfKnown(builder.SetK8sContainerName, p.Pod.Container)
+	setIfKnown(builder.SetK8sNodeName, e.Node)
+	setIfKnown(builder.SetHostName, e.Host)
+	setIfKnown(builder.SetServiceInstanceID, e.instanceOf(p))
 	return builder.Emit()
 }
 

@@ -13,8 +13,8 @@ import (
 )
 
 // headroomBytes covers a sample without its stack, and the profile and the
-// resource that it may have to open: nineteen strings of the greatest length.
-const headroomBytes = 19 * (maxStringBytes + entryBytes)
+// resource that it may have to open: thirty-one strings of the greatest length.
+const headroomBytes = 31 * (maxStringBytes + entryBytes)
 
 // Profiles returns the snapshot as requests of at most 1 MiB and 16,000
 // samples, built one at a time. Profiles with no samples are left out.
@@ -143,7 +143,7 @@ func (r *request) add(process *profile.Process, source *profile.Profile, s sampl
 
 func (r *request) openProcess(process *profile.Process) {
 	entry := r.data.ResourceProfiles().AppendEmpty()
-	resource(process).MoveTo(entry.Resource())
+	r.encoder.resource(process).MoveTo(entry.Resource())
 	r.process, r.scope = process, entry.ScopeProfiles().AppendEmpty()
 	r.scope.Scope().SetName(metadata.ScopeName)
 	r.scope.Scope().SetVersion(r.encoder.Version)
@@ -172,6 +172,12 @@ func (r *request) openProfile(source *profile.Profile) {
 		{key: ProcessPID, number: int64(r.process.PID)},
 		{key: ContainerID, text: clean(r.process.ContainerID)},
 		{key: ExecutableName, text: clean(r.process.ExecutableName)},
+		{key: PodName, text: clean(r.process.Pod.Name)},
+		{key: NamespaceName, text: clean(r.process.Pod.Namespace)},
+		{key: ContainerName, text: clean(r.process.Pod.Container)},
+		{key: NodeName, text: clean(r.encoder.Node)},
+		{key: HostName, text: clean(r.encoder.Host)},
+		{key: InstanceID, text: clean(r.encoder.instanceOf(r.process))},
 	}, func(a attribute) bool { return !r.encoder.wants(a.key) })
 	r.sharedAttributes = r.dictionary.attributeIndices(append(shared, attribute{key: HeapSource, text: source.HeapSource})...)
 }

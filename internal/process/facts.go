@@ -43,7 +43,7 @@ func (p *Process) commandLine() (string, bool) {
 // cgroup is read even for a forked child, which clone3 can start in another.
 func (p *Process) cgroup() (string, bool) {
 	if file, ok := p.accept(p.directory().read("cgroup")); ok && p.IsCurrent() {
-		p.cgroupFile = string(file)
+		p.takeCgroups(file)
 	}
 	return p.cgroupFile, p.cgroupFile != ""
 }

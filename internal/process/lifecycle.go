@@ -142,9 +142,11 @@ func (p *Process) inherit(from *Process) {
 		return
 	}
 	p.cgroupFile, p.serviceVariable, p.Details.Root = from.cgroupFile, from.serviceVariable, from.Details.Root
+	p.declared = from.declared
 	switch {
 	case p.Origin == Forked:
 		p.copyOf, p.executablePath, p.arguments, p.slowUntil = from, from.executablePath, from.arguments, from.slowUntil
+		p.commandName = from.commandName
 		if from.choice.selected {
 			p.mappings, p.maps.wanted = from.mappings, from.maps.wanted
 			p.sharesMappings, from.sharesMappings = true, true

@@ -39,12 +39,12 @@ func readBounded(r io.Reader) (content []byte, cut bool, err error) {
 	return content[:min(len(content), maxProcFile)], len(content) > maxProcFile, err
 }
 
-// serviceVariable finds OTEL_SERVICE_NAME. One without its closing NUL has been cut.
-func serviceVariable(environment []byte) (name []byte, found bool) {
+// variable finds the value after a prefix such as "HOME=". One without its closing NUL has been cut.
+func variable(environment []byte, prefix string) (value []byte, found bool) {
 	whole := environment[:bytes.LastIndexByte(environment, 0)+1]
-	for variable := range bytes.SplitSeq(whole, []byte{0}) {
-		if name, found = bytes.CutPrefix(variable, []byte("OTEL_SERVICE_NAME=")); found {
-			return name, true
+	for entry := range bytes.SplitSeq(whole, []byte{0}) {
+		if value, found = bytes.CutPrefix(entry, []byte(prefix)); found {
+			return value, true
 		}
 	}
 	return nil, false

@@ -57,7 +57,7 @@ func TestAnEnvironmentIsCutPastItsLimit(t *testing.T) {
 			filler := io.LimitReader(endless('x'), int64(maxProcFile-len(variable)+extra))
 			environment, cut, err := readBounded(io.MultiReader(filler, strings.NewReader(variable)))
 			require.NoError(t, err)
-			name, _ := serviceVariable(environment)
+			name, _ := variable(environment, "OTEL_SERVICE_NAME=")
 			require.Equal(t, []any{want, extra > 0}, []any{string(name), cut})
 		}
 		environment, _, _ := readBounded(endless('x'))
@@ -88,7 +88,7 @@ func FuzzCgroup(f *testing.F) {
 func FuzzEnvironment(f *testing.F) {
 	f.Add([]byte("A=OTEL_SERVICE_NAME=no\x00OTEL_SERVICE_NAME=shop\x00"))
 	f.Fuzz(func(t *testing.T, environment []byte) {
-		name, found := serviceVariable(environment)
+		name, found := variable(environment, "OTEL_SERVICE_NAME=")
 		require.Equal(t, found, strings.Contains("\x00"+string(environment), "\x00OTEL_SERVICE_NAME="+string(name)+"\x00"))
 	})
 }

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path"
@@ -107,18 +108,23 @@ func (p *Process) complete(r *reading, start func() func() outcome) error {
 type description struct {
 	executable                  string
 	environment, status, cgroup procFile
-	root                        *rootfs.Root
-	rootErr                     error
+	// commandLine is read only for the service's name.
+	commandLine procFile
+	root        *rootfs.Root
+	rootErr     error
 }
 
 // readDetails returns the work that fills in Details.
 func (p *Process) readDetails() func() outcome {
-	directory, kernelThread := p.directory(), p.kernelThread
+	directory, kernelThread, findsNames := p.directory(), p.kernelThread, p.tracker.findsNames
 	return func() outcome {
 		d := description{cgroup: directory.read("cgroup")}
 		if !kernelThread {
 			d.status = directory.read("status")
 			d.executable, d.environment = directory.executable(), directory.readFromMemory("environ")
+			if findsNames {
+				d.commandLine = directory.readFromMemory("cmdline")
+			}
 			d.root, d.rootErr = rootfs.Open(directory.path("root"))
 		}
 		return outcome{func() { p.describe(&d) }, func() { closeRoot(d.root) }}
@@ -142,7 +148,11 @@ func (p *Process) describe(d *description) {
 		p.takeServiceName(environment)
 	}
 	if cgroup, ok := p.accept(d.cgroup); ok && current {
-		p.cgroupFile = string(cgroup)
+		p.takeCgroups(cgroup)
+	}
+	// A forked worker often overwrites its command line with a title.
+	if line := d.commandLine; line.err == nil && len(line.content) > 0 && current && p.commandName == "" {
+		p.commandName = nameFromCommand(path.Base(p.executablePath), p.name, line.content)
 	}
 	status, _ := p.accept(d.status)
 	p.takeIdentity(status)
@@ -170,13 +180,19 @@ func (p *Process) setNames() {
 
 // setServiceName depends on the selecting rule.
 func (p *Process) setServiceName() {
-	switch d := &p.Details; {
+	d := &p.Details
+	d.InstanceID, d.NameIsGuessed = p.declared.instance, false
+	switch {
 	case p.choice.rule != nil && p.choice.rule.ServiceName != "":
 		d.ServiceName = p.choice.rule.ServiceName
 	case p.kernelThread:
 		d.ServiceName = "kernel"
 	case p.serviceVariable != "":
 		d.ServiceName = p.serviceVariable
+	case p.declared.service != "":
+		d.ServiceName = p.declared.service
+	case p.tracker.findsNames:
+		d.ServiceName, d.NameIsGuessed = cmp.Or(unitOf(p.cgroupFile), p.commandName, d.ExecutableName), true
 	default:
 		d.ServiceName = d.ExecutableName
 	}
@@ -185,13 +201,20 @@ func (p *Process) setServiceName() {
 func (p *Process) takeServiceName(environment []byte) {
 	// A forked worker that overwrites its environment with a title keeps its parent's name.
 	if p.Origin != Forked {
-		p.serviceVariable = ""
+		p.serviceVariable, p.declared = "", declared{}
 	}
-	if name, found := serviceVariable(environment); len(name) > maxServiceName {
+	if p.tracker.findsNames {
+		p.declared = cmp.Or(declaredIn(environment), p.declared)
+	}
+	if name, found := variable(environment, "OTEL_SERVICE_NAME="); len(name) > maxServiceName {
 		p.refuse("service_name_too_large")
 	} else if found {
 		p.serviceVariable = string(name)
 	}
+}
+
+func (p *Process) takeCgroups(file []byte) {
+	p.cgroupFile = withHostPaths(string(file), p.tracker.cgroupRoot)
 }
 
 func (p *Process) takeIdentity(status []byte) {

@@ -61,12 +61,18 @@ func (m mappedFile) open() (*slowio.File, elffile.ID, error) {
 		if err != nil {
 			continue
 		}
-		if id, err := elffile.Identify(f); err == nil && id.Inode == m.inode && (id.Device == m.device || hasOwnDevices(f)) {
+		if id, err := elffile.Identify(f); err == nil && m.hasInode(f, id.Inode) && (id.Device == m.device || hasOwnDevices(f)) {
 			return f, id, nil
 		}
 		_ = f.Close()
 	}
 	return nil, elffile.ID{}, failure
+}
+
+// hasInode allows for overlayfs with xino, which numbers its layers in the top bits of what stat shows, but not of what mappings show.
+func (m mappedFile) hasInode(f *slowio.File, inode uint64) bool {
+	const layerBits = 12
+	return inode == m.inode || f.Magic == unix.OVERLAYFS_SUPER_MAGIC && inode<<layerBits == m.inode<<layerBits
 }
 
 // hasOwnDevices reports a filesystem whose files show one device number in

@@ -84,12 +84,17 @@ type Process struct {
 	reread       kernel.Time
 	// What the parent had, or what was last read, for when /proc no longer tells.
 	executablePath, cgroupFile, serviceVariable, arguments string
+	// These two are empty unless the tracker finds names.
+	declared    declared
+	commandName string
 }
 
 // Details names a process, and says where its files are.
 type Details struct {
 	ServiceName, ExecutableName, ExecutablePath string
-	ContainerID, PodUID                         string
+	ContainerID, PodUID, InstanceID             string
+	// NameIsGuessed is set if the name of the pod's workload would be a better ServiceName.
+	NameIsGuessed bool
 	// Root is nil if the process was gone before it could be opened.
 	Root *rootfs.Root
 	// OwnPID is the pid that the process sees itself as having.
@@ -106,6 +111,9 @@ func Nobody() *Process {
 
 // PID returns the process's id in the collector's namespace.
 func (p *Process) PID() int { return int(p.ID.Pid) }
+
+// Comm returns the name of its main thread, which begins as that of the file or link that it was started by.
+func (p *Process) Comm() string { return p.name }
 
 // Parent returns the process that a Forked one is a copy of.
 func (p *Process) Parent() bpf.SharedProcessId { return p.parent }

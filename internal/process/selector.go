@@ -1,7 +1,9 @@
 package process
 
 import (
+	"path"
 	"slices"
+	"strings"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 )
@@ -29,6 +31,24 @@ type selector struct {
 	// bound has the start time of the first process that each rule with a pid
 	// or tid matched. A later owner of that id is not what the user meant.
 	bound map[*Rule]uint64
+	// nearlyMatches is the option of that name, and told has the rules that it has heard of.
+	nearlyMatches func(pattern, startedAs, executable string)
+	told          []*Rule
+}
+
+// noteNearMiss is for a process that a rule does not match.
+func (s *selector) noteNearMiss(r *Rule, f facts) {
+	if r.Executable == nil || s.nearlyMatches == nil || r.PID != 0 || r.TID != 0 || slices.Contains(s.told, r) {
+		return
+	}
+	name, _ := f.comm()
+	if !slices.ContainsFunc([]string{"", "/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/local/bin/"}, func(folder string) bool { return r.Executable.MatchString(folder + name) }) {
+		return
+	}
+	if executable, ok := f.executable(); ok && executable != "" && !r.Executable.MatchString(executable) && !strings.HasPrefix(path.Base(executable), name) {
+		s.told = append(s.told, r)
+		s.nearlyMatches(r.Executable.String(), name, executable)
+	}
 }
 
 func (s *selector) test(r *Rule, f facts, startTime uint64) ruleResult {
@@ -38,6 +58,8 @@ func (s *selector) test(r *Rule, f facts, startTime uint64) ruleResult {
 	v := r.test(f)
 	if v == matches && (r.PID != 0 || r.TID != 0) {
 		s.bound[r] = startTime
+	} else if v == differs {
+		s.noteNearMiss(r, f)
 	}
 	return v
 }

@@ -28,6 +28,10 @@ type Options struct {
 	Prompt bool
 	// HeldBytes bounds the events that wait for the files of their processes.
 	HeldBytes int
+	// FindsNames is service_names: auto.
+	FindsNames bool
+	// NearlyMatches, unless it is nil, hears once of each pattern for an executable that fits only the link that a process was started by.
+	NearlyMatches func(pattern, startedAs, executable string)
 }
 
 // Tracker follows processes, and tells the kernel which are selected.
@@ -45,10 +49,12 @@ type Tracker struct {
 	all       map[uint32]*Process
 	lastSpace uint32
 	// The counts of lost events that have been made up for.
-	mendedEvents uint64
-	mendedGaps   int64
-	lost         map[string]int64
-	prompt       bool
+	mendedEvents       uint64
+	mendedGaps         int64
+	lost               map[string]int64
+	prompt, findsNames bool
+	// cgroupRoot is where the collector's cgroup namespace begins.
+	cgroupRoot string
 
 	// fetches has those that were not done at once.
 	fetches                 []*fetch
@@ -62,10 +68,12 @@ type Tracker struct {
 func Open(k *kernel.Kernel, o Options) (_ *Tracker, err error) {
 	t := &Tracker{
 		kernel:       k,
-		selector:     selector{include: o.Include, exclude: o.Exclude, bound: map[*Rule]uint64{}},
+		selector:     selector{include: o.Include, exclude: o.Exclude, bound: map[*Rule]uint64{}, nearlyMatches: o.NearlyMatches},
 		files:        newFiles(),
 		all:          map[uint32]*Process{},
 		prompt:       o.Prompt,
+		findsNames:   o.FindsNames,
+		cgroupRoot:   namespaceRoot(),
 		owed:         map[*Process]*owedUpdate{},
 		holds:        map[*hold]bool{},
 		holdOf:       map[uint32]*hold{},
@@ -104,6 +112,14 @@ func Open(k *kernel.Kernel, o Options) (_ *Tracker, err error) {
 func (t *Tracker) Start(l Listener) error {
 	t.listener = l
 	return t.scan()
+}
+
+// Selected returns nil unless the process lives and is selected.
+func (t *Tracker) Selected(id bpf.SharedProcessId) *Process {
+	if p := t.lookup(id); p != nil && p.ID == id && p.choice.selected {
+		return p
+	}
+	return nil
 }
 
 // Unmatched returns the indexes of the include rules whose pid or tid has

@@ -23,6 +23,9 @@ type Process struct {
 	ExecutablePath string
 	ContainerID    string
 	PodUID         string
+	Pod            Pod
+	// InstanceID is the one that the process has declared, if any.
+	InstanceID string
 	// Since is when the cumulative metrics started counting.
 	Since time.Time
 	// Until is the time of these figures when that is before the snapshot's
@@ -37,6 +40,9 @@ type Process struct {
 	// Both are in no order, and empty unless they were asked for. OTLP does not carry them.
 	Blocks, Events []Block
 }
+
+// Pod has the names that Kubernetes has for a container, or none.
+type Pod struct{ Name, Namespace, Container string }
 
 // Profile is the samples of one type.
 type Profile struct {

@@ -27,6 +27,14 @@ const (
 	HeapCUDAHost HeapKind = "cuda_host"
 )
 
+// HeapKinds returns them all.
+func HeapKinds() []HeapKind {
+	return []HeapKind{HeapUser, HeapMmap, HeapKernel, HeapCUDA, HeapCUDAHost}
+}
+
+// LeakGrowth is what the leaks of the user heap and of mappings have grown by in an interval.
+func LeakGrowth() Type { return HeapUser.Space("leak_growth") }
+
 // HeapView selects which of a heap's blocks a profile holds.
 type HeapView string
 

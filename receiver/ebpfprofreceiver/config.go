@@ -35,6 +35,12 @@ type (
 	BetweenConfig = config.Between
 	// SymbolsConfig says where names are looked for.
 	SymbolsConfig = config.Symbols
+	// ResourceAttributesConfig turns on the attributes that change Prometheus's labels, each by a Switch.
+	ResourceAttributesConfig = config.ResourceAttributes
+	// Switch is something that is off unless it is asked for.
+	Switch = config.Switch
+	// KubernetesConfig says where the names of pods come from.
+	KubernetesConfig = config.Kubernetes
 	// LimitsConfig bounds memory and work.
 	LimitsConfig = config.Limits
 

@@ -10,8 +10,15 @@ import (
 func prepareEngine(c *Config, o Observer) (startFunc, error) {
 	// The caller may go on to change its own.
 	settings := *c
-	return func(log *zap.Logger) (profiler, error) {
-		started, err := engine.Start(settings, engine.Options{Log: log, ListBlocks: o.Blocks, ListEvents: o.Events, ScanRequests: o.Scans})
+	return func(log *zap.Logger, state []byte, refuse func(error)) (profiler, error) {
+		options := engine.Options{Log: log, ListBlocks: o.Blocks, ListEvents: o.Events, ScanRequests: o.Scans, ShowsLeaks: o.Interval != nil}
+		if state != nil {
+			var err error
+			if options.Earlier, err = engine.ParseState(state); err != nil {
+				refuse(err)
+			}
+		}
+		started, err := engine.Start(settings, options)
 		if err != nil {
 			return nil, err
 		}

@@ -33,14 +33,16 @@ type earlyProfiler interface {
 // has no deadline. What ended processes leave behind piles up meanwhile.
 const patience = time.Minute
 
-// startFunc attaches the probes. It leaves nothing behind when it fails.
-type startFunc func(*zap.Logger) (profiler, error)
+// startFunc attaches the probes. It leaves nothing behind when it fails. It goes on from the state of the
+// profiler before, unless that is nil or it has to tell refuse why it cannot.
+type startFunc func(log *zap.Logger, state []byte, refuse func(error)) (profiler, error)
 
 // instance is the receiver that the pipelines share. Its first Start and its
 // first Shutdown do the work.
 type instance struct {
 	settings receiver.Settings
 	interval time.Duration
+	storage  string
 	start    startFunc
 	// forget makes the factory build a new instance next time.
 	forget   func()
@@ -52,6 +54,7 @@ type instance struct {
 	lifecycle sync.Mutex
 	shutDown  bool
 	telemetry *telemetry
+	keeper    *keeper
 	// cancel ends the context of background work.
 	cancel context.CancelFunc
 	// stopping is closed by Shutdown, and loopDone by the export loop.
@@ -71,6 +74,7 @@ func newInstance(set receiver.Settings, cfg *Config, start startFunc, forget fun
 	return &instance{
 		settings: set,
 		interval: time.Duration(cfg.CollectionInterval),
+		storage:  cfg.Storage,
 		start:    start,
 		forget:   forget,
 		sender:   sender,
@@ -81,7 +85,7 @@ func newInstance(set receiver.Settings, cfg *Config, start startFunc, forget fun
 }
 
 // Start returns once the running processes that match are being profiled.
-func (r *instance) Start(_ context.Context, host component.Host) error {
+func (r *instance) Start(ctx context.Context, host component.Host) error {
 	r.lifecycle.Lock()
 	defer r.lifecycle.Unlock()
 	if r.shutDown {
@@ -96,7 +100,7 @@ func (r *instance) Start(_ context.Context, host component.Host) error {
 	if err != nil {
 		return err
 	}
-	engine, err := r.start(r.settings.Logger)
+	engine, err := r.startEngine(ctx, host)
 	if err != nil {
 		telemetry.close()
 		return err
@@ -105,6 +109,18 @@ func (r *instance) Start(_ context.Context, host component.Host) error {
 	r.engine, r.telemetry, r.cancel = engine, telemetry, cancel
 	go r.loop(ctx)
 	return nil
+}
+
+func (r *instance) startEngine(ctx context.Context, host component.Host) (_ profiler, err error) {
+	if r.keeper, err = openKeeper(ctx, host, r.settings.ID, r.storage, r.settings.Logger); err != nil {
+		return nil, err
+	}
+	state := r.keeper.load(ctx)
+	engine, err := r.start(r.settings.Logger, state, func(why error) { r.keeper.setAside(ctx, state, why) })
+	if err != nil {
+		r.keeper.close(ctx, nil)
+	}
+	return engine, err
 }
 
 // loop exports one interval at a time. While a consumer is slow, the interval
@@ -143,6 +159,7 @@ func (r *instance) export(ctx context.Context, collect func(context.Context) (*p
 		err = fmt.Errorf("collect: %w", err)
 	} else {
 		r.telemetry.update(health)
+		r.keeper.save(ctx, r.engine)
 	}
 	err = errors.Join(err, health.Trouble, r.sender.send(ctx, snapshot, r.losePatience()))
 	r.observer.observe(snapshot, health, false)
@@ -204,6 +221,9 @@ func (r *instance) finish(ctx context.Context) error {
 	r.engineMu.Unlock()
 	if err != nil {
 		err = fmt.Errorf("stop profiling: %w", err)
+		r.keeper.close(ctx, nil)
+	} else {
+		r.keeper.close(ctx, r.engine)
 	}
 
 	// Intervals go out in order.

@@ -71,7 +71,7 @@ func withFixture(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{T: t, fakeEngine: fakeEngine{samples: 1}, settings: receivertest.NewNopSettings(metadata.Type), config: config.Default()}
 		f.factory = newFactory(func(*Config, Observer) (startFunc, error) {
-			return func(*zap.Logger) (profiler, error) {
+			return func(*zap.Logger, []byte, func(error)) (profiler, error) {
 				f.starts++
 				return &f.fakeEngine, f.startErr
 			}, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -46,13 +47,23 @@ type sender struct {
 	unpaced     chan struct{}
 }
 
+func newEncoder(set receiver.Settings, cfg *Config) otlp.Encoder {
+	// In a pod, the host's name is the pod's. Without any, the attribute is left out.
+	host, _ := os.Hostname()
+	return otlp.Encoder{
+		SampleAttributes: cfg.SampleAttributes, Version: set.BuildInfo.Version,
+		Host: cmp.Or(cfg.Kubernetes.NodeName, host), Node: cfg.Kubernetes.NodeName,
+		WithHost: cfg.ResourceAttributes.HostName.Enabled, WithInstance: cfg.ResourceAttributes.ServiceInstanceID.Enabled,
+	}
+}
+
 func newSender(set receiver.Settings, cfg *Config) (*sender, error) {
 	report, err := receiverhelper.NewObsReport(receiverhelper.ObsReportSettings{ReceiverID: set.ID, ReceiverCreateSettings: set})
 	if err != nil {
 		return nil, fmt.Errorf("set up the receiver's telemetry: %w", err)
 	}
 	return &sender{
-		encoder: otlp.Encoder{SampleAttributes: cfg.SampleAttributes, Version: set.BuildInfo.Version},
+		encoder: newEncoder(set, cfg),
 		report:  report,
 		backlog: backlog{limit: int64(cfg.ChooseLimits(runtime.NumCPU()).BacklogBytes)},
 		unpaced: make(chan struct{}),

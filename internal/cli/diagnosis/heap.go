@@ -56,6 +56,9 @@ func Heap(pid int) (source, why string, err error) {
 		}
 	}
 	chosen, why := explain(f.process, k.Features)
+	if p := f.process; !p.IsKernelThread() && !strings.HasPrefix(p.Details.ExecutableName, p.Comm()) {
+		why += fmt.Sprintf(" It is called %s, but its executable is %s. A rule's executable has to match that, and its comm the name.", p.Comm(), p.Details.ExecutablePath)
+	}
 	return chosen, why, nil
 }
 

@@ -161,7 +161,7 @@ func (p *process) leaks() []jsonLeak {
 			leaks = append(leaks, leak)
 		}
 	}
-	for _, kind := range heapKinds() {
+	for _, kind := range profile.HeapKinds() {
 		add(kind, kind.Space(profile.Leaked).Name)
 	}
 	add(profile.HeapUser, profile.HeapUser.Space(profile.Lost).Name)

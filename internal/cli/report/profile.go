@@ -68,16 +68,12 @@ func KnownTypes() (names []string) {
 	return names
 }
 
-func heapKinds() []profile.HeapKind {
-	return []profile.HeapKind{profile.HeapUser, profile.HeapMmap, profile.HeapKernel, profile.HeapCUDA, profile.HeapCUDAHost}
-}
-
 func knownTypes() []profile.Type {
-	types := []profile.Type{profile.CPU(), profile.OffCPU(), profile.Resident(), profile.HeapUser.Space(profile.ShortLived), profile.HeapUser.Objects(profile.ShortLived)}
+	types := []profile.Type{profile.CPU(), profile.OffCPU(), profile.Resident(), profile.LeakGrowth(), profile.HeapUser.Space(profile.ShortLived), profile.HeapUser.Objects(profile.ShortLived)}
 	for _, view := range []profile.HeapView{profile.Lost, profile.Held} {
 		types = append(types, profile.HeapUser.Space(view), profile.HeapUser.Objects(view))
 	}
-	for _, kind := range heapKinds() {
+	for _, kind := range profile.HeapKinds() {
 		for _, view := range []profile.HeapView{profile.Allocated, profile.InUse, profile.Leaked} {
 			types = append(types, kind.Space(view), kind.Objects(view))
 		}

@@ -51,7 +51,9 @@ func NewRecording() *Recording {
 	return &Recording{pool: newPool(), types: map[string]*sampleType{}, processes: map[string]*process{}, calls: map[callSeries]*callSpan{}}
 }
 
-func isLeak(typeName string) bool { return strings.Contains(typeName, string(profile.Leaked)+"_") }
+func isLeak(typeName string) bool {
+	return strings.Contains(typeName, string(profile.Leaked)+"_") && typeName != profile.LeakGrowth().Name
+}
 
 // IsState reports whether a type is a snapshot, and not a sum over an interval.
 func IsState(typeName string) bool {

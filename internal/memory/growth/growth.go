@@ -3,6 +3,8 @@ package growth
 
 import (
 	"cmp"
+	"encoding/json"
+	"errors"
 	"slices"
 
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
@@ -45,6 +47,45 @@ func push(readings []reading, r reading) []reading {
 		readings = slices.Delete(readings, 0, 1)
 	}
 	return append(readings, r)
+}
+
+// Clone returns a copy that shares nothing.
+func (s *Series) Clone() *Series {
+	return &Series{slices.Clone(s.recent), slices.Clone(s.slow), s.count}
+}
+
+// savedSeries has a time and a value for each reading.
+type savedSeries struct {
+	Recent, Slow [][2]int64
+	Count        int
+}
+
+// MarshalJSON implements json.Marshaler.
+func (s *Series) MarshalJSON() ([]byte, error) {
+	pairs := func(readings []reading) (pairs [][2]int64) {
+		for _, r := range readings {
+			pairs = append(pairs, [2]int64{int64(r.at), r.value})
+		}
+		return pairs
+	}
+	return json.Marshal(savedSeries{pairs(s.recent), pairs(s.slow), s.count})
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (s *Series) UnmarshalJSON(text []byte) error {
+	var saved savedSeries
+	err := json.Unmarshal(text, &saved)
+	readings := func(pairs [][2]int64) (readings []reading) {
+		for i, pair := range pairs {
+			if i >= window || pair[0] <= 0 || i > 0 && pair[0] <= pairs[i-1][0] {
+				err = errors.New("its readings make no sense")
+			}
+			readings = append(readings, reading{kernel.Time(pair[0]), pair[1]})
+		}
+		return readings
+	}
+	*s = Series{readings(saved.Recent), readings(saved.Slow), saved.Count}
+	return err
 }
 
 // Trend is how a figure is changing.

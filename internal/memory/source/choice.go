@@ -58,15 +58,15 @@ func examine(candidates []Candidate, f *elffile.File, isProgram, discover bool) 
 }
 
 // choose returns a process's source, or "" for none. best is the lowest rank that its files offer.
-// Uprobes come last, because only they cost a target much: they are for a process that a rule
-// asks for, once none of its files can offer anything cheaper.
-func choose(wanted string, candidates []Candidate, best int, included, allFilesRead bool) string {
+// Uprobes come last, because only they cost a target much: they are for a process that heap.attach
+// allows, once none of its files can offer anything cheaper.
+func choose(wanted string, candidates []Candidate, best int, mayProbe, allFilesRead bool) string {
 	switch {
 	case wanted == config.SourceUprobe:
 		return wanted
 	case best < len(candidates):
 		return candidates[best].Source
-	case wanted == config.SourceAuto && included && allFilesRead:
+	case wanted == config.SourceAuto && mayProbe && allFilesRead:
 		return config.SourceUprobe
 	}
 	return ""

@@ -30,6 +30,8 @@ type Chooser struct {
 	notices  probe.Notices
 
 	survey survey
+	// turns is nil unless heap.attach is growing.
+	turns *turns[*process.Process]
 }
 
 type choice struct {
@@ -63,6 +65,9 @@ func NewChooser(env probe.Env, candidates []Candidate, announce func(*process.Pr
 		failures:   map[string]int64{},
 		notices:    probe.Notices{Log: env.Log},
 	}
+	if env.Config.Heap.Attach == config.AttachGrowing {
+		c.turns = newTurns[*process.Process](int(env.Config.Leak.MinAge / env.Config.CollectionInterval))
+	}
 	c.startSurveys()
 	return c
 }
@@ -83,17 +88,51 @@ func (c *Chooser) SourceOfC(p *process.Process) string {
 	return ""
 }
 
+// MayProbe implements memory.Env's function of that name.
+func (c *Chooser) MayProbe(p *process.Process) bool {
+	if c.turns != nil {
+		return c.turns.has(p)
+	}
+	return p.Included()
+}
+
+// Follow gives probes to the processes that grow, and takes them from those that have stopped or have had their turn.
+func (c *Chooser) Follow(r *probe.Report) {
+	if c.turns == nil || r.Early {
+		return
+	}
+	interval := map[*process.Process]growth{}
+	for p, figures := range r.Processes {
+		if _, isWatched := figures.Metrics.Sum(profile.MemoryResident); isWatched && p.Ended == 0 && p.PID() != os.Getpid() {
+			made := cmp.Or(c.choices[p], &choice{})
+			interval[p] = growth{
+				program: p.Details.ServiceName + "\x00" + p.Details.ExecutablePath, metrics: figures.Metrics,
+				canBeProbed: made.source == "" || made.source == config.SourceUprobe || made.hasC, isJava: c.env.Stacks.RuntimeOf(p) == profile.FrameJVM,
+			}
+		}
+	}
+	for _, p := range c.turns.next(interval) {
+		if made := c.choices[p]; made != nil && made.source == config.SourceUprobe {
+			made.source, made.logged = "", ""
+		} else if made != nil && made.sourceForC == config.SourceUprobe {
+			made.sourceForC, made.logged = "", made.source
+		}
+		c.announce(p)
+	}
+}
+
 // Update implements process.Listener. It comes before the Update of any source.
 func (c *Chooser) Update(p *process.Process) {
 	switch wanted := c.env.Config.Heap.Source; {
 	case p.IsKernelThread() || p.PID() == os.Getpid():
-	case wanted == config.SourceUprobe:
+	case wanted == config.SourceUprobe && (c.turns == nil || c.turns.has(p)):
 		c.choices[p] = &choice{source: wanted, logged: wanted}
+	case wanted == config.SourceUprobe:
 	case p.Included() && c.canInherit(p.CopyOf()):
 		inherited := *c.choices[p.CopyOf()]
 		inherited.logged = inherited.sources()
 		c.choices[p] = &inherited
-	case p.Included() || c.choices[p] != nil:
+	case p.Included() || c.MayProbe(p) || c.choices[p] != nil:
 		c.revise(p)
 	default:
 		c.survey.add(p)
@@ -103,7 +142,7 @@ func (c *Chooser) Update(p *process.Process) {
 // canInherit reports whether the choice for a parent, which may be nil, holds for an included child.
 func (c *Chooser) canInherit(parent *process.Process) bool {
 	made := c.choices[parent]
-	return made != nil && !made.incomplete && parent.Included()
+	return made != nil && !made.incomplete && parent.Included() && c.MayProbe(parent) == (c.turns == nil)
 }
 
 // Remove implements process.Listener.
@@ -136,9 +175,9 @@ func (c *Chooser) revise(p *process.Process) {
 				zap.String("file", object.Path), zap.Error(o.refusal))
 		}
 	}
-	made.source = cmp.Or(choose(c.env.Config.Heap.Source, c.candidates, made.best, p.Included(), !made.incomplete), made.source)
-	if made.hasC && p.Included() {
-		made.sourceForC = cmp.Or(choose(c.env.Config.Heap.Source, c.candidates, made.forC, true, !made.incomplete), made.sourceForC)
+	made.source = cmp.Or(choose(c.env.Config.Heap.Source, c.candidates, made.best, c.MayProbe(p), !made.incomplete), made.source)
+	if made.hasC && (p.Included() || c.MayProbe(p)) {
+		made.sourceForC = cmp.Or(choose(c.env.Config.Heap.Source, c.candidates, made.forC, c.MayProbe(p), !made.incomplete), made.sourceForC)
 	}
 }
 
@@ -178,7 +217,7 @@ func (c *Chooser) EndInterval(health *profile.Health) {
 		if sources := made.sources(); sources != made.logged {
 			made.logged = sources
 			c.notices.About(sources, p).Info("Chose a heap source", zap.String("source", sources))
-		} else if made.source == "" && p.Included() && !made.incomplete {
+		} else if made.source == "" && c.MayProbe(p) && !made.incomplete {
 			c.notices.About("lacking", p).Info("A process does not have the heap source that heap.source asks for",
 				zap.String("source", c.env.Config.Heap.Source))
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
+	"github.com/ebpfprof/ebpfprof/internal/memory/growth"
 	"github.com/ebpfprof/ebpfprof/internal/memory/mappings"
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
@@ -33,6 +34,7 @@ type Probe struct {
 	// These need the event lock. ended has the subjects whose last report is due.
 	subjects map[bpf.SharedProcessId]*subject
 	ended    []*subject
+	earlier  Readings
 	files    fileTraits
 	trouble  error
 	// unfollowed counts the times that there was no room to follow a process's mappings.
@@ -56,14 +58,17 @@ var _ interface {
 	probe.Partial
 } = (*Probe)(nil)
 
-// Start returns a watcher with no processes.
-func Start(env memory.Env) (probe.Probe, error) {
+// Readings has those of the memory of some processes.
+type Readings map[bpf.SharedProcessId]*growth.Series
+
+// Start returns a watcher with no processes. It goes on from the earlier readings of those that it is given, and uses them up.
+func Start(env memory.Env, earlier Readings) (probe.Probe, error) {
 	c, err := openCounters(env.Kernel)
 	if err != nil {
 		return nil, err
 	}
 	p := &Probe{
-		env: env, counters: c, alarm: startAlarm(env.CollectEarly),
+		env: env, earlier: earlier, counters: c, alarm: startAlarm(env.CollectEarly),
 		subjects: map[bpf.SharedProcessId]*subject{}, files: fileTraits{}, pools: newPools(), layouts: newLayoutReader(env.Kernel),
 	}
 	switch v := env.Kernel.Features.Version; {
@@ -102,8 +107,24 @@ func (p *Probe) Handle(from *process.Process, s kernel.Sample) { p.tracer.Handle
 // Update implements process.Listener.
 func (p *Probe) Update(target *process.Process) {
 	if p.subjects[target.ID] == nil && !target.IsKernelThread() {
-		p.subjects[target.ID] = &subject{process: target}
+		s := &subject{process: target}
+		if bytes := p.earlier[target.ID]; bytes != nil {
+			s.history = &history{bytes: *bytes}
+			delete(p.earlier, target.ID)
+		}
+		p.subjects[target.ID] = s
 	}
+}
+
+// Readings returns those of the processes that are reported or grow. It needs the event lock.
+func (p *Probe) Readings() Readings {
+	readings := Readings{}
+	for id, s := range p.subjects {
+		if s.history != nil && (s.detail != nil || s.trend.Growing) {
+			readings[id] = s.history.bytes.Clone()
+		}
+	}
+	return readings
 }
 
 // Remove implements process.Listener.
@@ -195,7 +216,7 @@ func (p *Probe) chooseDetailed(round []*subject, onlyIncluded bool) {
 	}
 	for _, s := range round {
 		stands := s.isLarge() || s.growsAtAll() || largest[s.now.cgroup] == s && p.pools.growsOutside(s.now.cgroup)
-		if s.detail == nil && s.process.Ended == 0 && (s.process.Included() || stands && !onlyIncluded) {
+		if s.detail == nil && s.process.Ended == 0 && (s.process.Included() || stands && !onlyIncluded || s.trend.Growing) {
 			s.detail = newDetail(s.now)
 		}
 	}

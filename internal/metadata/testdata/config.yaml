@@ -104,11 +104,23 @@ all_set:
       enabled: true
     ebpfprof.process.key:
       enabled: true
+    host.name:
+      enabled: true
+    k8s.container.name:
+      enabled: true
+    k8s.namespace.name:
+      enabled: true
+    k8s.node.name:
+      enabled: true
+    k8s.pod.name:
+      enabled: true
     k8s.pod.uid:
       enabled: true
     process.executable.name:
       enabled: true
     process.executable.path:
+      enabled: true
+    service.instance.id:
       enabled: true
     service.name:
       enabled: true
@@ -217,11 +229,23 @@ reaggregate_set:
       enabled: true
     ebpfprof.process.key:
       enabled: true
+    host.name:
+      enabled: true
+    k8s.container.name:
+      enabled: true
+    k8s.namespace.name:
+      enabled: true
+    k8s.node.name:
+      enabled: true
+    k8s.pod.name:
+      enabled: true
     k8s.pod.uid:
       enabled: true
     process.executable.name:
       enabled: true
     process.executable.path:
+      enabled: true
+    service.instance.id:
       enabled: true
     service.name:
       enabled: true
@@ -330,11 +354,23 @@ none_set:
       enabled: false
     ebpfprof.process.key:
       enabled: false
+    host.name:
+      enabled: false
+    k8s.container.name:
+      enabled: false
+    k8s.namespace.name:
+      enabled: false
+    k8s.node.name:
+      enabled: false
+    k8s.pod.name:
+      enabled: false
     k8s.pod.uid:
       enabled: false
     process.executable.name:
       enabled: false
     process.executable.path:
+      enabled: false
+    service.instance.id:
       enabled: false
     service.name:
       enabled: false
@@ -348,6 +384,26 @@ filter_set_include:
       enabled: true
       metrics_include:
         - regexp: ".*"
+    host.name:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
+    k8s.container.name:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
+    k8s.namespace.name:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
+    k8s.node.name:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
+    k8s.pod.name:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
     k8s.pod.uid:
       enabled: true
       metrics_include:
@@ -357,6 +413,10 @@ filter_set_include:
       metrics_include:
         - regexp: ".*"
     process.executable.path:
+      enabled: true
+      metrics_include:
+        - regexp: ".*"
+    service.instance.id:
       enabled: true
       metrics_include:
         - regexp: ".*"
@@ -374,6 +434,26 @@ filter_set_exclude:
       enabled: true
       metrics_exclude:
         - strict: "ebpfprof.process.key-val"
+    host.name:
+      enabled: true
+      metrics_exclude:
+        - strict: "host.name-val"
+    k8s.container.name:
+      enabled: true
+      metrics_exclude:
+        - strict: "k8s.container.name-val"
+    k8s.namespace.name:
+      enabled: true
+      metrics_exclude:
+        - strict: "k8s.namespace.name-val"
+    k8s.node.name:
+      enabled: true
+      metrics_exclude:
+        - strict: "k8s.node.name-val"
+    k8s.pod.name:
+      enabled: true
+      metrics_exclude:
+        - strict: "k8s.pod.name-val"
     k8s.pod.uid:
       enabled: true
       metrics_exclude:
@@ -386,6 +466,10 @@ filter_set_exclude:
       enabled: true
       metrics_exclude:
         - strict: "process.executable.path-val"
+    service.instance.id:
+      enabled: true
+      metrics_exclude:
+        - strict: "service.instance.id-val"
     service.name:
       enabled: true
       metrics_exclude:

@@ -65,8 +65,13 @@ func Start(env memory.Env) (probe.Probe, error) {
 
 // Update implements process.Listener.
 func (p *Probe) Update(from *process.Process) {
+	if t := p.targets[from]; t != nil && !p.env.MayProbe(from) {
+		p.Remove(from)
+		p.env.Heaps.Discard(t.heap)
+		delete(p.targets, from)
+	}
 	// A child that the JVM forks executes another program at once.
-	if !from.Included() || from.Ended != 0 || from.Origin == process.Forked || p.env.Stacks.RuntimeOf(from) != profile.FrameJVM {
+	if !p.env.MayProbe(from) || from.Ended != 0 || from.Origin == process.Forked || p.env.Stacks.RuntimeOf(from) != profile.FrameJVM {
 		return
 	}
 	if p.targets[from] == nil {
