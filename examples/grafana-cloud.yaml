@@ -8,12 +8,13 @@
 #   sudo -E dist/otelcol-ebpfprof --feature-gates=service.profilesSupport --config examples/grafana-cloud.yaml
 receivers:
   ebpfprof:
-    scan:
-      enabled: true
-    heap:
-      discover: true
-    include:
-      - executable: ^/opt/shop/bin/
+    scan: {enabled: true}
+    heap: {attach: growing, discover: true}
+    service_names: auto
+    resource_attributes:
+      service.instance.id: {enabled: true}
+      host.name: {enabled: true}
+    sample_attributes: [service.name, process.pid, container.id, host.name]
 
 exporters:
   otlp_grpc:
@@ -26,6 +27,17 @@ exporters:
       authorization: Basic ${env:GRAFANA_OTLP_CREDENTIAL}
 
 service:
+  # The collector's own metrics, for the panels and alerts about its health.
+  telemetry:
+    metrics:
+      readers:
+        - periodic:
+            interval: 15000
+            exporter:
+              otlp:
+                protocol: http/protobuf
+                endpoint: ${env:GRAFANA_OTLP_ENDPOINT}/v1/metrics
+                headers: [{name: authorization, value: "Basic ${env:GRAFANA_OTLP_CREDENTIAL}"}]
   pipelines:
     profiles: {receivers: [ebpfprof], exporters: [otlp_grpc]}
     metrics: {receivers: [ebpfprof], exporters: [otlp_http]}

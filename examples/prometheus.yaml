@@ -4,11 +4,13 @@
 #   curl localhost:9464/metrics
 receivers:
   ebpfprof:
-    scan:
-      enabled: true
-    heap:
-      discover: true
-    # Heap metrics need an include rule. Put your own service here.
+    scan: {enabled: true}
+    heap: {attach: growing, discover: true}
+    service_names: auto
+    resource_attributes:
+      service.instance.id: {enabled: true}
+      host.name: {enabled: true}
+    # Put your own service here. Without a rule, every process is watched.
     include:
       - cgroup: /redis-server\.service$
         service_name: redis

@@ -1,13 +1,16 @@
-# Sends the CPU profiles of every process to Pyroscope. Add include rules to get
-# heap and leak profiles, and read docs/backends.md first.
+# Sends the CPU profiles of every process to Pyroscope, and the heap and leak profiles
+# of those that grow. Read docs/backends.md first.
 #
 #   sudo dist/otelcol-ebpfprof --feature-gates=service.profilesSupport --config examples/pyroscope.yaml
 receivers:
   ebpfprof:
-    scan:
-      enabled: true
-    heap:
-      discover: true
+    scan: {enabled: true}
+    heap: {attach: growing, discover: true}
+    service_names: auto
+    resource_attributes:
+      service.instance.id: {enabled: true}
+      host.name: {enabled: true}
+    sample_attributes: [service.name, process.pid, container.id, host.name]
 
 processors:
   # The batch processor cannot be used in a profiles pipeline.

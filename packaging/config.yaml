@@ -1,19 +1,23 @@
-# Profiles the CPU of every process, and the heaps of Go programs and of programs with the
-# preload library. After a change, run `systemctl reload ebpfprof`.
+# Profiles the CPU of every process, watches their memory, and finds the leaks of those
+# that grow. After a change, run `systemctl reload ebpfprof`.
 #
 #   sudo ebpfprof report /var/lib/ebpfprof/recording.jsonl
+#   journalctl -u ebpfprof --grep leaks
 #   curl localhost:9464/metrics
 #
 # /usr/share/doc/ebpfprof has the manual, and examples for Pyroscope and Grafana.
 receivers:
   ebpfprof:
-    scan:
-      enabled: true
-    heap:
-      discover: true
-    # For the heaps and leaks of other programs, name them. Only they are profiled then.
-    # include:
-    #   - executable: ^/opt/shop/bin/
+    scan: {enabled: true}
+    heap: {attach: growing, discover: true}
+    service_names: auto
+    resource_attributes:
+      service.instance.id: {enabled: true}
+      host.name: {enabled: true}
+    storage: file_storage
+
+extensions:
+  file_storage: {directory: /var/lib/ebpfprof, create_directory: true, recreate: true}
 
 exporters:
   file:
@@ -24,6 +28,7 @@ exporters:
     metric_expiration: 1m
 
 service:
+  extensions: [file_storage]
   pipelines:
     profiles: {receivers: [ebpfprof], exporters: [file]}
     metrics: {receivers: [ebpfprof], exporters: [file, prometheus]}

@@ -1,12 +1,12 @@
 receivers:
   ebpfprof:
-    include:
-      - comm: ^shop$
-    scan:
-      enabled: true
-    heap:
-      discover: true
-      sample_bytes: 64KiB
+    scan: {enabled: true}
+    heap: {attach: growing, discover: true, sample_bytes: 64KiB}
+    service_names: auto
+    resource_attributes:
+      service.instance.id: {enabled: true}
+      host.name: {enabled: true}
+    sample_attributes: [service.name, process.pid, container.id, host.name]
     calls:
       groups: [syscalls]
 

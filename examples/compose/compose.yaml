@@ -2,7 +2,7 @@
 #
 #   docker compose -f examples/compose/compose.yaml up --build
 #
-# Then open http://localhost:3000/d/ebpfprof. The leak shows after about two minutes.
+# Then open http://localhost:3000/d/ebpfprof. The leak shows after about four minutes.
 name: ebpfprof
 services:
   shop:

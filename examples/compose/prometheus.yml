@@ -10,4 +10,6 @@ scrape_configs:
     honor_labels: true
     static_configs: [{targets: ["collector:9464"]}]
   - job_name: collector
+    # Behind a gateway, this keeps the agents apart.
+    honor_labels: true
     static_configs: [{targets: ["collector:8888"]}]

@@ -1,5 +1,5 @@
-# A collector on each node. It profiles the CPU of every process, and the heaps of Go
-# programs and of programs with the preload library. Set the image to one that you have
+# A collector on each node. It profiles the CPU of every process, watches their memory, and
+# finds the leaks of those that grow. It needs no rights in the cluster. Set the image to one that you have
 # built from examples/Dockerfile, and PYROSCOPE to yours.
 #
 #   kubectl apply -f examples/kubernetes/daemonset.yaml
@@ -20,9 +20,16 @@ data:
     receivers:
       ebpfprof:
         scan: {enabled: true}
-        heap: {discover: true}
-        # For the heaps of other programs, name them. Only they are profiled then:
-        # include: [{executable: ^/opt/shop/bin/}]
+        heap: {attach: growing, discover: true}
+        service_names: auto
+        resource_attributes:
+          service.instance.id: {enabled: true}
+          host.name: {enabled: true}
+        sample_attributes: [service.name, process.pid, container.id, k8s.namespace.name, k8s.pod.name, k8s.container.name, k8s.node.name]
+        kubernetes: {log_directory: /var/log/containers, node_name: "${env:NODE_NAME}"}
+        storage: file_storage
+    extensions:
+      file_storage: {directory: /var/lib/ebpfprof, create_directory: true, recreate: true}
     exporters:
       otlp_grpc:
         endpoint: ${env:PYROSCOPE}
@@ -30,7 +37,9 @@ data:
       prometheus:
         endpoint: "[${env:POD_IP}]:9464"
         metric_expiration: 1m
+        resource_constant_labels: {included: [k8s.*.name, host.name]}
     service:
+      extensions: [file_storage]
       telemetry:
         metrics:
           readers:
@@ -63,6 +72,7 @@ spec:
           env:
             - {name: PYROSCOPE, value: "pyroscope.monitoring:4040"}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           ports:
             - {name: metrics, containerPort: 9464}
             - {name: health, containerPort: 8888}
@@ -73,14 +83,24 @@ spec:
           securityContext:
             # Kubernetes gives capabilities only to user 0.
             runAsUser: 0
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             # The default profile forbids reading the processes of the host.
             appArmorProfile: {type: Unconfined}
+            # SELinux does too, and forbids BPF. Nodes without it ignore this.
+            seLinuxOptions: {type: spc_t}
+            # CRI-O's default profile forbids perf_event_open.
+            seccompProfile: {type: Unconfined}
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYSLOG]
+              # SYS_ADMIN is for the kernel.perf_event_paranoid of Ubuntu and Debian, and for uprobes before
+              # Linux 6.6. Elsewhere you can remove it.
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYSLOG, SYS_ADMIN]
           volumeMounts:
             - {name: config, mountPath: /etc/ebpfprof}
+            # Only the names of the links in it are read.
+            - {name: logs, mountPath: /var/log/containers, readOnly: true}
+            - {name: state, mountPath: /var/lib/ebpfprof}
       volumes:
         - {name: config, configMap: {name: ebpfprof}}
+        - {name: logs, hostPath: {path: /var/log/containers}}
+        - {name: state, hostPath: {path: /var/lib/ebpfprof, type: DirectoryOrCreate}}

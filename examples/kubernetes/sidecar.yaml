@@ -1,4 +1,4 @@
-# A collector beside one service, for its CPU, heap and leaks. It sees the processes of
+# A collector beside one service, for its CPU and leaks. It sees the processes of
 # its pod alone. Set both images, the rule and PYROSCOPE to yours.
 #
 #   kubectl apply -f examples/kubernetes/sidecar.yaml
@@ -11,7 +11,12 @@ data:
     receivers:
       ebpfprof:
         scan: {enabled: true}
-        heap: {discover: true}
+        heap: {attach: growing, discover: true}
+        service_names: auto
+        resource_attributes:
+          service.instance.id: {enabled: true}
+          host.name: {enabled: true}
+        sample_attributes: [service.name, process.pid, container.id, host.name]
         include:
           - {executable: ^/opt/shop/bin/, service_name: shop}
     exporters:
