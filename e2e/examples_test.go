@@ -70,7 +70,7 @@ func configsIn(t *testing.T, path string) (configs []string) {
 
 func TestEveryConfigurationInExamplesAndDocsIsValid(t *testing.T) {
 	for name, value := range map[string]string{
-		"DEMO_PID": "1", "DEMO_RECORDING": "recording.jsonl", "PYROSCOPE": "localhost:4040", "POD_IP": "127.0.0.1",
+		"DEMO_PID": "1", "DEMO_RECORDING": "recording.jsonl", "PYROSCOPE": "localhost:4040", "POD_IP": "127.0.0.1", "NODE_NAME": "node",
 		"GRAFANA_PROFILES_ENDPOINT": "localhost:443", "GRAFANA_OTLP_ENDPOINT": "https://localhost/otlp",
 		"GRAFANA_PROFILES_CREDENTIAL": "YTpi", "GRAFANA_OTLP_CREDENTIAL": "YTpi",
 	} {
@@ -98,8 +98,8 @@ func TestProfilesPassThroughAgentAndGatewayUnchanged(t *testing.T) {
 	t.Setenv("GATEWAY", between)
 	t.Setenv("PYROSCOPE", pyroscope.address)
 	gateway := serve(t, collectorWith("../examples/gateway.yaml", fmt.Sprintf(`yaml:
-receivers::otlp::protocols::grpc::endpoint: %q
-exporters: {prometheus: {endpoint: %q}, otlp_grpc: {sending_queue: {num_consumers: 1}}}
+receivers: {otlp: {protocols: {grpc: {endpoint: %q}}}, otlp/health: {protocols: {grpc: {endpoint: "127.0.0.1:0"}}}}
+exporters: {prometheus: {endpoint: %q}, prometheus/health: {endpoint: "127.0.0.1:0"}, otlp_grpc: {sending_queue: {num_consumers: 1}}}
 service::pipelines::metrics::exporters: [prometheus, otlp_grpc]`, between, prometheus)))
 	copied, recording := toFile(t, receiverFor(target.Process.Pid, exactHeap, "cpu: {frequency: 997}", "off_cpu: {enabled: true}"))
 	agent := serve(t, collectorWith("../examples/agent.yaml", copied,

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	exactHeap = "heap: {source: uprobe, sample_bytes: 1, max_overhead_percent: unlimited}"
+	exactHeap = "heap: {attach: included, source: uprobe, sample_bytes: 1, max_overhead_percent: unlimited}"
 
 	// The answers of known.c's exact mode.
 	churned, kept, keptZeroed, grown = 1000 * 100, 50 * 1001, 7 * 330, 70_000

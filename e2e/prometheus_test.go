@@ -22,15 +22,15 @@ type dashboard struct {
 	}
 }
 
-func readDashboard(t *testing.T) (d dashboard) {
-	require.NoError(t, json.Unmarshal([]byte(read(t, "../examples/grafana/dashboard.json")), &d))
+func readDashboard(t *testing.T, path string) (d dashboard) {
+	require.NoError(t, json.Unmarshal([]byte(read(t, path)), &d))
 	return d
 }
 
-// startPrometheus runs Debian's with the Compose example's configuration, sped up.
-func startPrometheus(t *testing.T, profiled, own string) (address string) {
+// startPrometheus runs Debian's with the Compose example's configuration, sped up. changes has pairs of texts to replace in the alerts.
+func startPrometheus(t *testing.T, profiled, own string, changes ...string) (address string) {
 	dir, address := t.TempDir(), freeAddress(t)
-	write(t, dir, "alerts.yml", read(t, "../examples/grafana/alerts.yml"))
+	write(t, dir, "alerts.yml", strings.NewReplacer(changes...).Replace(read(t, "../examples/grafana/alerts.yml")))
 	config := strings.NewReplacer("15s", "1s", "collector:9464", profiled, "collector:8888", own).Replace(read(t, "../examples/compose/prometheus.yml"))
 	cmd := exec.CommandContext(t.Context(), "prometheus", "--config.file", write(t, dir, "prometheus.yml", config),
 		"--storage.tsdb.path", dir, "--web.listen-address", address, "--enable-feature=native-histograms")
@@ -63,7 +63,7 @@ func query(t *testing.T, address, expression string) (series []map[string]string
 	return series
 }
 
-func TestPrometheusFeedsTheDashboardAndAlertsOnTheDemosLeak(t *testing.T) {
+func TestPrometheusAlertsOnTheDemosLeakAndOnLostData(t *testing.T) {
 	shop := filepath.Join(t.TempDir(), "shop")
 	output(t, "cc", "-O2", "-g", "-o", shop, "../examples/demo/shop.c")
 	var pids []string
@@ -80,7 +80,7 @@ receivers:
   ebpfprof/starved: {collection_interval: 1s, include: [{pid: %[1]s, service_name: starved}], heap: %[5]s, limits: {live_blocks: 100}}
 exporters: {prometheus: {endpoint: %[3]q}, otlp_grpc: {endpoint: %[4]q}}
 service::pipelines::profiles::receivers: [ebpfprof, ebpfprof/starved]`,
-		pids[0], pids[1], profiled, startBackend(t).address, "{sample_bytes: 1, max_overhead_percent: unlimited}")))
+		pids[0], pids[1], profiled, startBackend(t).address, "{attach: included, sample_bytes: 1, max_overhead_percent: unlimited}")))
 	prometheus := startPrometheus(t, profiled, own)
 
 	var firing []string
@@ -96,17 +96,20 @@ service::pipelines::profiles::receivers: [ebpfprof, ebpfprof/starved]`,
 		return len(query(t, prometheus, `ALERTS{alertname="ProfilerLosingData", alertstate="firing", cause="live_blocks_full"}`)) > 0
 	})
 	assert.Empty(t, query(t, prometheus, `ALERTS{receiver="ebpfprof"} or ALERTS{alertname="ProfilerCannotExport"}`))
+}
 
+// checkDashboard waits for each of so many queries to return data for the service "shop".
+func checkDashboard(t *testing.T, prometheus, path string, count int) {
 	variables, queries := strings.NewReplacer("$service", "shop", "$__rate_interval", "1m"), 0
-	for _, panel := range readDashboard(t).Panels {
+	for _, panel := range readDashboard(t, path).Panels {
 		for _, target := range panel.Targets {
 			if target.Expr != "" {
 				queries++
-				assert.NotEmpty(t, query(t, prometheus, variables.Replace(target.Expr)), panel.Title)
+				waitFor(t, panel.Title, func() bool { return len(query(t, prometheus, variables.Replace(target.Expr))) > 0 })
 			}
 		}
 	}
-	assert.Equal(t, 9, queries)
+	assert.Equal(t, count, queries)
 }
 
 func TestAlertRulesPassTheirUnitTests(t *testing.T) {

@@ -72,14 +72,14 @@ func TestEveryProfileTypeReachesPyroscopeWithItsTotal(t *testing.T) {
 	service := fmt.Sprint("ebpfprof-test-", time.Now().UnixNano())
 	programs := []*workload.Program{
 		workload.Start(t, "heap-glibc", "mixed", 100), workload.Start(t, "mappings", "ranges"), workload.Start(t, "cuda-shared", "everything"),
-		workload.Start(t, "kernel_heap", "pipes", 4), workload.Start(t, "spin", "split", 200),
+		workload.Start(t, "kernel_heap", "pipes", 4), workload.Start(t, "spin", "split", 200), workload.Start(t, "regions-glibc", "large_blocks", 256),
 	}
 	var rules []string
 	for _, program := range programs {
 		rules = append(rules, fmt.Sprintf("{pid: %d, service_name: %s}", program.PID, service))
 	}
 	config, recording := toFile(t, `{include: [`+strings.Join(rules, ", ")+`], collection_interval: 1s,
-    heap: {sample_bytes: 1, max_overhead_percent: unlimited, mmap: true}, leak: {min_age: 0, require_growth: false}, cpu: {frequency: 199},
+    heap: {attach: included, sample_bytes: 1, max_overhead_percent: unlimited, mmap: true}, leak: {min_age: 0, require_growth: false}, cpu: {frequency: 199},
     short_lived: {enabled: true, max_lifetime: 1s}, off_cpu: {enabled: true}, kernel_heap: {enabled: true, sample_bytes: 1}, cuda: {enabled: true}}`)
 	s := serve(t, collectorWith("../examples/pyroscope.yaml", config, fmt.Sprintf(`yaml:
 exporters::otlp_grpc::endpoint: %q
@@ -87,13 +87,16 @@ service::pipelines::profiles::exporters: [otlp_grpc, file]`, cmp.Or(address, sta
 	for _, program := range programs {
 		program.Step()
 	}
+	// A leak has grown only once it has been reported.
+	waitFor(t, "a leak", func() bool { return strings.Contains(read(t, recording), "keep_large_block") })
+	programs[len(programs)-1].Step()
 	s.shutDown(t)
 
 	sent, received := totals{}, totals{}
 	require.NoError(t, report.Scan(strings.NewReader(read(t, recording)), sent))
 	const heaps, views = 5, 3
-	assert.Len(t, sent, 2*(heaps*views+1)+3, "bytes and blocks of each view of each heap and of the short-lived, CPU, off-CPU and resident memory")
-	for _, panel := range readDashboard(t).Panels {
+	assert.Len(t, sent, 2*(heaps*views+1)+4, "bytes and blocks of each view of each heap and of the short-lived, CPU, off-CPU, resident memory and the growth of leaks")
+	for _, panel := range readDashboard(t, "../examples/grafana/dashboard.json").Panels {
 		if id := panel.Targets[0].ProfileTypeID; id != "" {
 			assert.Contains(t, sent, id)
 		}

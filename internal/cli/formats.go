@@ -71,13 +71,15 @@ func (c comparison) profile(types ...string) (*pprof.Profile, error) {
 	return report.Subtract(p, base)
 }
 
-// chooseTypes defaults to every type but the counts of blocks, which go with the bytes.
+// chooseTypes defaults to every type but the counts of blocks, which go with the bytes, and the leaks' growth, which repeats them.
 func (o *reportOptions) chooseTypes(cmd *cobra.Command, c comparison) ([]string, error) {
 	if o.sampleType != "" {
 		o.warnOfGaps(cmd, c)
 		return []string{o.sampleType}, nil
 	}
-	types := slices.DeleteFunc(c.types(), func(name string) bool { return strings.HasSuffix(name, "_objects") })
+	types := slices.DeleteFunc(c.types(), func(name string) bool {
+		return strings.HasSuffix(name, "_objects") || name == profile.LeakGrowth().Name
+	})
 	switch {
 	case len(types) > 0 || (c.recording.HasCalls() || c.recording.HasMemory()) && o.format == formatTop && o.http == "":
 		return types, nil

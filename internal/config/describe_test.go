@@ -8,7 +8,7 @@ import (
 
 func TestTheStartLineSaysWhetherUprobesAreUsed(t *testing.T) {
 	for text, want := range map[string]string{
-		"{}":                     "Profiling CPU at 19 Hz, memory growth, heap, leaks in every process; no uprobes are used on allocators, so only Go programs and those with USDT probes give heap data: add an include rule to get it for others",
+		"{}":                     "Profiling CPU at 19 Hz, memory growth, heap, leaks in every process; no uprobes are used on allocators, so only Go programs and those with USDT probes give heap data: add an include rule to get it for others, or set heap.attach to growing",
 		"heap: {source: usdt}":   "Profiling CPU at 19 Hz, memory growth, heap, leaks in every process; no uprobes are used on allocators, and only programs with USDT probes give heap data",
 		"heap: {source: go}":     "Profiling CPU at 19 Hz, memory growth, heap, leaks in every process; no uprobes are used, and only Go programs give heap data",
 		"include: [{pid: 1}]":    "Profiling CPU at 19 Hz, memory growth, heap, leaks in the processes that include selects; uprobes may be used on them",

@@ -83,7 +83,7 @@ func (e *Encoder) instanceOf(p *profile.Process) string {
 		return p.InstanceID
 	case p.Pod.Name != "":
 		return p.Pod.Namespace + "." + p.Pod.Name + "." + p.Pod.Container
-	case p.ContainerID != "":
+	case p.ContainerID != "" && e.Host != "":
 		return e.Host + "." + p.ContainerID[:min(len(p.ContainerID), shortID)]
 	}
 	return e.Host

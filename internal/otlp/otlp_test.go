@@ -146,6 +146,24 @@ func TestSamplesMergeUnlessAnAttributeDiffers(t *testing.T) {
 	}, apart[1].attributes)
 }
 
+func TestAnInstanceIsItsOwnNameOrItsPodOrItsHost(t *testing.T) {
+	for want, change := range map[string]func(*profile.Process){
+		"north":            func(p *profile.Process) { p.ContainerID = "" },
+		"north.3f4e":       func(*profile.Process) {},
+		"retail.shop-0.db": func(p *profile.Process) { p.Pod.Namespace, p.Pod.Name, p.Pod.Container = "retail", "shop-0", "db" },
+		"blue":             func(p *profile.Process) { p.Pod.Name, p.InstanceID = "shop-0", "blue" },
+	} {
+		p := cpuProcess(42, sampleOf(1, "f"))
+		change(&p)
+		encoder := otlp.Encoder{SampleAttributes: []string{otlp.ServiceName, otlp.InstanceID, otlp.HostName}, Host: "north", WithInstance: true}
+		requests := slices.Collect(encoder.Profiles(snapshotOf(p)))
+		assert.Equal(t, map[string]any{"service.name": "shop", "service.instance.id": want, "host.name": "north"}, decode(requests)[0].attributes)
+		resource := requests[0].ResourceProfiles().At(0).Resource().Attributes().AsRaw()
+		assert.Equal(t, want, resource["service.instance.id"])
+		assert.NotContains(t, resource, "host.name")
+	}
+}
+
 func TestStacksAreRepaired(t *testing.T) {
 	samples := decode(encode(t, snapshotOf(cpuProcess(1,
 		sampleOf(1),

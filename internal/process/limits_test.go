@@ -52,10 +52,10 @@ func TestMapsPastALimitGiveTheirStart(t *testing.T) {
 
 func TestAnEnvironmentIsCutPastItsLimit(t *testing.T) {
 	capped.Run(t, func() {
-		const variable = "\x00OTEL_SERVICE_NAME=shop\x00"
+		const entry = "\x00OTEL_SERVICE_NAME=shop\x00"
 		for extra, want := range []string{"shop", ""} {
-			filler := io.LimitReader(endless('x'), int64(maxProcFile-len(variable)+extra))
-			environment, cut, err := readBounded(io.MultiReader(filler, strings.NewReader(variable)))
+			filler := io.LimitReader(endless('x'), int64(maxProcFile-len(entry)+extra))
+			environment, cut, err := readBounded(io.MultiReader(filler, strings.NewReader(entry)))
 			require.NoError(t, err)
 			name, _ := variable(environment, "OTEL_SERVICE_NAME=")
 			require.Equal(t, []any{want, extra > 0}, []any{string(name), cut})

@@ -17,7 +17,7 @@ const (
 	maxAttributes     = 26
 	maxAttributeBytes = 2048
 	// knownTypes matches "type/unit period type/period unit".
-	knownTypes = `^(resident_space/bytes memory/bytes|samples/count cpu/nanoseconds|off_cpu/nanoseconds /|` +
+	knownTypes = `^((resident|leak_growth)_space/bytes memory/bytes|samples/count cpu/nanoseconds|off_cpu/nanoseconds /|` +
 		`((mmap_|kernel_|cuda_|cuda_host_)?(alloc|inuse|leak)|short_lived|lost|held)_(space/bytes|objects/count) memory/bytes)$`
 )
 
