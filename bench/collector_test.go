@@ -76,21 +76,30 @@ func (c *collector) finish(b *testing.B, text string) {
 	require.True(b, strings.Contains(string(recording), `"`+text+`"`), "the recording lacks %s", text)
 }
 
-// gauge returns every value of a metric that a finished collector has recorded.
-func (c *collector) gauge(b *testing.B, name string) (values []float64) {
+// eachGauge visits every point of a gauge that a finished collector has recorded.
+func (c *collector) eachGauge(b *testing.B, name string, visit func(service string, point pmetric.NumberDataPoint)) {
 	recording, err := os.ReadFile(c.recording)
 	require.NoError(b, err)
 	for line := range bytes.Lines(recording) {
 		metrics, err := (&pmetric.JSONUnmarshaler{}).UnmarshalMetrics(line)
 		require.NoError(b, err)
 		for _, resource := range metrics.ResourceMetrics().All() {
+			service, _ := resource.Resource().Attributes().Get("service.name")
 			for _, metric := range resource.ScopeMetrics().At(0).Metrics().All() {
-				if metric.Name() == name {
-					values = append(values, metric.Gauge().DataPoints().At(0).DoubleValue())
+				if metric.Name() != name {
+					continue
+				}
+				for _, point := range metric.Gauge().DataPoints().All() {
+					visit(service.Str(), point)
 				}
 			}
 		}
 	}
+}
+
+// gauge returns its values.
+func (c *collector) gauge(b *testing.B, name string) (values []float64) {
+	c.eachGauge(b, name, func(_ string, point pmetric.NumberDataPoint) { values = append(values, point.DoubleValue()) })
 	require.NotEmpty(b, values, name)
 	return values
 }

@@ -3,6 +3,7 @@ package v8
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -28,7 +29,7 @@ func TestATranslationRepeatsPartsOfAnEarlierOne(t *testing.T) {
 	const withoutReturn, optimisedOut = 1, 37
 	first := []byte{firstBegin, 0, 2, 2, withoutReturn, 20, 2, 0, 1, optimisedOut, withoutReturn, 8, 4, 0, 1}
 	second := []byte{firstBegin, byte(len(first)), 2, 2, sameAsBefore + 1 + 2, withoutReturn, 3, 6, 0, 1}
-	all := append(first, second...)
+	all := slices.Concat(first, second)
 	assert.Equal(t, []interpretedFrame{{10, 1}, {4, 2}}, interpretedFrames(all, 0))
 	assert.Equal(t, []interpretedFrame{{10, 1}, {-1, 3}}, interpretedFrames(all, len(first)))
 	assert.Empty(t, interpretedFrames(second, 0))

@@ -4,7 +4,7 @@ import (
 	"cmp"
 
 	"github.com/ebpfprof/ebpfprof/internal/binary/peek"
-	"github.com/ebpfprof/ebpfprof/internal/binary/v8"
+	v8 "github.com/ebpfprof/ebpfprof/internal/binary/v8"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"

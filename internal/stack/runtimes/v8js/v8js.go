@@ -11,7 +11,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/binary/elffile"
 	"github.com/ebpfprof/ebpfprof/internal/binary/peek"
-	"github.com/ebpfprof/ebpfprof/internal/binary/v8"
+	v8 "github.com/ebpfprof/ebpfprof/internal/binary/v8"
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/process"
