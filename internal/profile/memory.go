@@ -1,5 +1,7 @@
 package profile
 
+import "math"
+
 // Region is a part of a process's memory. Together they are its resident anonymous and shared
 // memory, and what is swapped out. docs/memory.md says what each holds.
 type Region string
@@ -139,4 +141,12 @@ func (ms Metrics) HeapSource() string {
 		}
 	}
 	return ""
+}
+
+// TimeLeft returns the seconds until the process is at its limit, which are infinite if that is not known.
+func (ms Metrics) TimeLeft() float64 {
+	if seconds, known := ms.Sum(MemoryTimeToLimit); known {
+		return seconds
+	}
+	return math.Inf(1)
 }

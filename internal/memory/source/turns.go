@@ -3,7 +3,6 @@ package source
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
@@ -61,15 +60,9 @@ func (g *growth) needsProbes() bool {
 
 // byUrgency puts those first that have had fewer turns, then those that are nearer their limit, and then the faster.
 func byUrgency(a, b *grower) int {
-	timeLeft := func(g *grower) float64 {
-		if seconds, known := g.metrics.Sum(profile.MemoryTimeToLimit); known {
-			return seconds
-		}
-		return math.Inf(1)
-	}
 	rateA, _ := a.metrics.Sum(profile.MemoryGrowth)
 	rateB, _ := b.metrics.Sum(profile.MemoryGrowth)
-	return cmp.Or(cmp.Compare(a.taken, b.taken), cmp.Compare(timeLeft(a), timeLeft(b)), cmp.Compare(rateB, rateA))
+	return cmp.Or(cmp.Compare(a.taken, b.taken), cmp.Compare(a.metrics.TimeLeft(), b.metrics.TimeLeft()), cmp.Compare(rateB, rateA))
 }
 
 // next takes in an interval, with the living processes that have figures. It returns those whose turn has begun or ended.

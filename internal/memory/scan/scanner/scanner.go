@@ -52,15 +52,15 @@ type Probe struct {
 	host *image.Host
 	// faults is nil unless Python's frames are read.
 	faults *faults
-	// due has the process that is to be scanned next. The worker closes done when stop has ended it.
-	due  chan *process.Process
+	// wake tells the worker of a new queue. It closes done when stop has ended it.
+	wake chan struct{}
 	stop context.CancelFunc
 	done chan struct{}
 
-	// These need the event lock. running is set from when a process is due until its scan has ended.
+	// These need the event lock. queue has the processes that are due in this interval, in their order.
 	selected  map[int]*process.Process
 	subjects  map[*process.Process]*subject
-	running   bool
+	queue     []*process.Process
 	restUntil kernel.Time
 	notices   probe.Notices
 }
@@ -95,7 +95,7 @@ func Start(env memory.Env, requests <-chan profile.ScanRequest) (probe.Probe, er
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	p := &Probe{
-		env: env, host: host, due: make(chan *process.Process, 1), stop: stop, done: make(chan struct{}),
+		env: env, host: host, wake: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
 		selected: map[int]*process.Process{}, subjects: map[*process.Process]*subject{}, notices: probe.Notices{Log: env.Log},
 	}
 	if env.Config.ReadsPython() {
@@ -158,7 +158,7 @@ func (p *Probe) Summarize(r *probe.Report) {
 	}
 }
 
-// Follow implements probe.Follower. Of the processes that are due, it chooses the one that has waited longest.
+// Follow implements probe.Follower. Of the processes that are due, those come first that have waited longest, and then those nearest their limit.
 func (p *Probe) Follow(r *probe.Report) {
 	if r.Early {
 		return
@@ -187,10 +187,39 @@ func (p *Probe) Follow(r *probe.Report) {
 	if p.faults != nil {
 		p.faults.apply()
 	}
-	if len(due) > 0 && !p.running && r.End >= p.restUntil {
-		p.running = true
-		p.due <- slices.MaxFunc(due, func(a, b *process.Process) int { return cmp.Compare(p.subjects[a].waited, p.subjects[b].waited) })
+	p.setQueue(slices.SortedFunc(slices.Values(due), func(a, b *process.Process) int {
+		return cmp.Or(cmp.Compare(p.subjects[b].waited, p.subjects[a].waited), cmp.Compare(r.For(a).Metrics.TimeLeft(), r.For(b).Metrics.TimeLeft()))
+	}))
+}
+
+func (p *Probe) setQueue(queue []*process.Process) {
+	if p.queue = queue; len(queue) > 0 && len(p.wake) == 0 {
+		p.wake <- struct{}{}
 	}
+}
+
+// next returns nil if no process is due, or the budget is spent.
+func (p *Probe) next(ctx context.Context) (target *process.Process) {
+	p.do(ctx, func() {
+		if len(p.queue) > 0 && kernel.Now() >= p.restUntil {
+			target, p.queue = p.queue[0], p.queue[1:]
+		}
+	})
+	return target
+}
+
+// scanDue scans one process, so that a request need not wait for a whole queue.
+func (p *Probe) scanDue(ctx context.Context, target *process.Process) {
+	var err error
+	cost := cputime.Of(func() { err = p.scan(ctx, target, false) })
+	p.do(ctx, func() {
+		p.charge(cost)
+		// A scan that has outlasted its interval does not follow itself at once.
+		p.setQueue(slices.DeleteFunc(p.queue, func(other *process.Process) bool { return other == target }))
+		if err != nil && !errors.Is(err, image.ErrGone) && target.Ended == 0 {
+			p.notices.About("failed", target).Warn("Cannot scan a heap", zap.Error(err))
+		}
+	})
 }
 
 func (p *Probe) heapGrows(target *process.Process, m profile.Metrics) bool {
@@ -212,16 +241,10 @@ func (p *Probe) work(ctx context.Context, requests <-chan profile.ScanRequest) {
 			return
 		case request := <-requests:
 			request.Done <- p.scanNow(ctx, request.PID)
-		case target := <-p.due:
-			var err error
-			cost := cputime.Of(func() { err = p.scan(ctx, target, false) })
-			p.do(ctx, func() {
-				p.running = false
-				p.charge(cost)
-				if err != nil && !errors.Is(err, image.ErrGone) && target.Ended == 0 {
-					p.notices.About("failed", target).Warn("Cannot scan a heap", zap.Error(err))
-				}
-			})
+		case <-p.wake:
+			if target := p.next(ctx); target != nil {
+				p.scanDue(ctx, target)
+			}
 		}
 	}
 }
