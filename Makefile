@@ -79,7 +79,7 @@ COUNT ?= 1
 bench: build
 	scripts/install-packages test bench
 	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -count $(COUNT) -timeout 0 -exec $(CURDIR)/scripts/as-root \
-		./bench ./integration/...
+		./bench ./integration/... ./internal/cli/page
 
 # SCOREBOARD has flags, as in `make scoreboard SCOREBOARD='-run jq -runs 3'`.
 scoreboard: build

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/recorded"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -109,7 +110,7 @@ func profiledSeconds(b *testing.B, path string) (seconds float64) {
 	require.NoError(b, err)
 	defer file.Close()
 	recording := report.NewRecording()
-	require.NoError(b, report.Scan(file, recording))
+	recorded.Read(b, file, recording)
 	p, err := recording.Profile("samples")
 	require.NoError(b, err)
 	for _, sample := range p.Sample {

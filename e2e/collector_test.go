@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/ebpfprof/ebpfprof/internal/cli/report"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/recorded"
 )
 
 const ready = "Everything is ready"
@@ -66,7 +66,7 @@ func readRecording(t *testing.T, path string) *results {
 	require.NoError(t, err)
 	defer file.Close()
 	r := newResults()
-	require.NoError(t, report.Scan(file, r))
+	recorded.Read(t, file, r)
 	return r
 }
 

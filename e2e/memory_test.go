@@ -26,7 +26,7 @@ func recordSteps(t *testing.T, program *workload.Program, steps int, args ...str
 
 func TestRecordNamesLeakingMappingsAndReportGivesThemAsJSON(t *testing.T) {
 	c := recordSteps(t, workload.Start(t, "regions-glibc", "mappings", 2048), 10, "--leaks")
-	assert.Regexp(t, `(?s)mmap_leak_space: .*keep_mapping  \S*regions.c:\d+.*memory of regions-glibc \(pid \d+\): 20 MiB resident, \+20 MiB.* mapped +\+20 MiB`, summary(t, &c.stdout))
+	assert.Regexp(t, `(?s)mmap_leak_space: .*keep_mapping  \S*regions.c:\d+.*regions-glibc \(pid \d+\) .* leaked.*Memory: 20 MiB resident, \+20 MiB.* mapped \+20 MiB`, summary(t, &c.stdout))
 
 	var document struct {
 		Processes []struct {

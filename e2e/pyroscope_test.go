@@ -17,7 +17,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/pprofile"
 
-	"github.com/ebpfprof/ebpfprof/internal/cli/report"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/recorded"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/otlpcheck"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -93,7 +93,7 @@ service::pipelines::profiles::exporters: [otlp_grpc, file]`, cmp.Or(address, sta
 	s.shutDown(t)
 
 	sent, received := totals{}, totals{}
-	require.NoError(t, report.Scan(strings.NewReader(read(t, recording)), sent))
+	recorded.Read(t, strings.NewReader(read(t, recording)), sent)
 	const heaps, views = 5, 3
 	assert.Len(t, sent, 2*(heaps*views+1)+4, "bytes and blocks of each view of each heap and of the short-lived, CPU, off-CPU, resident memory and the growth of leaks")
 	for _, panel := range readDashboard(t, "../examples/grafana/dashboard.json").Panels {

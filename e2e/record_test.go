@@ -73,7 +73,8 @@ func TestRecordNamesAGrowingLeakAndNotTheCache(t *testing.T) {
 	c.stderr.await(t, "leak_space: ")
 	require.NoError(t, c.Process.Signal(syscall.SIGTERM))
 	assert.Equal(t, 128+int(syscall.SIGTERM), c.status())
-	assert.Regexp(t, `leak_space: .*\n.* 100.0%  \d+ bytes in \d+ blocks  shop \(pid \d+\)(, lost: .*)?\n +start_session  \S+shop.c:55\n`, c.stderr.String())
+	assert.Regexp(t, `leak_space: .*\n.*%  \d+ bytes in \d+ blocks  shop \(pid \d+\)(, lost: .*)?\n +start_session  \S+shop.c:55\n`, c.stderr.String())
+	assert.NotContains(t, output(t, toolBinary, "report", c.recording(), "--type", "leak_space"), "render_page")
 }
 
 func TestRecordFiltersBlocksBySizeAndLifetime(t *testing.T) {

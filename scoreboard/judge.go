@@ -25,7 +25,9 @@ type evidence struct {
 	probed    time.Time
 	intervals []interval
 	advice    []string
-	truth     truth
+	// screens has what the tool shows first.
+	screens []string
+	truth   truth
 }
 
 // An outcome is how the product did on one run of a case.
@@ -40,6 +42,8 @@ type outcome struct {
 	found bool
 	// lacksLine means that the last verdict had only the type and the holder.
 	lacksLine bool
+	// isBuried means that it was found, but is not on the first screen.
+	isBuried bool
 	// wrongCause and falseAlarm describe the first of their kind, and are empty if there was none.
 	wrongCause, falseAlarm string
 	lapses                 int
@@ -90,6 +94,7 @@ func judge(c *Case, p pace, e evidence) (outcome, error) {
 	if !o.found {
 		o.verdictAfter = 0
 	}
+	o.isBuried = o.found && slices.ContainsFunc(e.screens, func(screen string) bool { return !c.isShown(screen, o.lacksLine) })
 	for _, i := range e.intervals {
 		o.addOtherStacks(c, i)
 	}

@@ -142,6 +142,12 @@ func TestSizesAreComparedWithWhatTheProductCouldCount(t *testing.T) {
 	}
 }
 
+func TestACauseMustBeOnTheFirstScreen(t *testing.T) {
+	c := caseWith(t, "causes: [lose_buffer, Java heap]")
+	assert.True(t, c.isShown("at lose_buffer  a.c:3\nat [Java\n   heap]", false))
+	assert.False(t, c.isShown("at lose_buffers  a.c:3\nat [Java heap]", false))
+}
+
 func TestAdviceCanBeTheAnswer(t *testing.T) {
 	e := verdicts("...")
 	e.advice = []string{"Its threads grow."}

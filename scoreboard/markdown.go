@@ -31,6 +31,9 @@ func (r result) summary() string {
 	if r.falseAlarm != "" {
 		words = append(words, "FALSE ALARM: `"+r.falseAlarm+"`")
 	}
+	if r.isBuried {
+		words = append(words, "BURIED")
+	}
 	if r.lapses > 0 {
 		words = append(words, "LAPSED")
 	}

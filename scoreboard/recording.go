@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/pprofile"
 
+	"github.com/ebpfprof/ebpfprof/internal/cli/input"
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 	"github.com/ebpfprof/ebpfprof/internal/otlp"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -59,7 +60,7 @@ func (s stack) String() string {
 // readIntervals returns a recording's intervals in order. It may still be being written.
 func readIntervals(recording io.Reader) ([]interval, error) {
 	parts := intervalSink{}
-	if err := report.Scan(recording, parts); err != nil && !errors.Is(err, report.ErrCut) {
+	if _, err := input.Read(recording, parts); err != nil && !errors.As(err, new(input.NoRecordingError)) {
 		return nil, fmt.Errorf("read the recording: %w", err)
 	}
 	var intervals []interval

@@ -15,7 +15,7 @@ type totals struct {
 	leaking, found, missed, wrongCause int
 	healthy, falseAlarms               int
 	lapses, sizesOff, errors           int
-	inWindows                          int
+	inWindows, buried                  int
 	// verdictTimes and sizeRatios are sorted.
 	verdictTimes []time.Duration
 	sizeRatios   []float64
@@ -40,6 +40,9 @@ func addUp(results []result) totals {
 		t.lapses += r.lapses
 		if r.falseAlarm != "" {
 			t.falseAlarms++
+		}
+		if r.isBuried {
+			t.buried++
 		}
 		if r.sizeIsOff() {
 			t.sizesOff++
@@ -89,7 +92,7 @@ func shortfalls(results []result, runs int) []string {
 		what  string
 		count int
 	}{
-		{"False alarms", t.falseAlarms}, {"Lapses", t.lapses},
+		{"False alarms", t.falseAlarms}, {"Lapses", t.lapses}, {"Causes that are not on the first screen", t.buried},
 		{"Sizes beyond their limit", t.sizesOff}, {"Runs that could not be judged", t.errors},
 	} {
 		if bar.count > 0 {

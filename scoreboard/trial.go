@@ -86,6 +86,9 @@ func (r *runner) execute(ctx context.Context, t trial, started func()) (outcome,
 	if err == nil && t.Advice != nil {
 		seen.advice, err = e.advice(ctx)
 	}
+	if err == nil && t.leaks() {
+		seen.screens, err = e.screens(ctx)
+	}
 	if err != nil {
 		return outcome{}, err
 	}

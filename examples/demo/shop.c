@@ -1,5 +1,5 @@
 /*
- * A pretend web shop with one hot function and one leak, for `make demo`.
+ * A pretend web shop with one hot function and two leaks, for `make demo`.
  * It runs until it is killed.
  */
 #include <stdint.h>
@@ -49,16 +49,34 @@ static KEEP_IN_STACKS char *render_page(unsigned request)
 	return *slot;
 }
 
-/* The leak: the previous session is never freed. */
+/* A lost leak: the previous session is never freed. */
 static KEEP_IN_STACKS void start_session(void)
 {
 	current_session = malloc(SESSION_BYTES);
+}
+
+static struct order {
+	struct order *next;
+	char items[1016];
+} *volatile open_orders;
+
+/* A held leak: orders are put on a list, and never taken off. */
+static KEEP_IN_STACKS void take_order(void)
+{
+	struct order *order = calloc(1, sizeof(*order));
+
+	if (!order)
+		abort();
+	order->next = open_orders;
+	open_orders = order;
 }
 
 static KEEP_IN_STACKS void handle_request(unsigned request)
 {
 	if (request % 4 == 0)
 		start_session();
+	if (request % 4 == 2)
+		take_order();
 	result = checksum_page(render_page(request));
 }
 

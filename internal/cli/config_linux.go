@@ -13,12 +13,13 @@ import (
 	"go.opentelemetry.io/collector/confmap/provider/envprovider"
 	"go.opentelemetry.io/collector/confmap/provider/fileprovider"
 
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
 )
 
 // configure lays the flags over the file, and that over the tool's defaults.
 func configure(ctx context.Context, flags *pflag.FlagSet, file string) (*ebpfprofreceiver.Config, error) {
-	defaults, given := map[string]any{}, chooseProbes(flags)
+	defaults, given := map[string]any{"service_names": config.NamesAuto}, chooseProbes(flags)
 	// flagOf has the flag that each key came from, for errors.
 	var flagOf []string
 	for _, s := range settings() {

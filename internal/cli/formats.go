@@ -10,66 +10,16 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
-	pprof "github.com/google/pprof/profile"
 	"github.com/spf13/cobra"
 
+	"github.com/ebpfprof/ebpfprof/internal/cli/page"
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
+	"github.com/ebpfprof/ebpfprof/internal/cli/summary"
 	"github.com/ebpfprof/ebpfprof/internal/cli/webui"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
-
-var errNothingMatches = errors.New("nothing in the recording matches --pid, --service, --from and --to")
-
-// comparison is a recording, less a base unless that is nil.
-type comparison struct{ recording, base *report.Recording }
-
-func isEmpty(r *report.Recording) bool { return len(r.Types()) == 0 && !r.HasCalls() && !r.HasMemory() }
-
-func (o *reportOptions) read(cmd *cobra.Command, files []string) (c comparison, _ error) {
-	c.recording = report.NewRecording()
-	c.recording.Filter = o.filter
-	if err := scanFiles(cmd, c.recording, files...); err != nil {
-		return c, err
-	}
-	if o.filter.IsSet() && isEmpty(c.recording) && !c.recording.HasSnapshots() {
-		return c, errNothingMatches
-	}
-	if o.base == "" {
-		return c, nil
-	}
-	// Its pids and times are those of another run.
-	c.base = report.NewRecording()
-	c.base.Filter.Services = o.filter.Services
-	err := scanFiles(cmd, c.base, o.base)
-	if err == nil && isEmpty(c.base) {
-		diagnose(cmd, "warning: the base has nothing to subtract")
-	}
-	return c, err
-}
-
-func (c comparison) types() []string {
-	types := c.recording.Types()
-	if c.base != nil {
-		types = append(types, slices.DeleteFunc(c.base.Types(), func(name string) bool { return slices.Contains(types, name) })...)
-	}
-	return types
-}
-
-func (c comparison) profile(types ...string) (*pprof.Profile, error) {
-	p, err := c.recording.Profile(types...)
-	if err != nil {
-		return nil, fmt.Errorf("--type: %w", err)
-	}
-	if c.base == nil {
-		return p, nil
-	}
-	base, err := c.base.Profile(types...)
-	if err != nil {
-		return nil, fmt.Errorf("--base: %w", err)
-	}
-	return report.Subtract(p, base)
-}
 
 // chooseTypes defaults to every type but the counts of blocks, which go with the bytes, and the leaks' growth, which repeats them.
 func (o *reportOptions) chooseTypes(cmd *cobra.Command, c comparison) ([]string, error) {
@@ -81,7 +31,7 @@ func (o *reportOptions) chooseTypes(cmd *cobra.Command, c comparison) ([]string,
 		return strings.HasSuffix(name, "_objects") || name == profile.LeakGrowth().Name
 	})
 	switch {
-	case len(types) > 0 || (c.recording.HasCalls() || c.recording.HasMemory()) && o.format == formatTop && o.http == "":
+	case len(types) > 0 || o.http == "" && (c.recording.HasCalls() && o.format == formatTop || c.recording.HasMemory() && (o.format == formatTop || o.format == formatHTML)):
 		return types, nil
 	case c.recording.HasCalls():
 		return nil, errors.New("the recording has calls but no stacks: use --format top or trace")
@@ -105,35 +55,10 @@ func (o *reportOptions) warnOfGaps(cmd *cobra.Command, c comparison) {
 	}
 }
 
-// gaps is Recording.Gaps for both sides, with at most limit reasons of each unless that is 0.
-func (c comparison) gaps(typeName string, limit int) (known bool, reasons []string) {
-	known = true
-	add := func(r *report.Recording, where string) {
-		isKnown, lines := r.Gaps(typeName)
-		known = known && isKnown
-		for i, line := range lines {
-			if i == limit && limit > 0 {
-				reasons = append(reasons, fmt.Sprintf("%sfor %d more", where, len(lines)-i))
-				break
-			}
-			reasons = append(reasons, where+"for "+line)
-		}
-	}
-	add(c.recording, "")
-	if c.base != nil {
-		add(c.base, "in the base ")
-	}
-	return known, reasons
-}
-
-// render and trace do all that can go wrong, but for writing.
-func (o *reportOptions) render(cmd *cobra.Command, files []string) (write func(io.Writer) error, _ error) {
-	c, err := o.read(cmd, files)
-	if err != nil {
-		return nil, err
-	}
+// render does all that can go wrong, but for writing.
+func (o *reportOptions) render(cmd *cobra.Command, c comparison) (write func(io.Writer) error, _ error) {
 	if o.format == formatJSON {
-		text, err := report.JSON(c.recording)
+		text, err := report.JSON(c.recording.Findings())
 		return writing(text), err
 	}
 	types, err := o.chooseTypes(cmd, c)
@@ -141,7 +66,9 @@ func (o *reportOptions) render(cmd *cobra.Command, files []string) (write func(i
 		return nil, err
 	}
 	if o.format == formatTop {
-		return o.renderTop(c, types)
+		return o.renderText(cmd, c, types)
+	} else if o.format == formatHTML {
+		return o.renderPage(c, types)
 	}
 	if len(types) > 1 {
 		diagnose(cmd, "writing %s; --type chooses another of %s", types[0], strings.Join(c.types(), ", "))
@@ -163,10 +90,32 @@ func writing(text []byte) func(io.Writer) error {
 	}
 }
 
-func (o *reportOptions) renderTop(c comparison, types []string) (write func(io.Writer) error, _ error) {
+// renderText leads with the findings, unless something else has been chosen. On a terminal nothing may push them off the screen.
+func (o *reportOptions) renderText(cmd *cobra.Command, c comparison, types []string) (write func(io.Writer) error, _ error) {
+	flags, screen := cmd.Flags(), summary.Screen{}
+	if o.sampleType != "" || c.base != nil || flags.Changed("format") {
+		return o.renderTop(c, types, nil)
+	} else if o.output == "" {
+		screen = summary.ScreenOf(cmd.OutOrStdout())
+	}
+	findings := c.findings()
+	switch {
+	case len(findings) == 0:
+		return o.renderTop(c, types, nil)
+	case screen.Rows == 0 || !findings.IsOfNote() || flags.Changed("top") || flags.Changed("by"):
+		return o.renderTop(c, types, findings.Text(summary.Screen{Columns: screen.Columns}))
+	}
+	const more = "\nFor all stacks add --format top, and for a page --format html -o FILE.\n"
+	return writing(append(findings.Text(screen.Less(3)), more...)), nil
+}
+
+// renderTop begins with findings, or with each process's memory if that is nil.
+func (o *reportOptions) renderTop(c comparison, types []string, findings []byte) (write func(io.Writer) error, _ error) {
 	var parts [][]byte
 	showsMemory := o.sampleType == "" && c.base == nil && c.recording.HasMemory()
-	if showsMemory {
+	if findings != nil {
+		parts = append(parts, findings)
+	} else if showsMemory {
 		parts = append(parts, report.Memory(c.recording, report.Regions, o.top))
 	}
 	for _, name := range types {
@@ -202,21 +151,55 @@ func (o *reportOptions) renderTop(c comparison, types []string) (write func(io.W
 	return writing(bytes.Join(parts, []byte("\n"))), nil
 }
 
-func (o *reportOptions) trace(cmd *cobra.Command, files []string) (write func(io.Writer) error, _ error) {
-	trace := report.NewTrace()
-	trace.Filter = o.filter
-	if err := scanFiles(cmd, trace, files...); err != nil {
-		return nil, err
+// renderPage has a flame graph for each type, or for the chosen one.
+func (o *reportOptions) renderPage(c comparison, types []string) (write func(io.Writer) error, _ error) {
+	p := page.Page{Title: "ebpfprof report", Findings: c.findings()}
+	if start, end := c.recording.Span(); !start.IsZero() {
+		p.About = append(p.About, fmt.Sprintf("Recorded for %v, until %s.", end.Sub(start).Round(time.Second), end.Format(time.DateTime+" MST")))
 	}
-	if trace.IsEmpty() && o.filter.IsSet() {
-		return nil, errNothingMatches
-	} else if trace.IsEmpty() {
-		return nil, errors.New("the recording has no call metrics, which a trace is made of: were calls counted, and sent to a metrics pipeline?")
+	if c.base != nil {
+		p.About = append(p.About, "The flame graphs show the difference from the base: red has grown, and green has shrunk.")
+		for _, line := range (comparison{recording: c.base}).findings().Briefly(o.top) {
+			p.About = append(p.About, "In the base: "+line)
+		}
 	}
-	return trace.Write, nil
+	if len(types) > 0 {
+		types = c.leakFirst(types)
+	}
+	for _, name := range types {
+		graph, err := c.profile(name)
+		if err != nil {
+			return nil, err
+		}
+		caption, _, _ := strings.Cut(string(report.Top(graph, report.ByFunction, 1)), "\n")
+		known, reasons := c.gaps(name, 3)
+		if !known {
+			caption = name + ": not known"
+		}
+		for _, reason := range reasons {
+			caption += "\nNot known " + reason + "."
+		}
+		p.Graphs = append(p.Graphs, page.Graph{Profile: report.UnderServices(graph), Caption: caption})
+	}
+	text, err := p.HTML()
+	return writing(text), err
 }
 
-// serve offers every type in pprof's menu, the chosen one first.
+func (o *reportOptions) trace(cmd *cobra.Command, files []string) error {
+	trace := report.NewTrace()
+	trace.Filter = o.filter
+	if err := readFiles(cmd, trace, files...); err != nil {
+		return err
+	}
+	if trace.IsEmpty() && o.filter.IsSet() {
+		return trace.Filter.NoMatch()
+	} else if trace.IsEmpty() {
+		return errors.New("the recording has no call metrics, which a trace is made of: were calls counted, and sent to a metrics pipeline?")
+	}
+	return o.save(cmd, trace.Write)
+}
+
+// serve offers every type in pprof's menu, the chosen one first, or else the leak.
 func (o *reportOptions) serve(cmd *cobra.Command, files []string) error {
 	listener, err := webui.Listen(cmd.Context(), o.http)
 	if err != nil {
@@ -231,7 +214,7 @@ func (o *reportOptions) serve(cmd *cobra.Command, files []string) error {
 	if err != nil {
 		return err
 	}
-	p, err := c.profile(slices.Insert(slices.DeleteFunc(c.types(), func(name string) bool { return name == types[0] }), 0, types[0])...)
+	p, err := c.profile(withFirst(c.types(), c.leakFirst(types)[0])...)
 	if err != nil {
 		return err
 	}

@@ -44,11 +44,11 @@ types, variables and fields, and never what the heap holds. --pid needs root.`,
 	flags.SortFlags = false
 	flags.IntVarP(&o.pid, "pid", "p", 0, "inspect this `process`")
 	flags.StringVar(&o.core, "core", "", "inspect this core `file`; its program and libraries give the names, if they are where they were")
-	flags.StringVar(&o.format, "format", "text", "`format` of the output: text or json")
+	flags.StringVar(&o.format, "format", "text", "`format` of the output: text, json or html")
 	flags.StringVarP(&o.output, "output", "o", "", "write to this `file` instead of standard output")
 	flags.IntVar(&o.top, "top", 10, "how many lost groups and holders the text shows; 0 for all")
 	flags.StringVar(&o.scanBytes, "scan-bytes", "", "most memory to use, as in 2GiB (default half of what is free)")
-	completes(cmd, "format", "text", "json")
+	completes(cmd, "format", "text", formatJSON, formatHTML)
 	return cmd
 }
 
@@ -66,8 +66,8 @@ func (o *inspectOptions) check(hasPID bool) (scan.Options, error) {
 	switch {
 	case hasPID == (o.core != ""):
 		return options, errors.New("say what to inspect, with one of --pid N and --core FILE")
-	case o.format != "text" && o.format != "json":
-		return options, fmt.Errorf("--format %s: inspect writes text or json", o.format)
+	case o.format != "text" && o.format != formatJSON && o.format != formatHTML:
+		return options, fmt.Errorf("--format %s: inspect writes text, json or html", o.format)
 	case o.top < 0:
 		return options, errors.New("--top must not be negative")
 	case sameFile(o.output, o.core):
@@ -101,10 +101,14 @@ func (o *inspectOptions) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	text := inspect.Text(result, o.top)
-	if o.format == "json" {
-		if text, err = inspect.JSON(result); err != nil {
-			return err
-		}
+	switch o.format {
+	case formatJSON:
+		text, err = inspect.JSON(result)
+	case formatHTML:
+		text, err = inspect.HTML(result, o.top)
+	}
+	if err != nil {
+		return err
 	}
 	_, err = out.Write(text)
 	return err

@@ -27,6 +27,7 @@ type recordOptions struct {
 	all            bool
 	duration       time.Duration
 	config, output string
+	gate           gate
 }
 
 func newRecordCommand() *cobra.Command {
@@ -34,15 +35,16 @@ func newRecordCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:                   "record [flags] (--pid N | --all | -- COMMAND ...)",
 		DisableFlagsInUseLine: true,
-		Short:                 "Profile processes or a command, and show the top stacks",
+		Short:                 "Profile processes or a command, and show what leaks or the top stacks",
 		Long: `Record profiles until the target ends, --duration is over or you press Ctrl-C. It shows
-the top stacks of each interval and of the whole, and saves a recording for report.
+its findings as it goes, or else the top stacks, and saves a recording for report.
 Unless a flag names what to record, that is CPU, memory, heap and leaks. It needs root.
 
 A command keeps its streams, signals and exit status, so the stacks then go to standard
 error. Under sudo it runs as you.`,
 		Example: `  sudo ebpfprof record --leaks --pid 1234
   sudo ebpfprof record --leaks --exact -o job.jsonl -- ./job input.txt
+  sudo ebpfprof record --fail-on-leak 0 -- ./tests
   sudo ebpfprof record --cpu --all --duration 30s
   sudo ebpfprof record --off-cpu --min-duration 10ms --pid 1234
   sudo ebpfprof record --calls syscalls,libc -- cp -r src dst`,
@@ -58,8 +60,9 @@ error. Under sudo it runs as you.`,
 	flags.DurationVarP(&o.duration, "duration", "d", 0, "stop after this long; a command is then sent SIGTERM")
 	flags.StringVarP(&o.output, "output", "o", "", "save the recording to this `file`, or - for standard output (default ebpfprof-DATE-TIME.jsonl)")
 	flags.StringVar(&o.config, "config", "", "take further settings from the receiver's YAML in this `file`")
-	flags.IntVar(&o.Top, "top", 5, "how many stacks of each type are shown; 0 for all")
-	flags.BoolVarP(&o.Quiet, "quiet", "q", false, "show only warnings, and the stacks of the whole")
+	flags.IntVar(&o.Top, "top", 5, "how many stacks of each type are shown; 0 for all. If given, each interval shows them")
+	flags.BoolVarP(&o.Quiet, "quiet", "q", false, "show only warnings, and the result of the whole")
+	o.gate.addTo(cmd)
 	flags.BoolVar(&o.ShowBlocks, "show-blocks", false, "list the address, size and age of each outstanding block")
 	flags.BoolVar(&o.TraceAllocations, "trace-allocations", false, "print each recorded allocation and free")
 	addSettingFlags(cmd)
@@ -81,6 +84,8 @@ func (o *recordOptions) check(command []string) (path string, _ error) {
 		return "", errors.New("--duration and --top must not be negative")
 	case len(command) > 0 && o.output == "-":
 		return "", errors.New("-o - cannot be used with a command, which has standard output to itself")
+	case o.gate.text != "" && !(o.Config.Leak.Enabled && o.Config.Memory.Enabled):
+		return "", errors.New("--fail-on-leak needs --leaks")
 	case sameFile(o.output, o.config):
 		return "", fmt.Errorf("-o %s would overwrite the configuration", o.output)
 	case len(targets) == 1:
@@ -118,6 +123,8 @@ func (o *recordOptions) run(cmd *cobra.Command, command []string) (err error) {
 	}
 	s := &session{cmd: cmd, options: o, begin: func() error { return nil }}
 	o.Version, o.Views, o.Log = cmd.Root().Version, views(cmd.Flags()), recorder.NewLogger(cmd.ErrOrStderr(), zap.InfoLevel)
+	o.FindingsFirst = o.Config.Leak.Enabled && o.Config.Memory.Enabled && !o.ShowBlocks && !o.TraceAllocations &&
+		!slices.ContainsFunc([]string{"top", "cpu", "off-cpu", "heap", "short-lived", "calls"}, func(flag string) bool { return isOn(cmd.Flags(), flag) })
 	if o.Quiet {
 		o.Log = o.Log.WithOptions(zap.IncreaseLevel(zap.WarnLevel))
 	}
@@ -139,9 +146,14 @@ func (o *recordOptions) run(cmd *cobra.Command, command []string) (err error) {
 	s.catchSignals()
 	defer signal.Stop(s.signals)
 	if path == "" {
-		return s.recordProcesses()
+		err = s.recordProcesses()
+	} else {
+		err = s.recordCommand(path, command, user)
 	}
-	return s.recordCommand(path, command, user)
+	if err != nil {
+		return err
+	}
+	return o.gate.check(cmd, s.recorder.Whole())
 }
 
 func (o *recordOptions) openOutput(user *launch.User) (*recorder.File, error) {

@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
+	"github.com/ebpfprof/ebpfprof/internal/cli/summary"
 )
 
 const (
@@ -20,30 +20,35 @@ const (
 	formatFolded = "folded"
 	formatTrace  = "trace"
 	formatJSON   = "json"
+	formatHTML   = "html"
 )
 
 func formats() []string {
-	return []string{formatTop, formatPprof, formatFolded, formatTrace, formatJSON}
+	return []string{formatTop, formatPprof, formatFolded, formatTrace, formatJSON, formatHTML}
 }
 
 type reportOptions struct {
 	sampleType, format, output, by, http, base string
 	top                                        int
 	filter                                     report.Filter
+	gate                                       gate
 }
 
 func newReportCommand() *cobra.Command {
 	var o reportOptions
 	cmd := &cobra.Command{
 		Use:   "report FILE...",
-		Short: "Show recordings as top stacks or flame graphs, or convert them",
-		Long: `Report reads what record or the collector's file exporter writes: OTLP as JSON lines,
-gzipped or not. A FILE of - is standard input.
+		Short: "Show what leaks in a recording, its top stacks or its flame graphs",
+		Long: `Report reads what record or the collector's file exporter writes: OTLP as JSON or
+protocol buffers, compressed or not. It also reads pprof files. A FILE may be a folder of
+rotated files, and - is standard input.
 
-CPU samples, waits, allocations and calls are added up. Memory, in-use and leak types show
-the last snapshot of each process.`,
+The findings come first. CPU samples, waits, allocations and calls are added up. Memory,
+in-use and leak types show the last snapshot of each process.`,
 		Example: `  ebpfprof report recording.jsonl
+  ebpfprof report recording.jsonl --format html -o report.html
   ebpfprof report recording.jsonl --http :8080
+  ebpfprof report recording.jsonl --fail-on-leak 1MiB
   ebpfprof report recording.jsonl --type leak_space --service shop
   ebpfprof report recording.jsonl --format json
   ebpfprof report recording.jsonl --type inuse_space --format pprof -o heap.pb.gz
@@ -64,11 +69,13 @@ the last snapshot of each process.`,
 	flags.Var(&o.filter.From, "from", "take only intervals that end after this: the time since the start, or a date and time")
 	flags.Var(&o.filter.To, "to", "take only intervals that end by this")
 	flags.StringVar(&o.base, "base", "", "subtract the recording in this `file`")
+	o.gate.addTo(cmd)
 	completes(cmd, "type", report.KnownTypes()...)
 	completes(cmd, "format", formats()...)
 	completes(cmd, "by", string(report.ByStack), string(report.ByFunction))
 	cmd.MarkFlagsMutuallyExclusive("http", "format")
 	cmd.MarkFlagsMutuallyExclusive("http", "output")
+	cmd.MarkFlagsMutuallyExclusive("http", "fail-on-leak")
 	return cmd
 }
 
@@ -79,14 +86,25 @@ func (o *reportOptions) run(cmd *cobra.Command, files []string) error {
 	if o.http != "" {
 		return o.serve(cmd, files)
 	}
-	prepare := o.render
 	if o.format == formatTrace {
-		prepare = o.trace
+		return o.trace(cmd, files)
 	}
-	write, err := prepare(cmd, files)
+	c, err := o.read(cmd, files)
 	if err != nil {
 		return err
 	}
+	write, err := o.render(cmd, c)
+	if err != nil {
+		return err
+	}
+	if err := o.save(cmd, write); err != nil {
+		return err
+	}
+	return o.gate.check(cmd, c.recording)
+}
+
+// save comes after all else that can go wrong, so that a mistake leaves the output file as it was.
+func (o *reportOptions) save(cmd *cobra.Command, write func(io.Writer) error) error {
 	if o.output == "" || o.output == "-" {
 		return write(cmd.OutOrStdout())
 	}
@@ -107,52 +125,14 @@ func (o *reportOptions) check(stdout io.Writer, files []string) error {
 		return fmt.Errorf("--by must be %s or %s, not %q", report.ByStack, report.ByFunction, o.by)
 	case o.top < 0:
 		return fmt.Errorf("--top must not be negative, and is %d", o.top)
-	case o.format == formatTrace && o.base+o.sampleType != "":
-		return errors.New("a trace is made of call metrics, and takes neither --type nor --base")
+	case o.format == formatTrace && o.base+o.sampleType+o.gate.text != "":
+		return errors.New("a trace is made of call metrics, and takes neither --type nor --base nor --fail-on-leak")
 	case o.format == formatJSON && o.base+o.sampleType != "":
 		return errors.New("the json format has the growth and all leaks of one recording, and takes neither --type nor --base")
-	case o.format == formatPprof && o.output == "" && isTerminal(stdout):
-		return errors.New("the pprof format is binary: give -o FILE")
+	case (o.format == formatPprof || o.format == formatHTML) && o.output == "" && summary.ScreenOf(stdout).Rows > 0:
+		return fmt.Errorf("the %s format is not for a terminal: give -o FILE", o.format)
 	case sameFile(o.base, o.output) || slices.ContainsFunc(files, func(file string) bool { return sameFile(file, o.output) }):
 		return fmt.Errorf("-o %s would overwrite the recording", o.output)
-	}
-	return nil
-}
-
-func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && infoA.Mode().IsRegular() && os.SameFile(infoA, infoB)
-}
-
-func scanFiles(cmd *cobra.Command, sink report.Sink, files ...string) error {
-	for _, file := range files {
-		if err := scanFile(file, cmd.InOrStdin(), sink); errors.Is(err, report.ErrCut) {
-			diagnose(cmd, "warning: %v, and was left out", err)
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func scanFile(name string, stdin io.Reader, sink report.Sink) error {
-	input := stdin
-	if name != "-" {
-		file, err := os.Open(name)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		input = file
-	}
-	if err := report.Scan(input, sink); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	pprof "github.com/google/pprof/profile"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pprofile"
 )
 
 // recording is the file exporter's output for the exact mode of
@@ -57,17 +58,77 @@ func TestACutRecordingWarnsAndIsStillReported(t *testing.T) {
 	assert.Regexp(t, `^ebpfprof: warning: -: line \d+: the last line is cut short`, stderr)
 }
 
+func TestAFolderOfRotatedFilesIsOneRecording(t *testing.T) {
+	text, err := os.ReadFile(recording)
+	require.NoError(t, err)
+	folder, lines := t.TempDir(), strings.SplitAfter(string(text), "\n")
+	for name, content := range map[string]string{
+		"r-2026-01-01T00-00-00.000-size.jsonl": lines[0], "r-2026-01-02T00-00-00.000-size.jsonl": strings.Join(lines[1:], ""), "r.jsonl": "", "state": "\x00\x01",
+	} {
+		require.NoError(t, os.WriteFile(filepath.Join(folder, name), []byte(content), 0o600))
+	}
+	_, whole, _ := ebpfprof("", "report", recording)
+	status, stdout, stderr := ebpfprof("", "report", folder)
+	assert.Zero(t, status)
+	assert.Equal(t, whole, stdout)
+	assert.Regexp(t, `left out \S+r.jsonl: it is empty\n.*left out \S+state: it is binary data`, stderr)
+}
+
+func TestFindingsComeFirstUnlessAFormatIsChosen(t *testing.T) {
+	_, stdout, _ := ebpfprof("", "report", recording)
+	assert.Regexp(t, `^known \(pid \d+\) has leaked 119 KiB.\n\n1. 68 KiB.*\n   at   grow  \S*known.c:\d+\n`, stdout)
+	_, stdout, _ = ebpfprof("", "report", recording, "--format", "top")
+	assert.NotContains(t, stdout, "has leaked")
+}
+
+func TestTheGateReadsAReleasedRecording(t *testing.T) {
+	status, stdout, stderr := ebpfprof("", "report", recording, "--fail-on-leak", "100KiB", "--format", "json")
+	assert.Equal(t, 3, status)
+	assert.Contains(t, stdout, `"bytes": 70000`)
+	assert.Equal(t, "ebpfprof: --fail-on-leak: 119 KiB has leaked, which is more than 100 KiB\n", stderr)
+	status, _, stderr = ebpfprof("", "report", recording, "--fail-on-leak", "1MiB")
+	assert.Equal(t, 4, status)
+	assert.Contains(t, stderr, "its growth was not recorded")
+}
+
+func TestAServiceIsAlsoKnownByItsExecutable(t *testing.T) {
+	text, err := os.ReadFile(recording)
+	require.NoError(t, err)
+	renamed := filepath.Join(t.TempDir(), "renamed.jsonl")
+	text = bytes.ReplaceAll(text, []byte(`"stringValue":"known"`), []byte(`"stringValue":"shop"`))
+	var lines []byte
+	for line := range bytes.Lines(text) {
+		if data, err := (&pprofile.JSONUnmarshaler{}).UnmarshalProfiles(line); err == nil && data.SampleCount() > 0 {
+			attributes := data.ResourceProfiles().At(0).Resource().Attributes()
+			attributes.PutStr("service.name", "shop")
+			attributes.PutStr("process.executable.name", "known")
+			line, err = (&pprofile.JSONMarshaler{}).MarshalProfiles(data)
+			require.NoError(t, err)
+			lines = append(append(lines, line...), '\n')
+		}
+	}
+	require.NoError(t, os.WriteFile(renamed, lines, 0o600))
+	_, stdout, _ := ebpfprof("", "report", renamed, "--service", "known", "--type", "alloc_space")
+	assert.Regexp(t, `(?s)^alloc_space: 217 KiB.* shop \(pid`, stdout)
+	for _, args := range [][]string{{renamed, "--base", recording}, {recording, "--base", renamed}} {
+		_, stdout, _ = ebpfprof("", append([]string{"report", "--type", "alloc_space"}, args...)...)
+		assert.Equal(t, "alloc_space: +0 B (0 bytes in 0 blocks), compared with the base\n", stdout)
+	}
+}
+
 func TestAMistakeGivesOneLineAndNoOutput(t *testing.T) {
 	empty := filepath.Join(t.TempDir(), "empty")
 	require.NoError(t, os.WriteFile(empty, nil, 0o600))
 	for want, args := range map[string][]string{
 		"name a recording":                 {},
 		"no such file":                     {"missing.jsonl"},
-		"is a directory":                   {"testdata"},
-		"cli.go: line 1:":                  {recording, "cli.go"},
-		"has no profiles":                  {empty},
+		"is a directory with no files":     {t.TempDir()},
+		"cli.go: it is plain text":         {recording, "cli.go"},
+		"empty: it is empty":               {empty},
 		"has no call metrics":              {recording, "--format", "trace"},
 		"nothing in the recording matches": {recording, "--pid", "1"},
+		"--service; it has: known":         {recording, "--service", "shop"},
+		"give a size":                      {recording, "--fail-on-leak", "much"},
 		"give the time since":              {recording, "--from", "noon"},
 		"--by must be":                     {recording, "--by", "line"},
 		"missing-base.jsonl":               {recording, "--base", "missing-base.jsonl"},

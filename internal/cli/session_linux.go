@@ -56,7 +56,7 @@ func (s *session) start() (err error) {
 	if !o.Quiet {
 		diagnose(s.cmd, "Recording to %s", o.output)
 	}
-	s.hideStatus = recorder.ShowStatus(s.cmd.ErrOrStderr(), s.recorder.Status)
+	s.hideStatus = recorder.ShowStatus(s.cmd.ErrOrStderr(), s.recorder.Status, s.recorder.Findings)
 	if o.duration > 0 {
 		s.timeout = time.After(o.duration)
 	}
@@ -67,7 +67,7 @@ func (s *session) stop() error {
 	s.hideStatus()
 	err := s.recorder.Stop(s.cmd.Context())
 	if info, _ := os.Stat(s.options.output); err == nil && !s.options.Quiet && info != nil && info.Mode().IsRegular() && info.Size() > 0 {
-		diagnose(s.cmd, "Saved. For a flame graph: ebpfprof report %s --http :8080", s.options.output)
+		diagnose(s.cmd, "Saved. For a page: ebpfprof report %s --format html -o report.html", s.options.output)
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/attach/budget"
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
+	"github.com/ebpfprof/ebpfprof/internal/cli/summary"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
@@ -21,27 +22,62 @@ func (r *Recorder) endInterval(in ebpfprofreceiver.Interval) {
 	o, out := &r.options, bufio.NewWriterSize(r.options.Reports, 64<<10)
 	r.updateStatus(in)
 	writeEvents(out, in.Events)
+	screen := summary.ScreenOf(o.Reports)
 	switch {
 	case in.Last:
-		_, _ = fmt.Fprintf(out, "\nIn all: %s\n", r.Status())
-		r.writeTop(out, r.whole, report.ByDefault)
-		r.explainNoLeak(out)
-		if o.Config.Scan.Enabled {
-			_, _ = out.Write(report.Unscanned(r.whole, o.Top))
+		r.writeWhole(out, in, screen)
+	case o.Quiet:
+	case o.FindingsFirst:
+		findings := r.updateFindings(in.End)
+		// On a terminal they are redrawn in place.
+		if _, isShown := terminalOf(o.Reports); !isShown {
+			_, _ = fmt.Fprintf(out, "[%s] %s\n%s", in.End.Format(time.TimeOnly), r.Status(), report.Memory(r.interval, report.Lines, 1))
+			for _, line := range findings.Briefly(o.Top) {
+				_, _ = fmt.Fprintln(out, line)
+			}
 		}
-		_, _ = out.Write(report.Memory(r.whole, report.Regions, o.Top))
-	case !o.Quiet:
+	default:
 		_, _ = fmt.Fprintf(out, "\n[%s] %s\n", in.End.Format(time.TimeOnly), r.Status())
 		_, _ = out.Write(report.Memory(r.interval, report.Lines, o.Top))
 		r.writeTop(out, r.interval, report.ByStack)
-	}
-	if in.Last || !o.Quiet {
 		writeBlocks(out, in.Blocks, in.End)
 	}
 	r.interval = report.NewRecording()
 	if out.Flush() != nil && o.EndWithReports {
 		r.interrupt()
 	}
+}
+
+// writeWhole ends with the findings, so that they are on the last screen.
+func (r *Recorder) writeWhole(out io.Writer, in ebpfprofreceiver.Interval, screen summary.Screen) {
+	o, findings := &r.options, r.updateFindings(in.End)
+	_, _ = fmt.Fprintf(out, "\nIn all: %s\n", r.Status())
+	if !o.FindingsFirst || screen.Rows == 0 || !findings.IsOfNote() {
+		r.writeTop(out, r.whole, report.ByDefault)
+	}
+	writeBlocks(out, in.Blocks, in.End)
+	r.explainNoLeak(out)
+	if o.Config.Scan.Enabled {
+		_, _ = out.Write(report.Unscanned(r.whole, o.Top))
+	}
+	if len(findings) > 0 && (o.Config.Memory.Enabled || findings.IsOfNote()) {
+		_, _ = fmt.Fprintf(out, "\n%s", findings.Text(screen.Less(summary.RowsAfterRecord)))
+	}
+}
+
+func (r *Recorder) updateFindings(now time.Time) summary.Summary {
+	findings := summary.Of(r.whole.Findings(), &r.sources, now)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.findings = findings
+	return findings
+}
+
+// Findings returns those so far, if they are to be shown while recording. It is safe for concurrent use.
+func (r *Recorder) Findings(room summary.Screen) []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.findings.Lines(room)
 }
 
 // Status returns one line about the recording so far. It is safe for concurrent use.

@@ -22,6 +22,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
+	"github.com/ebpfprof/ebpfprof/internal/cli/summary"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
 )
@@ -36,6 +37,8 @@ type Options struct {
 	// Views are those of the heaps that are shown.
 	Views []profile.HeapView
 	Top   int
+	// FindingsFirst leaves out the stacks of each interval. On a terminal, findings also take the place of those of the whole.
+	FindingsFirst bool
 	// Quiet leaves out the report of each interval.
 	Quiet                        bool
 	ShowBlocks, TraceAllocations bool
@@ -57,12 +60,14 @@ type Recorder struct {
 	// These belong to the receiver's calls, which come one at a time.
 	whole, interval *report.Recording
 	samples         int64
+	sources         summary.Sources
 	failure         error
 
 	mu    sync.Mutex
 	began time.Time
-	// status is as of the last interval.
-	status string
+	// These are as of the last interval.
+	status   string
+	findings summary.Summary
 }
 
 type host struct{}
@@ -120,12 +125,15 @@ func (r *Recorder) Scan(pid int) error {
 	}
 }
 
-// Stop ends the last interval, and shows the whole recording's top stacks.
+// Stop ends the last interval, and shows the result of the whole recording.
 func (r *Recorder) Stop(ctx context.Context) error {
 	close(r.stopped)
 	err := r.receiver.Shutdown(ctx)
 	return errors.Join(err, r.failure)
 }
+
+// Whole returns all that has been recorded. It may be called only after Stop.
+func (r *Recorder) Whole() *report.Recording { return r.whole }
 
 func (r *Recorder) consumeProfiles(_ context.Context, data pprofile.Profiles) error {
 	err := errors.Join(r.whole.AddProfiles(data), r.interval.AddProfiles(data))

@@ -1,8 +1,11 @@
 package report
 
 import (
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -19,6 +22,9 @@ type Filter struct {
 
 	// origin is when the first interval that was read began.
 	origin pcommon.Timestamp
+	// passedOver has services that Services does not name.
+	passedOver map[string]bool
+	hasMatched bool
 }
 
 // Moment is a time, or an offset from the start of a recording. Its zero value is neither.
@@ -84,8 +90,35 @@ func (f *Filter) place(start, end pcommon.Timestamp) position {
 }
 
 func (f *Filter) takesProcess(resource pcommon.Resource) bool {
-	if len(f.PIDs) > 0 && !slices.Contains(f.PIDs, pidOf(resource)) {
-		return false
+	return f.takesService(resource) && (len(f.PIDs) == 0 || slices.Contains(f.PIDs, pidOf(resource)))
+}
+
+// takesService goes by the executable's name too, which is the only one that earlier releases gave.
+func (f *Filter) takesService(resource pcommon.Resource) bool {
+	if len(f.Services) == 0 {
+		return true
 	}
-	return len(f.Services) == 0 || slices.Contains(f.Services, text(resource.Attributes(), otlp.ServiceName))
+	service := serviceOf(resource)
+	if slices.Contains(f.Services, service) || slices.Contains(f.Services, text(resource.Attributes(), otlp.ExecutableName)) {
+		f.hasMatched = true
+		return true
+	}
+	if f.passedOver == nil {
+		f.passedOver = map[string]bool{}
+	}
+	f.passedOver[boundedText(service)] = true
+	return false
+}
+
+// NoMatch returns the error for a recording of which it has taken nothing.
+func (f *Filter) NoMatch() error {
+	const most = 50
+	if f.hasMatched || len(f.passedOver) == 0 {
+		return errors.New("nothing in the recording matches --pid, --service, --from and --to")
+	}
+	services := slices.Sorted(maps.Keys(f.passedOver))
+	if len(services) > most {
+		services = append(services[:most], fmt.Sprintf("and %d more", len(services)-most))
+	}
+	return fmt.Errorf("nothing in the recording matches --service; it has: %s", strings.Join(services, ", "))
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ebpfprof/ebpfprof/internal/cli/input"
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/capped"
@@ -78,7 +79,7 @@ func FuzzRecording(f *testing.F) {
 		}
 		requirePlain(t, report.TopCalls(recording, nil, 5))
 		trace := report.NewTrace()
-		if report.Scan(strings.NewReader(text), trace) == nil {
+		if _, err := input.Read(strings.NewReader(text), trace); err == nil {
 			require.NoError(t, trace.Write(io.Discard))
 		}
 	})

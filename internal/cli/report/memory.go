@@ -47,7 +47,7 @@ func Memory(r *Recording, detail Detail, limit int) []byte {
 		if limit > 0 && shown > limit {
 			continue
 		}
-		fmt.Fprintf(&text, "memory of %v: %s%s\n", p, advice.Summary(m), ending(m.End()))
+		fmt.Fprintf(&text, "memory of %v: %s%s\n", p, advice.Summary(m), Ending(m.End()))
 		if detail != Lines {
 			writeRegions(&text, m)
 			if why := advice.WhyNoVerdict(m); why != "" {
@@ -72,7 +72,8 @@ func (p *process) advice() []string {
 	return sentences
 }
 
-func ending(end profile.End) string {
+// Ending returns what follows the summary of a process that has ended.
+func Ending(end profile.End) string {
 	return map[profile.End]string{
 		profile.EndExit: ", until it exited", profile.EndSignal: ", until a signal ended it", profile.EndOOMKill: ", until the OOM killer ended it",
 	}[end]

@@ -32,7 +32,7 @@ func TestJSONHasGrowthRegionsAndTheLeaksOfAllHeapsInAnyOrderOfLines(t *testing.T
 	for range 2 {
 		recording, err := read(lines...)
 		require.NoError(t, err)
-		text, err := report.JSON(recording)
+		text, err := report.JSON(recording.Findings())
 		require.NoError(t, err)
 		assert.JSONEq(t, `{"version": 1, "processes": [{
 			"pid": 42, "service": "shop", "end": "oom_kill", "growth_bytes": 930, "unexplained_bytes": 30, "bytes_per_second": null, "seconds_to_limit": null,
@@ -42,7 +42,8 @@ func TestJSONHasGrowthRegionsAndTheLeaksOfAllHeapsInAnyOrderOfLines(t *testing.T
 				 "frames": [{"function": "spawn", "file": "shop.c", "line": null}]},
 				{"bytes": 500, "bytes_per_second": 100, "evidence": "growing", "heap": "user", "region": null, "type": null, "holder": null,
 				 "frames": [{"function": "lose", "file": "shop.c", "line": 7}, {"function": "main", "file": "shop.c", "line": 3}]}],
-			"no_verdict": null, "advice": ["The kernel killed it for lack of memory (OOM kill)."],
+			"no_verdict": null, "advice": ["The kernel killed it for lack of memory (OOM kill).",
+			"/shop has no line numbers (build id ab). Install its debug package or build it with -g, and record again."],
 			"lost_bytes": null,
 			"not_known": {"bytes_per_second": "it had too few readings", "lost_bytes": "could not tell: a signal ended it before it was scanned"}}]}`, string(text))
 		slices.Reverse(lines)

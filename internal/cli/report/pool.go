@@ -1,8 +1,12 @@
 package report
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
+	"maps"
+	"path"
+	"strconv"
 
 	pprof "github.com/google/pprof/profile"
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -60,9 +64,12 @@ func intern[K comparable, V any](known map[K]V, key K, create func() V) V {
 type decoder struct {
 	pool      *pool
 	tables    pprofile.ProfilesDictionary
+	mappings  map[int32]*pprof.Mapping
+	functions map[int32]*pprof.Function
 	locations map[int32]*pprof.Location
 	stacks    map[int32]*stack
 	labelSets map[string]*labels
+	owned     map[ownedLabels]*labels
 	// Many entries can refer to one string or attribute.
 	texts, values map[int32]string
 	err           error
@@ -70,9 +77,9 @@ type decoder struct {
 
 func newDecoder(p *pool, tables pprofile.ProfilesDictionary) *decoder {
 	return &decoder{
-		pool: p, tables: tables,
+		pool: p, tables: tables, mappings: map[int32]*pprof.Mapping{}, functions: map[int32]*pprof.Function{},
 		locations: map[int32]*pprof.Location{}, stacks: map[int32]*stack{}, labelSets: map[string]*labels{},
-		texts: map[int32]string{}, values: map[int32]string{},
+		texts: map[int32]string{}, values: map[int32]string{}, owned: map[ownedLabels]*labels{},
 	}
 }
 
@@ -108,9 +115,31 @@ func (d *decoder) labels(indices pcommon.Int32Slice) *labels {
 			value := intern(d.values, index, func() string { return boundedText(attribute.Value().AsString()) })
 			values[d.text(attribute.KeyStrindex())] = []string{value}
 		}
-		return intern(d.pool.labels, fmt.Sprintf("%q", values), func() *labels {
-			return &labels{id: len(d.pool.labels) + 1, values: values}
-		})
+		return d.pool.labelsOf(values)
+	})
+}
+
+func (p *pool) labelsOf(values map[string][]string) *labels {
+	return intern(p.labels, fmt.Sprintf("%q", values), func() *labels { return &labels{id: len(p.labels) + 1, values: values} })
+}
+
+type ownedLabels struct {
+	*labels
+	owner *process
+}
+
+// withOwner adds the service and the pid, which other producers put on the resource alone.
+func (d *decoder) withOwner(l *labels, owner *process) *labels {
+	return intern(d.owned, ownedLabels{l, owner}, func() *labels {
+		values := map[string][]string{}
+		if owner.service != "" {
+			values[otlp.ServiceName] = []string{owner.service}
+		}
+		if owner.pid != 0 {
+			values[otlp.ProcessPID] = []string{strconv.Itoa(owner.pid)}
+		}
+		maps.Copy(values, l.values)
+		return d.pool.labelsOf(values)
 	})
 }
 
@@ -134,26 +163,46 @@ func (d *decoder) location(index int32) *pprof.Location {
 	location := &pprof.Location{ID: uint64(len(d.pool.locations) + 1), Address: source.Address()}
 	mappingID := uint64(0)
 	if source.MappingIndex() != 0 {
-		location.Mapping = d.mapping(source.MappingIndex())
+		location.Mapping = intern(d.mappings, source.MappingIndex(), func() *pprof.Mapping { return d.mapping(source.MappingIndex()) })
 		mappingID = location.Mapping.ID
 	}
 	key := binary.AppendUvarint(binary.AppendUvarint(nil, mappingID), location.Address)
 	for _, line := range source.Lines().All() {
-		function := d.function(line.FunctionIndex())
+		function := intern(d.functions, line.FunctionIndex(), func() *pprof.Function { return d.function(line.FunctionIndex()) })
+		if function.Name == "" {
+			function = d.pool.function(pprof.Function{Name: addressOf(location), Filename: function.Filename})
+		}
 		location.Line = append(location.Line, pprof.Line{Function: function, Line: line.Line()})
 		key = binary.AppendVarint(binary.AppendUvarint(key, function.ID), line.Line())
+	}
+	if location.Line == nil {
+		location.Line = []pprof.Line{{Function: d.pool.function(pprof.Function{Name: addressOf(location)})}}
 	}
 	return intern(d.pool.locations, string(key), func() *pprof.Location { return location })
 }
 
+// addressOf names a frame that another producer has left unnamed, by its place in its file.
+func addressOf(l *pprof.Location) string {
+	m := l.Mapping
+	switch {
+	case m == nil || m.File == "":
+		return fmt.Sprintf("%#x", l.Address)
+	case m.Start <= l.Address && l.Address < m.Limit:
+		return fmt.Sprintf("%s+%#x", path.Base(m.File), l.Address-m.Start+m.Offset)
+	}
+	return fmt.Sprintf("%s+%#x", path.Base(m.File), l.Address)
+}
+
 func (d *decoder) function(index int32) *pprof.Function {
 	source := entry(d, "function", d.tables.FunctionTable(), index, pprofile.NewFunction)
-	function := pprof.Function{
-		Name: d.text(source.NameStrindex()), SystemName: d.text(source.SystemNameStrindex()), Filename: d.text(source.FilenameStrindex()),
-	}
-	return intern(d.pool.functions, function, func() *pprof.Function {
+	name, systemName := d.text(source.NameStrindex()), d.text(source.SystemNameStrindex())
+	return d.pool.function(pprof.Function{Name: cmp.Or(name, systemName), SystemName: systemName, Filename: d.text(source.FilenameStrindex())})
+}
+
+func (p *pool) function(function pprof.Function) *pprof.Function {
+	return intern(p.functions, function, func() *pprof.Function {
 		numbered := function
-		numbered.ID = uint64(len(d.pool.functions) + 1)
+		numbered.ID = uint64(len(p.functions) + 1)
 		return &numbered
 	})
 }

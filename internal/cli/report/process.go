@@ -20,15 +20,16 @@ const wholeMemory profile.HeapKind = "memory"
 
 // process holds the last snapshot of each part of a process: of each kind of heap, and of its whole memory.
 type process struct {
-	key, service string
-	pid          int
-	parts        map[profile.HeapKind]*snapshot
+	key, service, executable string
+	pid                      int
+	parts                    map[profile.HeapKind]*snapshot
 	// hasGauges is false in a recording without metrics. A heap that is empty then leaves no trace,
 	// so the time of the last profile of any type says whether its snapshot is out of date.
 	hasGauges   bool
 	lastProfile pcommon.Timestamp
 	// firstLeaks has each leak as it was first reported.
 	firstLeaks map[leakKey]*firstLeak
+	history    history
 }
 
 type snapshot struct {
@@ -53,17 +54,22 @@ func (r *Recording) processOf(resource pcommon.Resource) *process {
 	key := processKey(resource)
 	return intern(r.processes, key, func() *process {
 		return &process{
-			key: key, pid: pidOf(resource), service: boundedText(text(resource.Attributes(), otlp.ServiceName)),
-			parts: map[profile.HeapKind]*snapshot{},
+			key: key, pid: pidOf(resource), service: boundedText(serviceOf(resource)),
+			executable: boundedText(text(resource.Attributes(), otlp.ExecutableName)),
+			parts:      map[profile.HeapKind]*snapshot{},
 		}
 	})
 }
 
-// pidOf returns 0 if there is none. Samples need not have the pid, but the key always ends in it.
+// pidOf returns 0 if there is none. Samples need not have the pid, but our key always ends in it. Other producers have an attribute.
 func pidOf(resource pcommon.Resource) int {
 	_, owner, _ := strings.Cut(text(resource.Attributes(), otlp.ProcessKey), "/")
-	pid, _ := strconv.Atoi(owner)
+	pid, _ := strconv.Atoi(cmp.Or(owner, text(resource.Attributes(), otlp.ProcessPID)))
 	return pid
+}
+
+func serviceOf(resource pcommon.Resource) string {
+	return cmp.Or(text(resource.Attributes(), otlp.ServiceName), text(resource.Attributes(), otlp.ExecutableName))
 }
 
 // advance notes that a part had a snapshot at the given time. It returns that, or nil if a later one is known.
@@ -106,6 +112,9 @@ func (p *process) addPoint(from point) {
 		return
 	}
 	p.hasGauges = true
+	if m.Name == profile.MemoryResident {
+		p.history.add(from.Timestamp().AsTime(), profile.Region(m.Part), m.Int)
+	}
 	part := cmp.Or(m.HeapKind, wholeMemory)
 	if m.Name.IsOverhead() {
 		// It is sent whatever the probes can tell, so it also outdates the mappings that they followed.
@@ -185,10 +194,11 @@ func (p *process) whyUnknown(typeName string) string {
 }
 
 func (p *process) String() string {
+	name := cmp.Or(p.service, "a process")
 	if p.pid == 0 {
-		return p.service
+		return name
 	}
-	return fmt.Sprintf("%s (pid %d)", p.service, p.pid)
+	return fmt.Sprintf("%s (pid %d)", name, p.pid)
 }
 
 // byGrowth returns the processes that have a snapshot of anything. Those that were killed for

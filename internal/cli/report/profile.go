@@ -52,6 +52,36 @@ func (r *Recording) Profile(typeNames ...string) (*pprof.Profile, error) {
 	return result.Compact(), nil
 }
 
+// Total returns the sum of a type that is a state.
+func (r *Recording) Total(typeName string) (sum int64) {
+	for _, p := range r.processes {
+		for _, value := range p.state(typeName) {
+			sum += value
+		}
+	}
+	return sum
+}
+
+// UnderServices gives each stack its service as a root, if a profile has several. It changes p.
+func UnderServices(p *pprof.Profile) *pprof.Profile {
+	roots := map[string]*pprof.Location{}
+	for _, sample := range p.Sample {
+		roots[strings.Join(sample.Label[otlp.ServiceName], " ")] = nil
+	}
+	if len(roots) < 2 {
+		return p
+	}
+	for _, service := range slices.Sorted(maps.Keys(roots)) {
+		function := &pprof.Function{ID: uint64(len(p.Function) + 1), Name: cmp.Or(service, "[no service]")}
+		roots[service] = &pprof.Location{ID: uint64(len(p.Location) + 1), Line: []pprof.Line{{Function: function}}}
+		p.Function, p.Location = append(p.Function, function), append(p.Location, roots[service])
+	}
+	for _, sample := range p.Sample {
+		sample.Location = append(slices.Clip(sample.Location), roots[strings.Join(sample.Label[otlp.ServiceName], " ")])
+	}
+	return p
+}
+
 // WithBlocks returns a type's name and, if it is one of bytes, that of its blocks.
 func WithBlocks(typeName string) []string {
 	if _, known := knownType(typeName); known && strings.HasSuffix(typeName, "_space") && typeName != profile.Resident().Name {
@@ -89,10 +119,32 @@ func knownType(name string) (profile.Type, bool) {
 	return profile.Type{}, false
 }
 
+// NamesIn returns what r calls those services of a base that it has under another name. Either may
+// have named a service after its executable, as earlier releases did.
+func (r *Recording) NamesIn(base *Recording) map[string]string {
+	byExecutable, services := map[string]string{}, map[string]bool{}
+	for _, key := range slices.Sorted(maps.Keys(r.processes)) {
+		p := r.processes[key]
+		byExecutable[p.executable], services[p.service] = p.service, true
+	}
+	names := map[string]string{}
+	for _, p := range base.processes {
+		if name, found := byExecutable[p.executable]; found && !services[p.service] && (p.service == p.executable || name == p.executable) {
+			names[p.service] = name
+		}
+	}
+	return names
+}
+
 // Subtract returns p less base, which has the same types, and uses both up. Only the
-// service still tells samples apart, since pids differ from run to run. CPU samples
-// are in p's period.
-func Subtract(p, base *pprof.Profile) (*pprof.Profile, error) {
+// service still tells samples apart, since pids differ from run to run. names is from
+// NamesIn. CPU samples are in p's period.
+func Subtract(p, base *pprof.Profile, names map[string]string) (*pprof.Profile, error) {
+	for _, sample := range base.Sample {
+		if name, isRenamed := names[strings.Join(sample.Label[otlp.ServiceName], "")]; isRenamed {
+			sample.Label[otlp.ServiceName] = []string{name}
+		}
+	}
 	ratios := slices.Repeat([]float64{-1}, len(base.SampleType))
 	if p.SampleType[0].Type == profile.CPU().Name && p.Period > 0 && base.Period > 0 {
 		ratios[0] = -float64(base.Period) / float64(p.Period)

@@ -3,9 +3,11 @@ package report
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/pmetric"
@@ -15,7 +17,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
-// Recording is a Sink that sums up requests, which may come in any order.
+// Recording is an input.Sink that sums up requests, which may come in any order.
 //
 // Types that cover an interval are added up. For types that are a state, such
 // as inuse_space, it keeps each process's last snapshot. Its memory follows the
@@ -102,6 +104,10 @@ func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile
 			PeriodType: d.text(p.PeriodType().TypeStrindex()), PeriodUnit: d.text(p.PeriodType().UnitStrindex()),
 		}}
 	})
+	if unit := d.text(p.SampleType().UnitStrindex()); unit != t.Unit {
+		d.err = cmp.Or(d.err, fmt.Errorf("%s is in %s here, and was in %s before", name, unit, t.Unit))
+		return
+	}
 	if t.Type == profile.CPU() && t.period != p.Period() {
 		// Counts taken at different frequencies stand for no one amount of time.
 		t.period = 0
@@ -127,8 +133,12 @@ func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile
 	default:
 		return
 	}
+	isOurs := text(resource.Attributes(), otlp.ProcessKey) != ""
 	for _, sample := range p.Samples().All() {
 		key := sampleKey{d.stack(sample.StackIndex()), d.labels(sample.AttributeIndices())}
+		if !isOurs {
+			key.labels = d.withOwner(key.labels, owner)
+		}
 		sources := key.labels.values[otlp.HeapSource]
 		if tellsSource {
 			r.heap.addSources(sources...)
@@ -136,13 +146,23 @@ func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile
 		if latest != nil && slices.Contains(sources, profile.SourceWindows) {
 			latest.inWindows = true
 		}
-		for _, value := range sample.Values().All() {
-			into[key] += value
-			if hasLeaks {
-				owner.noteLeak(leakKey{name, key.stack}, end, value)
-			}
+		value := valueOf(sample)
+		into[key] += value
+		if hasLeaks {
+			owner.noteLeak(leakKey{name, key.stack}, end, value)
 		}
 	}
+}
+
+// valueOf counts 1 for each timestamp of a sample that has no values.
+func valueOf(sample pprofile.Sample) (sum int64) {
+	if sample.Values().Len() == 0 {
+		return int64(sample.TimestampsUnixNano().Len())
+	}
+	for _, value := range sample.Values().All() {
+		sum += value
+	}
+	return sum
 }
 
 // Types returns the sample types that were recorded: CPU first, resident memory last, and the others by name.
@@ -153,6 +173,14 @@ func (r *Recording) Types() []string {
 
 // HasSnapshots reports whether any process was heard of, even with empty heaps.
 func (r *Recording) HasSnapshots() bool { return len(r.processes) > 0 }
+
+// Span returns when its profiles begin and end. Both are zero if they do not say.
+func (r *Recording) Span() (start, end time.Time) {
+	if r.start == 0 {
+		return start, end
+	}
+	return r.start.AsTime(), r.end.AsTime()
+}
 
 // Stacks returns how many distinct stacks there are.
 func (r *Recording) Stacks() int { return len(r.pool.stacks) }

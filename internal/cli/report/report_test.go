@@ -2,9 +2,7 @@ package report_test
 
 import (
 	"bytes"
-	"compress/gzip"
 	"fmt"
-	"io"
 	"runtime"
 	"slices"
 	"strings"
@@ -17,6 +15,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/pprofile"
 
+	"github.com/ebpfprof/ebpfprof/internal/cli/input"
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 	"github.com/ebpfprof/ebpfprof/internal/otlp"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -67,7 +66,8 @@ func encode(t testing.TB, n int, process profile.Process) (lines []string) {
 
 func read(lines ...string) (*report.Recording, error) {
 	recording := report.NewRecording()
-	return recording, report.Scan(strings.NewReader(strings.Join(lines, "")), recording)
+	_, err := input.Read(strings.NewReader(strings.Join(lines, "")), recording)
+	return recording, err
 }
 
 // profileOf returns a profile as pprof would read it from a file.
@@ -119,51 +119,6 @@ func TestASnapshotSplitAcrossRequestsIsWhole(t *testing.T) {
 	assert.EqualValues(t, 9000, total(t, recording, "inuse_space"))
 }
 
-func gzipped(t *testing.T, text string) string {
-	var file bytes.Buffer
-	w := gzip.NewWriter(&file)
-	_, err := io.WriteString(w, text)
-	require.NoError(t, err)
-	require.NoError(t, w.Close())
-	return file.String()
-}
-
-func TestFilesAsTheyAreFound(t *testing.T) {
-	first, second := strings.Join(interval(t, 1, 10, sample(1, "f")), ""), interval(t, 2, 10, sample(2, "f"))[0]
-	clean := first + second
-	zipped := gzipped(t, first) + gzipped(t, second)[:200]
-	for name, c := range map[string]struct {
-		text    string
-		total   int64
-		message string
-	}{
-		"empty":             {"", 0, ""},
-		"CRLF and BOM":      {"\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"), 3, ""},
-		"blank lines":       {"\n" + first + " \t\n" + second + "\n", 3, ""},
-		"no last line end":  {strings.TrimSpace(clean), 3, ""},
-		"logs":              {`{"resourceLogs":[]}` + "\n" + clean, 3, ""},
-		"gzip":              {gzipped(t, clean), 3, ""},
-		"cut":               {clean[:len(clean)-50], 1, "line 3: the last line is cut short"},
-		"cut gzip":          {zipped, 1, "the last line is cut short"},
-		"cut in the middle": {first + second[:50] + "\n" + second, 1, "line 3: not a JSON object"},
-		"text":              {first + "\nhello", 1, "line 4: not a JSON object"},
-		"other JSON":        {`{"a":1}`, 0, "line 1: neither profiles nor metrics"},
-		"wrong shape":       {`{"resourceProfiles":7}`, 0, "line 1: decode profiles"},
-		"bad index":         {strings.ReplaceAll(first, `"stackIndex":1`, `"stackIndex":99`), 1, "line 1: the dictionary has no stack 99"},
-		"UTF-16":            {"\xff\xfe{\x00", 0, "UTF-16"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			recording, err := read(c.text)
-			if c.message == "" {
-				require.NoError(t, err)
-			} else {
-				require.ErrorContains(t, err, c.message)
-			}
-			assert.Equal(t, c.total, total(t, recording, "samples"))
-		})
-	}
-}
-
 func TestTop(t *testing.T) {
 	recording, err := read(interval(t, 1, 10,
 		sample(2048, "hash:5", "walk:12", "walk:14", "main:20"), sample(1024, "hash:4", "main:21"), sample(1024, "e\x1b[2J\nvil", "main:20"),
@@ -191,7 +146,8 @@ func TestMemoryDoesNotFollowTheNumberOfIntervals(t *testing.T) {
 	heapAfter := func(from, to int) int64 {
 		for n := from; n < to; n++ {
 			lines := strings.Join(interval(t, n, 10, sample(1, "f:1", "main:2"), sample(1, "g:3", "main:4")), "")
-			require.NoError(t, report.Scan(strings.NewReader(lines), recording))
+			_, err := input.Read(strings.NewReader(lines), recording)
+			require.NoError(t, err)
 		}
 		// The second collection empties the sync.Pools.
 		runtime.GC()

@@ -11,6 +11,9 @@ import (
 // Printable escapes whatever could move a terminal's cursor, start a new line
 // or reorder one, since targets choose their own names.
 func Printable(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return strings.Clone(text)
+	}
 	var result strings.Builder
 	for _, r := range text {
 		if unicode.IsPrint(r) {

@@ -14,7 +14,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pprofile"
 )
 
-// Trace is a Sink that turns the call metrics into Chrome's trace events. Requests may
+// Trace is an input.Sink that turns the call metrics into Chrome's trace events. Requests may
 // come in any order, so it keeps the sums of each data point until it is written.
 type Trace struct {
 	// Filter may be set before the first request.
@@ -31,10 +31,10 @@ func NewTrace() *Trace {
 	return &Trace{series: map[callSeries]map[pcommon.Timestamp]callSums{}, snapshots: map[string]map[pcommon.Timestamp]bool{}}
 }
 
-// AddProfiles implements Sink.
+// AddProfiles implements input.Sink.
 func (*Trace) AddProfiles(pprofile.Profiles) error { return nil }
 
-// AddMetrics implements Sink.
+// AddMetrics implements input.Sink.
 func (t *Trace) AddMetrics(data pmetric.Metrics) error {
 	for p := range points(data) {
 		when := t.Filter.place(p.StartTimestamp(), p.Timestamp())

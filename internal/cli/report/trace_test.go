@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/recorded"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 )
 
@@ -36,7 +37,7 @@ func TestATraceHasTheCountAndTimeOfEachInterval(t *testing.T) {
 	lines := callIntervals(t)
 	for range 2 {
 		trace := report.NewTrace()
-		require.NoError(t, report.Scan(strings.NewReader(strings.Join(lines, "")), trace))
+		recorded.Read(t, strings.NewReader(strings.Join(lines, "")), trace)
 		var out strings.Builder
 		require.NoError(t, trace.Write(&out))
 		assert.JSONEq(t, `{"traceEvents": [

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/recorded"
 )
 
 func between(t *testing.T, from, to string) (f report.Filter) {
@@ -24,7 +25,7 @@ func between(t *testing.T, from, to string) (f report.Filter) {
 func readWith(t *testing.T, filter report.Filter, lines []string) *report.Recording {
 	recording := report.NewRecording()
 	recording.Filter = filter
-	require.NoError(t, report.Scan(strings.NewReader(strings.Join(lines, "")), recording))
+	recorded.Read(t, strings.NewReader(strings.Join(lines, "")), recording)
 	return recording
 }
 
@@ -52,7 +53,7 @@ func TestFiltersChooseIntervalsAndTheLastSnapshotAmongThem(t *testing.T) {
 func TestADifferenceMatchesStacksAcrossPidsLinesAndFrequencies(t *testing.T) {
 	after := readWith(t, report.Filter{}, interval(t, 1, 10, sample(5, "same:1", "main:9"), sample(30, "more:2", "main:9")))
 	before := readWith(t, report.Filter{}, interval(t, 1, 11, sample(5, "same:3", "main:8"), sample(10, "more:4", "main:8"), sample(70, "gone", "main:8")))
-	difference, err := report.Subtract(profileOf(t, after, "alloc_space"), profileOf(t, before, "alloc_space"))
+	difference, err := report.Subtract(profileOf(t, after, "alloc_space"), profileOf(t, before, "alloc_space"), nil)
 	require.NoError(t, err)
 	assert.Equal(t, `alloc_space: -50 B, compared with the base
            -70 B  shop
@@ -65,7 +66,7 @@ func TestADifferenceMatchesStacksAcrossPidsLinesAndFrequencies(t *testing.T) {
 
 	slower := profileOf(t, before, "samples")
 	slower.Period *= 2
-	difference, err = report.Subtract(profileOf(t, after, "samples"), slower)
+	difference, err = report.Subtract(profileOf(t, after, "samples"), slower, nil)
 	require.NoError(t, err)
 	assert.Equal(t, "shop;main;gone -140\nshop;main;more 10\nshop;main;same -5\n", string(report.Folded(difference)))
 }
@@ -93,7 +94,7 @@ calls: syscalls
 
 	trace := report.NewTrace()
 	trace.Filter = between(t, "1s", "")
-	require.NoError(t, report.Scan(strings.NewReader(strings.Join(lines, "")), trace))
+	recorded.Read(t, strings.NewReader(strings.Join(lines, "")), trace)
 	var out strings.Builder
 	require.NoError(t, trace.Write(&out))
 	assert.Contains(t, out.String(), `"ts":2000000,"args":{"count":4,"time":0.2}`)

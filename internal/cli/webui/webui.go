@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"time"
@@ -30,19 +31,38 @@ func Listen(ctx context.Context, address string) (net.Listener, error) {
 
 // Serve returns when ctx ends. It passes pprof's complaints to warn.
 func Serve(ctx context.Context, listener net.Listener, p *profile.Profile, warn func(string)) error {
+	return withPages(p, warn, func(pages map[string]http.Handler) error {
+		server := &http.Server{Handler: handler(listener.Addr(), pages), ReadHeaderTimeout: 10 * time.Second}
+		defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+		return nil
+	})
+}
+
+// FlameGraph returns that page of the interface. Frames are functions in a CPU profile, and otherwise lines.
+func FlameGraph(p *profile.Profile) ([]byte, error) {
+	address, answer := "/flamegraph?g=lines", httptest.NewRecorder()
+	if p.PeriodType != nil && p.PeriodType.Type == "cpu" {
+		address = "/flamegraph?g=functions"
+	}
+	err := withPages(p, func(string) {}, func(pages map[string]http.Handler) error {
+		if pages["/flamegraph"].ServeHTTP(answer, httptest.NewRequest(http.MethodGet, address, nil)); answer.Code != http.StatusOK {
+			return errors.New(answer.Body.String())
+		}
+		return nil
+	})
+	return answer.Body.Bytes(), err
+}
+
+func withPages(p *profile.Profile, warn func(string), use func(pages map[string]http.Handler) error) error {
 	return driver.PProf(&driver.Options{
-		Flagset: flags{flag.NewFlagSet("pprof", flag.ContinueOnError)},
-		Fetch:   fetcher{p},
-		Obj:     noBinaries{},
-		UI:      console{warn},
-		HTTPServer: func(args *driver.HTTPServerArgs) error {
-			server := &http.Server{Handler: handler(listener.Addr(), args.Handlers), ReadHeaderTimeout: 10 * time.Second}
-			defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-				return err
-			}
-			return nil
-		},
+		Flagset:    flags{flag.NewFlagSet("pprof", flag.ContinueOnError)},
+		Fetch:      fetcher{p},
+		Obj:        noBinaries{},
+		UI:         console{warn},
+		HTTPServer: func(args *driver.HTTPServerArgs) error { return use(args.Handlers) },
 	})
 }
 
