@@ -23,7 +23,7 @@ exporters:
 service:
   telemetry:
     logs:
-      level: warn
+      level: error
       disable_stacktrace: true
     metrics:
       level: none

@@ -40,7 +40,12 @@ func (e *Engine) start() (*programs, error) {
 		return nil, err
 	}
 	e.locked(func() { e.programs = p })
-	e.running.Go(func() { p.notices.Serve(time.Hour, noticeRest, e.readNotices) })
+	e.running.Go(func() {
+		p.notices.Serve(noticeRest, func() time.Duration {
+			e.readNotices()
+			return time.Hour
+		})
+	})
 	atomic.StoreUint32(&p.state.Guarding, 1)
 	return p, nil
 }

@@ -179,7 +179,8 @@ func (o *reportOptions) renderPage(c comparison, types []string) (write func(io.
 		for _, reason := range reasons {
 			caption += "\nNot known " + reason + "."
 		}
-		p.Graphs = append(p.Graphs, page.Graph{Profile: report.UnderServices(graph), Caption: caption})
+		// The lines of CPU samples, and of two builds, differ too much to go by them.
+		p.Graphs = append(p.Graphs, page.Graph{Profile: report.UnderServices(graph), Caption: caption, ByLine: c.base == nil && name != profile.CPU().Name})
 	}
 	text, err := p.HTML()
 	return writing(text), err

@@ -10,6 +10,8 @@ import (
 const (
 	// idleDrain is how long events that are not urgent may wait.
 	idleDrain = time.Second
+	// loadingDrain is the same while a new program loads its libraries, one of which may be a runtime. Its samples have no frames of that until it is seen.
+	loadingDrain = 20 * time.Millisecond
 	// loopRest is how long forks, exits and mappings may wait while there are very many.
 	loopRest = 50 * time.Millisecond
 	// defaultStallPatience is for how long uprobes stay on while no event is read.
@@ -35,9 +37,15 @@ func newLoop(c *config.Config, o *Options) loop {
 
 func (l *loop) run(e *Engine) {
 	defer close(l.stopped)
-	e.env.Kernel.Ring.Serve(idleDrain, l.rest, func() {
-		e.Do(func() {})
+	e.env.Kernel.Ring.Serve(l.rest, func() time.Duration {
+		limit := idleDrain
+		e.do(func(s *eventState) {
+			if s.tracker.IsLoading() {
+				limit = loadingDrain
+			}
+		})
 		e.env.Uprobes.Heartbeat(l.stallPatience)
+		return limit
 	})
 }
 

@@ -32,7 +32,9 @@ type eventState struct {
 
 // Do takes the event lock, handles the events sent so far, and calls f. If events are held
 // for a slow process, it first waits for them with the lock free, until they pass their deadline.
-func (e *Engine) Do(f func()) {
+func (e *Engine) Do(f func()) { e.do(func(*eventState) { f() }) }
+
+func (e *Engine) do(f func(*eventState)) {
 	var by kernel.Time
 	e.when(func(s *eventState) bool {
 		s.drain()
@@ -40,7 +42,7 @@ func (e *Engine) Do(f func()) {
 			by = kernel.Now()
 		}
 		return !s.holdsEvents(by)
-	}, func(*eventState) { f() })
+	}, f)
 }
 
 // when calls f under the event lock, as soon as ready says so under the same hold of it.

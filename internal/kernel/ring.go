@@ -134,12 +134,12 @@ func (r *Ring) Drain(handle func(Record)) bool {
 	return true
 }
 
-// Serve calls drain whenever there is reason to, and at least once in limit, until Stop.
+// Serve calls drain whenever there is reason to, and at the latest after the time that it returns, until Stop.
 // If it is woken too often, it leaves what can wait for the length of a rest. A rest of 0 turns that off.
 //
 // It sleeps in Go's own poller. A thread that blocked in epoll_wait would have the
 // runtime's monitor wake some sixty times after each drain, which costs far more than it.
-func (r *Ring) Serve(limit, rest time.Duration, drain func()) {
+func (r *Ring) Serve(rest time.Duration, drain func() (limit time.Duration)) {
 	wakeUps, resting := rate.NewLimiter(wakeUpsPerSecond, wakeUpsAtOnce), false
 	conn, _ := r.poller.SyscallConn() // It fails only for a nil file.
 	// Readiness is forgotten when Read begins, and kept between its calls of this.
@@ -153,7 +153,7 @@ func (r *Ring) Serve(limit, rest time.Duration, drain func()) {
 		if r.stopped.Load() {
 			return true
 		}
-		drain()
+		limit := drain()
 		if tired := rest > 0 && !wakeUps.Allow(); tired != resting {
 			resting = tired
 			r.setResting(resting)

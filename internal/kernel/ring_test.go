@@ -29,7 +29,7 @@ func serveRing(t *testing.T, rest time.Duration) *servedRing {
 	r.Ring, err = OpenRing(m, &r.state)
 	require.NoError(t, err)
 	var serving sync.WaitGroup
-	serving.Go(func() { r.Serve(time.Hour, rest, func() { r.drains.Add(1) }) })
+	serving.Go(func() { r.Serve(rest, func() time.Duration { r.drains.Add(1); return time.Hour }) })
 	t.Cleanup(func() {
 		r.Stop()
 		serving.Wait()

@@ -59,6 +59,9 @@ func (t *Tracker) apply(e *bpf.SharedLifecycle) {
 		t.begin(e, Found, t.lookup(e.Parent))
 	case kind == bpf.SharedEventKindEVENT_EXEC:
 		t.begin(e, Executed, p)
+		if now := t.all[e.Event.Process.Pid]; now != nil && now.Included() {
+			t.lastExec = at
+		}
 	case p == nil:
 	case kind == bpf.SharedEventKindEVENT_EXIT && !p.published:
 		// The kernel has removed any entry that it made itself.

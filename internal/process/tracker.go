@@ -2,6 +2,7 @@ package process
 
 import (
 	"errors"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -48,6 +49,8 @@ type Tracker struct {
 	// all has the unselected processes too, whose descendants may be selected.
 	all       map[uint32]*Process
 	lastSpace uint32
+	// lastExec is that of an included process.
+	lastExec kernel.Time
 	// The counts of lost events that have been made up for.
 	mendedEvents       uint64
 	mendedGaps         int64
@@ -244,6 +247,9 @@ func (t *Tracker) Settle(drained kernel.Time) error {
 	}
 	return nil
 }
+
+// IsLoading reports whether an included process has just begun a new program.
+func (t *Tracker) IsLoading() bool { return kernel.Now().Sub(t.lastExec) < 100*time.Millisecond }
 
 // Refresh looks, once an interval, for the changes that no event reports.
 func (t *Tracker) Refresh() error {

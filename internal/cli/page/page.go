@@ -40,6 +40,8 @@ type Graph struct {
 	Profile *pprof.Profile
 	// Caption has its total, and what is not known.
 	Caption string
+	// ByLine keeps the lines of a function apart.
+	ByLine bool
 }
 
 // HTML returns the whole file.

@@ -39,7 +39,7 @@ func graph(typeName string, stacks map[string]int64) Graph {
 		}
 		p.Sample = append(p.Sample, sample)
 	}
-	return Graph{p, "About " + typeName}
+	return Graph{Profile: p, Caption: "About " + typeName}
 }
 
 // browser is headless Chromium. It fails the test if a page asks for anything but itself, or throws.
@@ -56,11 +56,11 @@ func newBrowser(t testing.TB, p *Page) *browser {
 	b := &browser{TB: t, file: filepath.Join(t.TempDir(), "report.html")}
 	require.NoError(t, os.WriteFile(b.file, text, 0o600))
 	// The browser itself is to look nothing up either.
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(2*time.Minute),
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(time.Minute),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND"))
 	ctx, stop := chromedp.NewExecAllocator(context.Background(), options...)
 	t.Cleanup(stop)
-	ctx, stop = context.WithTimeout(ctx, 3*time.Minute)
+	ctx, stop = context.WithTimeout(ctx, time.Minute)
 	t.Cleanup(stop)
 	b.ctx, stop = chromedp.NewContext(ctx)
 	requests, exceptions := chromedp.Events(b.ctx, network.RequestWillBeSent), chromedp.Events(b.ctx, runtime.ExceptionThrown)
@@ -109,13 +109,13 @@ func TestZoomSearchAndTheChoiceOfAType(t *testing.T) {
 	b.open()
 	assert.ElementsMatch(t, []string{"root", "main", "serve", "keep", "parse", "load", "table"}, b.texts(".boxtext"))
 
-	b.do(chromedp.SendKeys("#search", "^pa|^ta"), await(".hilite"))
+	b.do(chromedp.SendKeys(chromedp.CSS("#search"), "^pa|^ta"), await(".hilite"))
 	assert.ElementsMatch(t, []string{"parse", "table"}, b.texts(".hilite"))
 
 	b.do(chromedp.Click(`//div[text()="load"]`), await(".separator"))
 	assert.ElementsMatch(t, []string{"root", "main", "load", "table"}, b.texts(".boxtext"))
 
-	b.do(chromedp.Click(`nav a[data-type="inuse_space"]`), await(`.ready [data-type="inuse_space"][aria-current]`))
+	b.do(chromedp.Click(chromedp.CSS(`nav a[data-type="inuse_space"]`)), await(`.ready [data-type="inuse_space"][aria-current]`))
 	assert.Equal(t, []string{"root", "main", "cache"}, b.texts(".boxtext"))
 	assert.Equal(t, []string{"About inuse_space"}, b.texts("#caption"))
 }

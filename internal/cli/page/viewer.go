@@ -36,7 +36,7 @@ func (v *viewer) draw(g Graph) (drawing, error) {
 	if len(g.Profile.Sample) == 0 {
 		return d, nil
 	}
-	page, err := webui.FlameGraph(g.Profile)
+	page, err := webui.FlameGraph(g.Profile, g.ByLine)
 	if err != nil {
 		return d, fmt.Errorf("draw %s: %w", d.Type, err)
 	}

@@ -41,11 +41,11 @@ func Serve(ctx context.Context, listener net.Listener, p *profile.Profile, warn 
 	})
 }
 
-// FlameGraph returns that page of the interface. Frames are functions in a CPU profile, and otherwise lines.
-func FlameGraph(p *profile.Profile) ([]byte, error) {
-	address, answer := "/flamegraph?g=lines", httptest.NewRecorder()
-	if p.PeriodType != nil && p.PeriodType.Type == "cpu" {
-		address = "/flamegraph?g=functions"
+// FlameGraph returns that page of the interface. Its frames are lines, or else functions.
+func FlameGraph(p *profile.Profile, byLine bool) ([]byte, error) {
+	address, answer := "/flamegraph?g=functions", httptest.NewRecorder()
+	if byLine {
+		address = "/flamegraph?g=lines"
 	}
 	err := withPages(p, func(string) {}, func(pages map[string]http.Handler) error {
 		if pages["/flamegraph"].ServeHTTP(answer, httptest.NewRequest(http.MethodGet, address, nil)); answer.Code != http.StatusOK {
