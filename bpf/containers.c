@@ -24,8 +24,9 @@
 
 /* Threads may race for it, which only makes the limits less exact. */
 struct filler {
-	__u64 looking_in, sending_in;
-	__u32 looks, sent;
+	/* Tables and lists are counted apart, since brief tables can be very many. */
+	__u64 looking_in, table_in, list_in;
+	__u32 looks, tables, lists;
 	/* The container of the last sample. A new table has many faults in a row. */
 	struct container last;
 };
@@ -124,10 +125,15 @@ int on_container_fault(struct fault_context *ctx)
 			is_found = recognise(found, ctx->address);
 		}
 	}
-	if (!is_found ||
-	    (found->address == f->last.address && found->slots == f->last.slots &&
-	     event.time >> SENDING_BITS == f->sending_in) ||
-	    !take_turn(&f->sending_in, &f->sent, event.time >> SENDING_BITS, MAX_SENT))
+	if (!is_found)
+		return 0;
+
+	__u64 now = event.time >> SENDING_BITS,
+	      *stretch = found->slots ? &f->table_in : &f->list_in;
+
+	if ((found->address == f->last.address && found->slots == f->last.slots &&
+	     now == *stretch) ||
+	    !take_turn(stretch, found->slots ? &f->tables : &f->lists, now, MAX_SENT))
 		return 0;
 	f->last = *found;
 	send_fault(&event, &payload);

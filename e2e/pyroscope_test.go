@@ -17,8 +17,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/pprofile"
 
-	"github.com/ebpfprof/ebpfprof/internal/testutil/recorded"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/otlpcheck"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/recorded"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 

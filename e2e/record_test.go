@@ -70,7 +70,7 @@ func TestRecordNamesAGrowingLeakAndNotTheCache(t *testing.T) {
 	shop := filepath.Join(t.TempDir(), "shop")
 	output(t, "gcc", "-O2", "-g", "-o", shop, "../examples/demo/shop.c")
 	c := startRecord(t, "--leaks", "--exact", "--interval", "500ms", "--min-age", "1s", "--", shop)
-	c.stderr.await(t, "leak_space: ")
+	c.stderr.await(t, "Most at start_session")
 	require.NoError(t, c.Process.Signal(syscall.SIGTERM))
 	assert.Equal(t, 128+int(syscall.SIGTERM), c.status())
 	assert.Regexp(t, `leak_space: .*\n.*%  \d+ bytes in \d+ blocks  shop \(pid \d+\)(, lost: .*)?\n +start_session  \S+shop.c:55\n`, c.stderr.String())

@@ -1,4 +1,5 @@
-// A job for CI. It loses 1,000 blocks of 1 KiB, but for the last. "fixed" frees them, and "table" keeps 64 MiB within reach.
+// A job for CI. It loses 1,000 blocks of 1 KiB, but for the last. "fixed" frees them, and "table"
+// keeps 64 MiB within reach.
 #include <stdlib.h>
 #include <string.h>
 

@@ -127,7 +127,8 @@ func TestPreemptedProbesDoNotMixUpTheirStacks(t *testing.T) {
 	program := workload.Start(t, "heap-glibc", "balanced", rounds)
 	heap := rig.Record(t, program, rig.ExactHeap, rig.WithCPU, func(c *rig.Settings) { c.Limits.RingBytes = 64 << 20 })
 	require.Empty(t, heap.Lost())
-	assert.Equal(t, 30*rounds, heap.Under("alloc_objects", "dropped", "exchange"))
+	cut, _ := heap.Cut("alloc_objects")
+	assert.Equal(t, 30*rounds, heap.Under("alloc_objects", "dropped", "exchange"), cut)
 	assert.Zero(t, heap.Under("inuse_objects", "dropped"))
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan"
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan/walk"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/rig"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 
 // byHolder counts the blocks of one type.
@@ -40,6 +41,16 @@ func checkHolders(t *testing.T, variant string) {
 func TestAGlobalASingletonAndAThreadsOwnVariableAreNamed(t *testing.T) {
 	for _, variant := range []string{"glibc", "jemalloc"} {
 		t.Run(variant, func(t *testing.T) { checkHolders(t, variant) })
+	}
+}
+
+func TestAListThatGrowsAtItsHeadKeepsItsHolder(t *testing.T) {
+	const links = 100_000
+	program, inspector := workload.Start(t, "holders-glibc", "prepend", links), rig.NewInspector(t)
+	program.Step()
+	program.Resume()
+	for range 3 {
+		assert.GreaterOrEqual(t, byHolder(inspector.Scan(program.PID), "Link")["newest"], links)
 	}
 }
 

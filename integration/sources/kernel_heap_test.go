@@ -121,7 +121,10 @@ func TestKernelHeapWithEveryBlock(t *testing.T) {
 	})
 	t.Run("objects of a cache", func(t *testing.T) {
 		watch := slabObjectBytes(t, "eventpoll_epi") + slabObjectBytes(t, "eventpoll_pwq")
-		assert.InEpsilon(t, side*side*watch, s.step("watches").UnderPart(rig.KernelInUse, "epoll_ctl"), 0.05)
+		f := s.step("watches")
+		// A new slab also takes an array with the cgroup of each object.
+		records := f.UnderPart(rig.KernelInUse, "alloc_slab_obj_exts") + f.UnderPart(rig.KernelInUse, "memcg_alloc_slab_cgroups")
+		assert.InEpsilon(t, side*side*watch, f.UnderPart(rig.KernelInUse, "epoll_ctl")-records, 0.05)
 		s.drains(t, "watches", side*side*watch/2, "watches")
 	})
 	t.Run("blocks that are freed in bulk after a grace period go", func(t *testing.T) {

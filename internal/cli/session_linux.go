@@ -67,7 +67,7 @@ func (s *session) stop() error {
 	s.hideStatus()
 	err := s.recorder.Stop(s.cmd.Context())
 	if info, _ := os.Stat(s.options.output); err == nil && !s.options.Quiet && info != nil && info.Mode().IsRegular() && info.Size() > 0 {
-		diagnose(s.cmd, "Saved. For a page: ebpfprof report %s --format html -o report.html", s.options.output)
+		diagnose(s.cmd, "Saved. For a page: ebpfprof report %s --format html -o FILE", s.options.output)
 	}
 	return err
 }

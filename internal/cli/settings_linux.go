@@ -50,6 +50,7 @@ func settings() []setting {
 		{"every-old-block", "leak::require_growth", false, "count every block of that age as leaked, not only those of growing stacks"},
 		{"max-lifetime", "short_lived::max_lifetime", time.Duration(0), "longest life of a short-lived block (default 1ms)"},
 		{"short-lived-stack", "short_lived::stack", "", "`stack` that a short-lived block is charged to: allocation or free"},
+		{"debuginfod", "symbols::debuginfod_urls", []string(nil), "ask the debuginfod server at this `URL` for debug files that this host lacks"},
 		{"per-thread", "calls::per_thread", false, "keep the calls of threads apart"},
 	}
 }

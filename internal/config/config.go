@@ -49,11 +49,6 @@ type Config struct {
 	Limits     Limits     `mapstructure:"limits"`
 }
 
-// Symbols says where the names of functions are looked for.
-type Symbols struct {
-	DebugDirectories []string `mapstructure:"debug_directories" default:"[/usr/lib/debug]" check:"absolute_path"`
-}
-
 func (c *Config) checkTogether(p problems) {
 	for i, rule := range c.Exclude {
 		p.at("exclude").entry(i).at("service_name").require(rule.ServiceName == "",

@@ -152,8 +152,8 @@ resource_attributes: {service.instance.id: {enabled: true}, host.name: {enabled:
 kubernetes: {log_directory: /r, node_name: s}
 cuda: {enabled: true}
 calls: {groups: [vfs], functions: [{kernel: j}, {library: k, symbol: l}], per_thread: true, between: {library: m, start: o, stop: p}}
-symbols: {debug_directories: [/i]}
-limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ring_bytes: 1MiB, call_series: 13, backlog_bytes: 14, probed_processes: 15, scan_bytes: 17}
+symbols: {debug_directories: [/i], debuginfod_urls: ["https://j"], debuginfod_cache: /k}
+limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ring_bytes: 1MiB, call_series: 13, backlog_bytes: 14, probed_processes: 15, scan_bytes: 17, debuginfod_bytes: 18}
 `)
 	const second, ms = Duration(time.Second), Duration(time.Millisecond)
 	assert.Equal(t, &Config{
@@ -181,9 +181,9 @@ limits: {stack_depth: 9, stack_bytes: 8KiB, live_blocks: 10, cache_bytes: 11, ri
 			Groups: []string{"vfs"}, Functions: []FunctionPattern{{Kernel: "j"}, {Library: "k", Symbol: "l"}},
 			PerThread: true, Between: &Between{Library: "m", Start: "o", Stop: "p"},
 		},
-		Symbols: Symbols{DebugDirectories: []string{"/i"}},
+		Symbols: Symbols{DebugDirectories: []string{"/i"}, DebuginfodURLs: []string{"https://j"}, DebuginfodCache: "/k"},
 		Limits: Limits{
-			StackDepth: 9, StackBytes: 8 << 10, LiveBlocks: 10, CacheBytes: 11, RingBytes: 1 << 20, CallSeries: 13, BacklogBytes: 14, ProbedProcesses: 15, ScanBytes: 17,
+			StackDepth: 9, StackBytes: 8 << 10, LiveBlocks: 10, CacheBytes: 11, RingBytes: 1 << 20, CallSeries: 13, BacklogBytes: 14, ProbedProcesses: 15, ScanBytes: 17, DebuginfodBytes: 18,
 		},
 	}, got)
 	assert.True(t, got.KeepsThreadsApart())

@@ -21,6 +21,8 @@ type Limits struct {
 	ProbedProcesses int `mapstructure:"probed_processes" check:"range=0..2147483647"`
 	// ScanBytes is the memory that one scan of a heap may take. While it is 0, that is chosen for each scan.
 	ScanBytes ByteSize `mapstructure:"scan_bytes" check:"not_negative"`
+	// DebuginfodBytes is the most that downloaded debug files may take on disk.
+	DebuginfodBytes ByteSize `mapstructure:"debuginfod_bytes" check:"not_negative"`
 }
 
 // Below denseSampling, in bytes, a large share of all allocations is recorded.
@@ -42,5 +44,6 @@ func (c *Config) ChooseLimits(cpus int) Limits {
 	l.CallSeries = cmp.Or(l.CallSeries, 16384)
 	l.BacklogBytes = cmp.Or(l.BacklogBytes, 16<<20)
 	l.ProbedProcesses = cmp.Or(l.ProbedProcesses, 512)
+	l.DebuginfodBytes = cmp.Or(l.DebuginfodBytes, 2<<30)
 	return l
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/probe"
 	"github.com/ebpfprof/ebpfprof/internal/process"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/stack/debuginfod"
 	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
 )
 
@@ -40,6 +41,9 @@ const (
 // collector is what lasts from one collection to the next.
 type collector struct {
 	symbolizer *symbolize.Symbolizer
+	// downloads is nil unless debuginfod is asked. The last interval waits for them for downloadPatience.
+	downloads        *debuginfod.Client
+	downloadPatience time.Duration
 	// merger is nil if every process keeps its pid.
 	merger *briefMerger
 	// pods is nil unless their names are read.
@@ -53,10 +57,12 @@ type collector struct {
 }
 
 func newCollector(c *config.Config, log *zap.Logger, cacheBytes int64, began kernel.Time) collector {
-	co := collector{
-		symbolizer:    symbolize.New(symbolize.Options{DebugDirectories: c.Symbols.DebugDirectories, CacheBytes: cacheBytes}),
-		intervalStart: began,
+	co, names := collector{intervalStart: began}, symbolize.Options{DebugDirectories: c.Symbols.Directories(), CacheBytes: cacheBytes}
+	if urls := c.Symbols.DebuginfodURLs; len(urls) > 0 {
+		co.downloads = debuginfod.Start(debuginfod.Options{URLs: urls, Directory: c.Symbols.Cache(), MaxBytes: int64(c.Limits.DebuginfodBytes), Log: log})
+		names.Download = co.downloads.Want
 	}
+	co.symbolizer = symbolize.New(names)
 	if len(c.Include) == 0 {
 		co.merger = &briefMerger{totals: map[serviceKey]*serviceTotals{}}
 	}
@@ -125,6 +131,11 @@ func (e *Engine) collect(why occasion) (snapshot *profile.Snapshot, health profi
 			defer e.release(co)
 		}
 		in.batch.Name(co.symbolizer)
+		// A debug file may name another that it needs.
+		for i := 0; i < 2 && why == last && co.downloads != nil && co.downloadPatience > 0; i++ {
+			co.downloads.Await(co.downloadPatience / 2)
+			in.batch.Name(co.symbolizer)
+		}
 		co.symbolizer.EndInterval()
 		snapshot = in.snapshot()
 		if co.pods != nil {

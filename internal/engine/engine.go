@@ -44,6 +44,10 @@ type Options struct {
 	Earlier *State
 	// ShowsLeaks is set if the caller tells its user of verdicts, so that the log need not.
 	ShowsLeaks bool
+	// CountsEveryEnd reports included processes however brief they are, so that nothing is taken to be known of them.
+	CountsEveryEnd bool
+	// DownloadPatience is how long Stop waits for debug files that are being downloaded.
+	DownloadPatience time.Duration
 
 	// readings is Earlier's.
 	readings watch.Readings
@@ -129,6 +133,7 @@ func (e *Engine) open(c *config.Config, o *Options) error {
 	e.events.with(func(s *eventState) { *s = eventState{ring: k.Ring, tracker: tracker, resolver: env.Stacks} })
 	e.collector.with(func(co *collector) {
 		*co = newCollector(c, o.Log, cache/3, began)
+		co.downloadPatience = o.DownloadPatience
 		readings, restored := o.Earlier.split(o.Log)
 		o.readings, co.leaks = readings, newLeaks(c, o, restored)
 	})
@@ -211,6 +216,9 @@ func (e *Engine) closeProbes() {
 func (e *Engine) release(co *collector) {
 	if co.symbolizer != nil {
 		co.symbolizer.Close()
+	}
+	if co.downloads != nil {
+		co.downloads.Close()
 	}
 	e.events.with(func(s *eventState) {
 		if s.tracker != nil {

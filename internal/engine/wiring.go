@@ -58,7 +58,7 @@ func wiring(c *config.Config, o *Options) []wire {
 		{name: "cuda", wanted: c.CUDA.Enabled, start: cuda.Start, optional: true},
 		{name: "scan", wanted: c.Scan.Enabled, start: func(env memory.Env) (probe.Probe, error) { return scanner.Start(env, o.ScanRequests) }, optional: true},
 		// After the heaps and the scan, whose figures it looks at.
-		{name: "memory", wanted: c.Memory.Enabled, start: func(env memory.Env) (probe.Probe, error) { return watch.Start(env, o.readings) }, optional: true},
+		{name: "memory", wanted: c.Memory.Enabled, start: func(env memory.Env) (probe.Probe, error) { return watch.Start(env, o.readings, o.CountsEveryEnd) }, optional: true},
 	}
 }
 

@@ -152,7 +152,7 @@ func (p *Process) inherit(from *Process) {
 		p.commandName = from.commandName
 		if from.choice.selected {
 			p.mappings, p.maps.wanted = from.mappings, from.maps.wanted
-			p.sharesMappings, from.sharesMappings = true, true
+			p.sharesMappings, from.sharesMappings, p.replaced = true, true, from.replaced
 			p.Details, p.described = from.Details, from.described
 			p.Details.OwnPID = p.PID()
 		}

@@ -37,6 +37,8 @@ type Mapping struct {
 	Space uint32
 	// source is nil for memory that no file backs.
 	source *source
+	// beside has the mappings of files that adjoin code which may be a copy, until that has been checked.
+	beside []Mapping
 }
 
 func newMapping(start, end, offset, device, inode uint64, path string) Mapping {
@@ -116,31 +118,65 @@ func (ms *mappings) insert(m Mapping) {
 // errTooLarge, it returns the first of them.
 func parseMaps(r io.Reader) (mappings, error) {
 	var ms mappings
+	// before is the last line that was not of code in anonymous memory, and run counts those since, without gaps.
+	var before []byte
+	run := 0
 	for line, err := range mapsLines(r) {
 		if err != nil {
 			return ms, err
 		}
 		// Most lines are of data, and the third permission says so.
-		if space := slices.Index(line, ' '); space < 0 || space+3 >= len(line) || line[space+3] != 'x' {
+		space := slices.Index(line, ' ')
+		isCode := space >= 0 && space+3 < len(line) && line[space+3] == 'x'
+		if !isCode && run == 0 {
+			before = append(before[:0], line...)
 			continue
-		}
-		if len(ms) >= maxMappings/2 {
+		} else if len(ms) >= maxMappings/2 {
 			return ms, errTooLarge
 		}
-		var start, end, offset, inode uint64
-		var major, minor uint32
-		var permissions string
-		fields := strings.SplitN(string(line), " ", 6)
-		if _, err := fmt.Sscanf(string(line), "%x-%x %s %x %x:%x %d", &start, &end, &permissions, &offset, &major, &minor, &inode); err != nil {
-			return nil, fmt.Errorf("parse mapping %q: %w", line, err)
+		m, err := parseMapsLine(line)
+		if err != nil && isCode {
+			return nil, err
 		}
-		path := ""
-		if len(fields) == 6 {
-			path = strings.TrimLeft(fields[5], " ")
+		mayBeCopy := isCode && m.mayBeCopy()
+		if run > 0 && ms[len(ms)-1].End != m.Start {
+			run = 0
 		}
-		if start < end {
-			ms.insert(newMapping(start, end, offset, unix.Mkdev(major, minor), inode, path))
+		switch {
+		case !mayBeCopy:
+			for i := len(ms) - run; i < len(ms) && m.source != nil; i++ {
+				ms[i].beside = append(slices.Clip(ms[i].beside), m)
+			}
+			before, run = append(before[:0], line...), 0
+		case run > 0:
+			m.beside = ms[len(ms)-1].beside
+		default:
+			if file, _ := parseMapsLine(before); file.source != nil && file.End == m.Start {
+				m.beside = []Mapping{file}
+			}
+		}
+		if count := len(ms); isCode && m.Start < m.End {
+			// A list that changes while it is read can go backwards.
+			if ms.insert(m); !mayBeCopy || len(ms) != count+1 {
+				run = 0
+			} else {
+				run++
+			}
 		}
 	}
 	return ms, nil
+}
+
+func parseMapsLine(line []byte) (Mapping, error) {
+	var start, end, offset, inode uint64
+	var major, minor uint32
+	var permissions string
+	if _, err := fmt.Sscanf(string(line), "%x-%x %s %x %x:%x %d", &start, &end, &permissions, &offset, &major, &minor, &inode); err != nil {
+		return Mapping{}, fmt.Errorf("parse mapping %q: %w", line, err)
+	}
+	path := ""
+	if fields := strings.SplitN(string(line), " ", 6); len(fields) == 6 {
+		path = strings.TrimLeft(fields[5], " ")
+	}
+	return newMapping(start, end, offset, unix.Mkdev(major, minor), inode, path), nil
 }

@@ -46,6 +46,12 @@ func (m mappedFile) open() (*slowio.File, elffile.ID, error) {
 			return m.root.Open(m.path)
 		},
 		func() (*slowio.File, error) { return rootfs.OpenRegular(m.directory.source(), m.directory.path("exe")) },
+		func() (*slowio.File, error) {
+			if m.root == nil {
+				return nil, errUnreachable
+			}
+			return m.root.OpenOutside(m.path)
+		},
 		// A chrooted process's paths are given from the collector's root.
 		func() (*slowio.File, error) {
 			return rootfs.OpenRegular(slowio.Source{Directory: path.Dir(m.path)}, m.path)

@@ -77,6 +77,8 @@ type Process struct {
 	mappings mappings
 	// sharesMappings makes the next change copy the list, which a relative has too.
 	sharesMappings bool
+	// replaced is where anonymous code has taken the place of a file's, since the mappings were last read.
+	replaced, lastReplaced span
 	// changes counts the mappings that the kernel has reported.
 	changes int
 	// nextMappings is set once an exec has replaced the address space.

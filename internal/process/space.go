@@ -22,16 +22,19 @@ func (p *Process) readMaps() func() outcome {
 	if p.mappings == nil {
 		p.mappings = mappings{} // From now on, the kernel's reports are applied.
 	}
-	directory, changes := p.directory(), p.changes
+	directory, changes, root, replaced := p.directory(), p.changes, p.Details.Root, p.replaced
 	return func() outcome {
 		current, err := directory.mappings()
-		return outcome{func() { p.takeMappings(current, err, p.changes != changes) }, func() {}}
+		directory.restoreCopies(&current, root)
+		return outcome{func() { p.takeMappings(current, err, p.changes != changes, replaced) }, func() {}}
 	}
 }
 
-// takeMappings adds the result of a read. If that is stale, it only fills gaps.
-func (p *Process) takeMappings(current mappings, err error, stale bool) {
-	p.maps.settle(err)
+// takeMappings adds the result of a read. If that is stale, it only fills gaps, and gives the replaced code its files.
+func (p *Process) takeMappings(current mappings, err error, stale bool, replaced span) {
+	if p.maps.settle(err); p.replaced == replaced {
+		p.replaced = span{}
+	}
 	p.noteFailure(err)
 	if errors.Is(err, errTooLarge) {
 		p.refuse("maps_too_large")
@@ -41,7 +44,7 @@ func (p *Process) takeMappings(current mappings, err error, stale bool) {
 		return
 	}
 	for _, m := range current {
-		if from, to := p.mappings.overlap(&m); !stale || from == to {
+		if from, to := p.mappings.overlap(&m); !stale || from == to || m.source != nil && replaced.has(m.Start) {
 			p.addMapping(m)
 		}
 	}
@@ -63,6 +66,10 @@ func (p *Process) addNewMapping(m Mapping) {
 	rewritten := slices.ContainsFunc(p.mappings[from:to], func(old Mapping) bool {
 		return old.source != nil && old.source.object != nil && old.source.object.wasRewritten()
 	})
+	// The copy may be mapped first, then filled, and then protected anew.
+	if m.mayBeCopy() && (p.mappings.displaces(&m) || p.lastReplaced == span{m.Start, m.End}) {
+		p.replaced, p.lastReplaced = p.replaced.with(&m), span{m.Start, m.End}
+	}
 	if rewritten {
 		p.insertMapping(Mapping{Start: m.Start, End: m.End})
 		p.tracker.renewSpace(p)
@@ -105,7 +112,8 @@ func (p *Process) KnownMapping(address uint64) *Mapping { return p.mappings.find
 func (p *Process) mapping(address uint64) (*Mapping, error) {
 	m := p.mappings.find(address)
 	// Nothing reports mremap, and reports can be lost.
-	if m == nil && (p.maps.wanted || kernel.Now().Sub(p.reread) > rereadEvery) {
+	// Code that runs where a file's was may be a copy of that.
+	if m == nil && (p.maps.wanted || kernel.Now().Sub(p.reread) > rereadEvery) || p.replaced.has(address) {
 		err := p.readMappings()
 		return p.mappings.find(address), err
 	}

@@ -1,6 +1,8 @@
 package ebpfprofreceiver
 
 import (
+	"time"
+
 	"go.uber.org/zap"
 
 	"github.com/ebpfprof/ebpfprof/internal/engine"
@@ -12,6 +14,11 @@ func prepareEngine(c *Config, o Observer) (startFunc, error) {
 	settings := *c
 	return func(log *zap.Logger, state []byte, refuse func(error)) (profiler, error) {
 		options := engine.Options{Log: log, ListBlocks: o.Blocks, ListEvents: o.Events, ScanRequests: o.Scans, ShowsLeaks: o.Interval != nil}
+		if o.Interval != nil {
+			options.CountsEveryEnd = true
+			// Otherwise a brief recording would never have names from debuginfod.
+			options.DownloadPatience = 20 * time.Second
+		}
 		if state != nil {
 			var err error
 			if options.Earlier, err = engine.ParseState(state); err != nil {

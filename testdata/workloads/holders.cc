@@ -81,6 +81,23 @@ static void grow(long harmless)
 	} while (poll(&input, 1, 10) == 0);
 }
 
+struct Link {
+	Link *next;
+};
+static Link *volatile newest;
+
+// Makes a list, and then adds to its head all the time, until a line comes.
+static void prepend(long count)
+{
+	struct pollfd input = {STDIN_FILENO, POLLIN};
+
+	for (long i = 0; i < count; i++)
+		newest = new Link{newest};
+	checkpoint("made");
+	for (const timespec pause = {0, 200000}; ppoll(&input, 1, &pause, nullptr) == 0;)
+		newest = new Link{newest};
+}
+
 static std::map<uint64_t, std::string> by_key;
 
 // Makes so many blocks, of 107 bytes on average with their headers, and loses a few. Then it
@@ -105,7 +122,8 @@ static void large(long blocks)
 	}
 }
 
-static const struct scenario scenarios[] = {{"once", once}, {"grow", grow}, {"large", large}};
+static const struct scenario scenarios[] = {
+	{"once", once}, {"grow", grow}, {"prepend", prepend}, {"large", large}};
 
 int main(int argc, char **argv)
 {

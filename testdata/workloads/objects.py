@@ -101,6 +101,9 @@ def grow_dict(number: int) -> None:
 
 
 def grow(kind: str) -> None:
+    # A smaller list would lie in pages that others have touched, and have no faults.
+    for _ in range(150 if kind == "list" else 0):
+        SEEN.extend([{}] * 1000)
     number = 0
     while True:
         for _ in range(100):

@@ -407,6 +407,18 @@ static int read_code(struct dl_phdr_info *file, size_t size, void *unused)
 	return 0;
 }
 
+/* Before Linux 6.2 a thread adds its pages to the process's counts only at every 64th fault. */
+static void hand_in_counts(void)
+{
+	char *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	for (int i = 0; i < 70; i++) {
+		*(volatile char *)page = 1;
+		CHECK(!madvise(page, PAGE, MADV_DONTNEED));
+	}
+	CHECK(!munmap(page, PAGE));
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
@@ -442,5 +454,6 @@ int main(int argc, char **argv)
 	/* Huge pages would make the sizes depend on where the mappings lie. */
 	CHECK(!prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0));
 	dl_iterate_phdr(read_code, NULL);
+	hand_in_counts();
 	RUN_SCENARIO(scenarios, argc, argv);
 }

@@ -24,11 +24,17 @@ const (
 	slotStrOffsetsBase
 	slotAddrBase
 	slotRangeListsBase
+	slotSplitName
+	slotSplitID
+	slotSplitRangesBase
 	slotCount
 )
 
 const (
 	attrMIPSLinkageName dwarf.Attr = 0x2007
+	attrGNUSplitName    dwarf.Attr = 0x2130
+	attrGNUSplitID      dwarf.Attr = 0x2131
+	attrGNURangesBase   dwarf.Attr = 0x2132
 	attrGNUAddrBase     dwarf.Attr = 0x2133
 )
 
@@ -62,6 +68,12 @@ func slotOf(attribute dwarf.Attr) slot {
 		return slotAddrBase
 	case dwarf.AttrRnglistsBase:
 		return slotRangeListsBase
+	case dwarf.AttrDwoName, attrGNUSplitName:
+		return slotSplitName
+	case attrGNUSplitID:
+		return slotSplitID
+	case attrGNURangesBase:
+		return slotSplitRangesBase
 	default:
 		return slotIgnored
 	}

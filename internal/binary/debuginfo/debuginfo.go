@@ -47,6 +47,14 @@ const (
 	sectionCount
 )
 
+func sectionNames() [sectionCount]string {
+	return [...]string{
+		sectionInfo: ".debug_info", sectionAbbrev: ".debug_abbrev", sectionStr: ".debug_str", sectionLineStr: ".debug_line_str",
+		sectionStrOffsets: ".debug_str_offsets", sectionAddr: ".debug_addr", sectionRanges: ".debug_ranges",
+		sectionRangeLists: ".debug_rnglists", sectionLine: ".debug_line",
+	}
+}
+
 // Data is the DWARF of one file. It is not safe for concurrent use.
 type Data struct {
 	sections [sectionCount]*inflate.Section
@@ -70,12 +78,8 @@ func Present(f *elffile.File) bool {
 // may be nil. Nothing but headers is read before the first Lookup.
 func Open(f, supplement *elffile.File, textStart, textEnd uint64) *Data {
 	d := &Data{textStart: max(textStart, 2), textEnd: textEnd} // Linkers mark dropped code with 0 or 1.
-	for id, name := range [sectionCount]string{
-		sectionInfo: "info", sectionAbbrev: "abbrev", sectionStr: "str", sectionLineStr: "line_str",
-		sectionStrOffsets: "str_offsets", sectionAddr: "addr", sectionRanges: "ranges",
-		sectionRangeLists: "rnglists", sectionLine: "line",
-	} {
-		d.sections[id] = inflate.OpenSection(f, ".debug_"+name)
+	for id, name := range sectionNames() {
+		d.sections[id] = inflate.OpenSection(f, name)
 	}
 	if supplement != nil {
 		d.supplement = Open(supplement, nil, 0, 0)
@@ -111,7 +115,7 @@ type Result struct {
 
 // Lookup returns a result for each of the ELF addresses, which must be sorted.
 // With an error, the results hold what could be read in spite of it.
-func (d *Data) Lookup(addresses []uint64) ([]Result, error) {
+func (d *Data) Lookup(addresses []uint64, splitFiles SplitFiles) ([]Result, error) {
 	for _, s := range d.sections {
 		if s.TooLarge() {
 			return make([]Result, len(addresses)), ErrTooLarge
@@ -123,7 +127,13 @@ func (d *Data) Lookup(addresses []uint64) ([]Result, error) {
 	queries := make([]query, len(addresses))
 	for _, group := range d.groupByUnit(addresses, queries) {
 		if u := r.loadUnit(d.units[group.unit]); u != nil {
-			r.findScopes(u, group.queries)
+			if u.root.attributes[slotSplitName].form == 0 {
+				r.findScopes(u, group.queries)
+			} else if !r.findSplitScopes(u, group.queries, splitFiles) {
+				// A skeleton may have inlined calls of its own.
+				r.note(ErrNoSplitFile)
+				r.findScopes(u, group.queries)
+			}
 			r.findLines(u, group.queries)
 		}
 	}
@@ -227,6 +237,8 @@ type reader struct {
 	data    *Data
 	cursors [sectionCount]*cursor.Cursor
 	abbrevs abbrevTable
+	// lacksPackage is set once no .dwp file was found.
+	lacksPackage bool
 }
 
 func (b *batch) reader(d *Data) *reader {

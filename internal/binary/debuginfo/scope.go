@@ -124,7 +124,7 @@ func (r *reader) learn(u *unit, e *entry, f *function) {
 	case formRef1, formRef2, formRef4, formRef8, formRefUdata:
 		f.next = reference{r.data, u.offset + origin.value}
 	case formRefAddr:
-		f.next = reference{r.data, origin.value}
+		f.next = reference{r.data, u.contribution[sectionInfo] + origin.value}
 	case formGNURefAlt, formRefSup4, formRefSup8:
 		f.next = reference{r.data.supplement, origin.value}
 	default:

@@ -32,25 +32,8 @@ type textKey struct {
 
 // text returns the string that an attribute in the section home stands for.
 func (r *reader) text(u *unit, home sectionID, a attribute) *text {
-	key := textKey{r.data, sectionStr, a.value}
-	switch a.form {
-	case formStrp:
-	case formString:
-		key.section = home
-	case formLineStrp:
-		key.section = sectionLineStr
-	case formStrx, formStrx1, formStrx2, formStrx3, formStrx4:
-		c := r.at(sectionStrOffsets, u.root.attributes[slotStrOffsetsBase].value+u.offsetSize*a.value)
-		key.offset = c.Uint(u.offsetSize)
-		if c.Err() != nil {
-			return nil
-		}
-	case formGNUStrpAlt, formStrpSup:
-		key.data = r.data.supplement
-		if key.data == nil {
-			return nil
-		}
-	default:
+	key := r.keyOf(u, home, a)
+	if key.data == nil {
 		return nil
 	}
 	if r.texts[key] == nil {
@@ -58,6 +41,37 @@ func (r *reader) text(u *unit, home sectionID, a attribute) *text {
 		r.kept += recordBytes
 	}
 	return r.texts[key]
+}
+
+// textNow returns a string of a unit's root at once.
+func (r *reader) textNow(u *unit, s slot) string {
+	key := r.keyOf(u, sectionInfo, u.root.attributes[s])
+	if key.data == nil {
+		return ""
+	}
+	return string(r.reader(key.data).at(key.section, key.offset).CString())
+}
+
+// keyOf returns the zero value if the attribute is no string that can be read.
+func (r *reader) keyOf(u *unit, home sectionID, a attribute) textKey {
+	key := textKey{r.data, sectionStr, a.value}
+	switch a.form {
+	case formStrp:
+	case formString:
+		key.section = home
+	case formLineStrp:
+		key.section = sectionLineStr
+	case formStrx, formStrx1, formStrx2, formStrx3, formStrx4, formGNUStrIndex:
+		c := r.at(sectionStrOffsets, u.root.attributes[slotStrOffsetsBase].value+u.offsetSize*a.value)
+		if key.offset = c.Uint(u.offsetSize); c.Err() != nil {
+			return textKey{}
+		}
+	case formGNUStrpAlt, formStrpSup:
+		key.data = r.data.supplement
+	default:
+		return textKey{}
+	}
+	return key
 }
 
 func (b *batch) readTexts() {

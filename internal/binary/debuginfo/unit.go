@@ -1,6 +1,7 @@
 package debuginfo
 
 import (
+	"cmp"
 	"debug/dwarf"
 
 	"github.com/ebpfprof/ebpfprof/internal/binary/cursor"
@@ -11,6 +12,7 @@ const (
 	unitCompile  = 1
 	unitPartial  = 3
 	unitSkeleton = 4
+	unitSplit    = 5
 )
 
 const languageRust = 0x1c
@@ -23,6 +25,13 @@ type unit struct {
 	children uint64
 	root     entry
 	base     uint64 // The address that ranges start from.
+	// splitID ties a skeleton to its split unit.
+	splitID uint64
+
+	// A split unit has its addresses in the main file, where its skeleton says. Others have neither.
+	main         *reader
+	skeleton     *unit
+	contribution contribution
 }
 
 // entry is a debugging information entry.
@@ -33,7 +42,10 @@ type entry struct {
 }
 
 // loadUnit returns nil for a unit that is corrupt or holds only types.
-func (r *reader) loadUnit(offset uint64) *unit {
+func (r *reader) loadUnit(offset uint64) *unit { return r.loadUnitWith(offset, 0) }
+
+// loadUnitWith is told where the unit's part of the abbreviations begins.
+func (r *reader) loadUnitWith(offset, abbrevsBase uint64) *unit {
 	c := r.at(sectionInfo, offset)
 	u := &unit{offset: offset}
 	u.end = u.readLength(c)
@@ -49,19 +61,19 @@ func (r *reader) loadUnit(offset uint64) *unit {
 	}
 	switch kind {
 	case unitCompile, unitPartial:
-	case unitSkeleton:
-		c.Skip(8)
+	case unitSkeleton, unitSplit:
+		u.splitID = c.U64()
 	default:
 		return nil
 	}
 	if size != addressSize {
 		c.Fail(ErrCorrupt)
 	}
-	if c.Err() != nil || !r.loadAbbrevs(abbrevs) || !r.readEntry(c, u, &u.root) {
+	if c.Err() != nil || !r.loadAbbrevs(abbrevsBase+abbrevs) || !r.readEntry(c, u, &u.root) {
 		r.note(c.Err())
 		return nil
 	}
-	u.children = c.Pos()
+	u.children, u.splitID = c.Pos(), cmp.Or(u.splitID, u.root.attributes[slotSplitID].value)
 	u.base, _ = r.address(u, u.root.attributes[slotLowPC])
 	return u
 }
@@ -97,6 +109,9 @@ func (r *reader) address(u *unit, a attribute) (uint64, bool) {
 }
 
 func (r *reader) indexedAddress(u *unit, index uint64) uint64 {
+	if u.main != nil {
+		r, u = u.main, u.skeleton
+	}
 	return r.at(sectionAddr, u.root.attributes[slotAddrBase].value+addressSize*index).U64()
 }
 
@@ -129,7 +144,11 @@ func (r *reader) eachRange(u *unit, e *entry, visit func(start, end uint64)) {
 			kept(low, high)
 		}
 	case u.version < 5:
-		c, base := r.at(sectionRanges, list.value), u.base
+		from, offset := r, list.value
+		if u.main != nil {
+			from, offset = u.main, offset+u.skeleton.root.attributes[slotSplitRangesBase].value
+		}
+		c, base := from.at(sectionRanges, offset), u.base
 		for r.spend(1) {
 			start, end := c.U64(), c.U64()
 			if start == 0 && end == 0 {
@@ -145,7 +164,7 @@ func (r *reader) eachRange(u *unit, e *entry, visit func(start, end uint64)) {
 		table := u.root.attributes[slotRangeListsBase].value
 		r.eachListed(u, table+r.at(sectionRangeLists, table+u.offsetSize*list.value).Uint(u.offsetSize), kept)
 	default:
-		r.eachListed(u, list.value, kept)
+		r.eachListed(u, u.contribution[sectionRangeLists]+list.value, kept)
 	}
 }
 

@@ -45,8 +45,8 @@ func graph(typeName string, stacks map[string]int64) Graph {
 // browser is headless Chromium. It fails the test if a page asks for anything but itself, or throws.
 type browser struct {
 	testing.TB
-	ctx  context.Context
-	file string
+	ctx      context.Context
+	file     string
 	requests atomic.Int32
 }
 

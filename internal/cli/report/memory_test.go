@@ -43,7 +43,7 @@ func TestJSONHasGrowthRegionsAndTheLeaksOfAllHeapsInAnyOrderOfLines(t *testing.T
 				{"bytes": 500, "bytes_per_second": 100, "evidence": "growing", "heap": "user", "region": null, "type": null, "holder": null,
 				 "frames": [{"function": "lose", "file": "shop.c", "line": 7}, {"function": "main", "file": "shop.c", "line": 3}]}],
 			"no_verdict": null, "advice": ["The kernel killed it for lack of memory (OOM kill).",
-			"/shop has no line numbers (build id ab). Install its debug package or build it with -g, and record again."],
+			"/shop has no line numbers (build id ab). Install its debug package, build it with -g, or record with --debuginfod URL."],
 			"lost_bytes": null,
 			"not_known": {"bytes_per_second": "it had too few readings", "lost_bytes": "could not tell: a signal ended it before it was scanned"}}]}`, string(text))
 		slices.Reverse(lines)

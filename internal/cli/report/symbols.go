@@ -28,7 +28,7 @@ func symbolAdvice(leaks []Leak) (sentences []string) {
 			}
 			remedy := "Build it with -g, and do not strip it."
 			if f.BuildID != "" {
-				id, remedy = "build id "+f.BuildID, "Install its debug package or build it with -g, and record again."
+				id, remedy = "build id "+f.BuildID, "Install its debug package, build it with -g, or record with --debuginfod URL."
 			}
 			told, sentences = append(told, f.Binary), append(sentences, fmt.Sprintf("%s %s (%s). %s", f.Binary, lacks, id, remedy))
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
-	"github.com/ebpfprof/ebpfprof/internal/testutil/recorded"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/recorded"
 )
 
 func call(group, function string, thread int, count int64, took time.Duration) profile.Call {

@@ -16,9 +16,12 @@ import (
 type ContainersFiller struct {
 	_         structs.HostLayout
 	LookingIn uint64
-	SendingIn uint64
+	TableIn   uint64
+	ListIn    uint64
 	Looks     uint32
-	Sent      uint32
+	Tables    uint32
+	Lists     uint32
+	_         [4]byte
 	Last      struct {
 		_       structs.HostLayout
 		Address uint64

@@ -119,6 +119,35 @@ func (r *Root) Open(name string) (*slowio.File, error) {
 	return h.reopen()
 }
 
+// OpenOutside is Open in the root of r's whole mount namespace, where a process that has changed its root to r has
+// left its program and libraries. If r is that root, there is no such file.
+func (r *Root) OpenOutside(name string) (*slowio.File, error) {
+	const deepest = 256
+	top := r
+	for range deepest {
+		h, err := lookUp(r.Source("/"), "..", func() (int, error) {
+			return top.dir.use(func(dir int) (int, error) {
+				return unix.Openat(dir, "..", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+			})
+		})
+		if errors.Is(err, slowio.ErrTimeout) {
+			return nil, err
+		} else if err != nil {
+			break
+		}
+		parent := &Root{dir: h}
+		defer parent.CloseDuplicate() // Its mount is held by the one beneath it.
+		if parent.ID() == top.ID() {
+			break
+		}
+		top = parent
+	}
+	if top == r {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
+	}
+	return top.Open(name)
+}
+
 func (r *Root) resolve(name string) (int, error) {
 	how := unix.OpenHow{
 		Flags:   unix.O_PATH | unix.O_CLOEXEC,

@@ -108,6 +108,7 @@ func Run(ctx context.Context, of image.Image, o Options) (*Result, error) {
 func (s *scan) inFull(ctx context.Context) {
 	began, progress := time.Now(), s.memory.Progress()
 	s.begin(s.Known)
+	early := s.readEarly()
 	s.table = newTable(s.room)
 	var jemalloc []Span
 	s.pass("Listing blocks", func(p walk.Piece) {
@@ -123,6 +124,7 @@ func (s *scan) inFull(ctx context.Context) {
 	s.graph, s.roots = newGraph(s), newRoots(s)
 	s.memory.Loaded = s.table.warm
 	s.graph.read()
+	s.roots.addEarly(early)
 	s.memory.Loaded = nil
 	s.findNames()
 	s.result.WasStill = !s.isRunning() && s.memory.Progress() == progress

@@ -27,6 +27,8 @@ type Probe struct {
 	env      memory.Env
 	counters *counters
 	alarm    *alarm
+	// countsEveryEnd is as for Start.
+	countsEveryEnd bool
 	// tracer is nil if no stacks are taken, and noStacks then says why unless that was asked for.
 	tracer   *mappings.Tracer
 	noStacks error
@@ -62,13 +64,14 @@ var _ interface {
 type Readings map[bpf.SharedProcessId]*growth.Series
 
 // Start returns a watcher with no processes. It goes on from the earlier readings of those that it is given, and uses them up.
-func Start(env memory.Env, earlier Readings) (probe.Probe, error) {
+// With countsEveryEnd it also reports the ends of included processes that were too brief for a reading.
+func Start(env memory.Env, earlier Readings, countsEveryEnd bool) (probe.Probe, error) {
 	c, err := openCounters(env.Kernel)
 	if err != nil {
 		return nil, err
 	}
 	p := &Probe{
-		env: env, earlier: earlier, counters: c, alarm: startAlarm(env.CollectEarly),
+		env: env, earlier: earlier, countsEveryEnd: countsEveryEnd, counters: c, alarm: startAlarm(env.CollectEarly),
 		subjects: map[bpf.SharedProcessId]*subject{}, files: fileTraits{}, pools: newPools(), layouts: newLayoutReader(env.Kernel),
 	}
 	switch v := env.Kernel.Features.Version; {
@@ -132,7 +135,11 @@ func (p *Probe) Remove(target *process.Process) {
 	s := p.subjects[target.ID]
 	delete(p.subjects, target.ID)
 	switch {
-	case s == nil || s.detail == nil && target.End != profile.EndOOMKill:
+	case s == nil:
+	case s.detail == nil:
+		if target.End == profile.EndOOMKill || target.End != "" && p.countsEveryEnd && target.Included() {
+			p.ended = append(p.ended, s)
+		}
 	case target.End != "" || s.readings > 1:
 		p.ended = append(p.ended, s)
 	// A wrapper that has executed its program at once has nothing to report.

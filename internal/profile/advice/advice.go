@@ -50,6 +50,7 @@ func Summary(m profile.Metrics) string {
 		parts = append(parts, Change(change)+" while watched")
 	}
 	switch rate, known := m.Sum(profile.MemoryGrowth); {
+	case !known && m.End() != "":
 	case !known:
 		parts = append(parts, "rate not known before the third interval")
 	case Grows(m):

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -87,15 +88,35 @@ func (s debugSearch) separate() (*elffile.File, string, error) {
 	})
 }
 
-// supplement returns the file that dwz moved part of debug's DWARF to, or nil.
+// altLink returns the path and build id of the file that dwz moved part of debug's DWARF to. Both are empty if there is none.
+func altLink(debug *elffile.File) (name, id string) {
+	link, _ := debug.Section(".gnu_debugaltlink")
+	c := debug.Cursor(link.Offset, min(link.Size, maxAltLink), maxAltLink)
+	name = c.Text(0)
+	return name, hex.EncodeToString(c.Bytes(c.Size() - c.Pos()))
+}
+
+// split is a debuginfo.SplitFiles. location is the path of the file that has the skeletons.
+func (s debugSearch) split(name, location string, use func(*elffile.File) bool) error {
+	directory := path.Dir(s.object.Path)
+	candidates := slices.Concat([]candidate{{path: name}, {path: path.Join(directory, name)}, {path: path.Join(directory, path.Base(name))}}, s.under(name))
+	if name == "" {
+		name = s.object.Path + ".dwp"
+		candidates = slices.Concat([]candidate{{path: name}, {path: location + ".dwp"}}, s.under(name), s.under(path.Base(name)))
+	}
+	f, _, err := s.first(slices.Compact(candidates), use)
+	if f != nil {
+		_ = f.Close() // It was only read.
+	}
+	return err
+}
+
+// supplement returns the file of debug's altLink, or nil.
 func (s debugSearch) supplement(debug *elffile.File, location string) (*elffile.File, error) {
-	link, ok := debug.Section(".gnu_debugaltlink")
-	if !ok {
+	name, id := altLink(debug)
+	if name == "" {
 		return nil, nil
 	}
-	c := debug.Cursor(link.Offset, min(link.Size, maxAltLink), maxAltLink)
-	name := c.Text(0)
-	id := hex.EncodeToString(c.Bytes(c.Size() - c.Pos()))
 	if !path.IsAbs(name) {
 		name = path.Join(path.Dir(location), name)
 	}
@@ -148,7 +169,10 @@ func (s debugSearch) open(c candidate) (*elffile.File, error) {
 			return err
 		})
 	} else if s.object.Root != nil {
-		f, err = openWithin(s.object.Root, c.path, s.waiter)
+		f, err = openWithin(s.object.Root.Open, s.object.Root, c.path, s.waiter)
+		if errors.Is(err, fs.ErrNotExist) {
+			f, err = openWithin(s.object.Root.OpenOutside, s.object.Root, c.path, s.waiter)
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -157,9 +181,9 @@ func (s debugSearch) open(c candidate) (*elffile.File, error) {
 }
 
 // openWithin charges the opening of a target's file to w.
-func openWithin(root *rootfs.Root, name string, w *slowio.Waiter) (f *slowio.File, err error) {
+func openWithin(open func(string) (*slowio.File, error), root *rootfs.Root, name string, w *slowio.Waiter) (f *slowio.File, err error) {
 	err = w.Do(root.Source(name), func() (err error) {
-		f, err = root.Open(name)
+		f, err = open(name)
 		return err
 	})
 	return f, err

@@ -6,9 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"os/exec"
 	"path"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,6 +20,17 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/testutil/elftest"
 )
 
+// pack puts a program's .dwo files in a .dwp file, and deletes them.
+func pack(t *testing.T, program string) {
+	elftest.Run(t, "llvm-dwp-19 -e "+program+" -o "+program+".dwp")
+	units, err := filepath.Glob(filepath.Dir(program) + "/*.dwo")
+	require.NoError(t, err)
+	require.Len(t, units, 2)
+	for _, unit := range units {
+		require.NoError(t, os.Remove(unit))
+	}
+}
+
 func TestFramesAgreeWithLLVM(t *testing.T) {
 	for name, build := range map[string]string{
 		"libc":         "",
@@ -24,6 +38,12 @@ func TestFramesAgreeWithLLVM(t *testing.T) {
 		"gcc 5 LTO":    "g++ -O2 -gdwarf-5 -flto OUT testdata/containers.cc",
 		"clang 4":      "clang++-19 -O2 -gdwarf-4 -gdwarf64 OUT testdata/containers.cc",
 		"clang 5 zstd": "clang++-19 -O2 -gdwarf-5 -gz=zstd -fuse-ld=lld -ffunction-sections -Wl,--gc-sections OUT testdata/containers.cc",
+		"gcc 4 dwo":    "g++ -O2 -gdwarf-4 -gsplit-dwarf OUT testdata/second.cc testdata/containers.cc",
+		"gcc 5 dwo":    "g++ -O2 -gdwarf-5 -gsplit-dwarf OUT testdata/second.cc testdata/containers.cc",
+		"gcc 4 dwp":    "g++ -O2 -gdwarf-4 -gsplit-dwarf OUT testdata/second.cc testdata/containers.cc",
+		"clang 4 dwp":  "clang++-19 -O2 -gdwarf-4 -gsplit-dwarf OUT testdata/second.cc testdata/containers.cc",
+		"clang 5 dwo":  "clang++-19 -O2 -gdwarf-5 -gdwarf64 -gsplit-dwarf OUT testdata/second.cc testdata/containers.cc",
+		"clang 5 dwp":  "clang++-19 -O2 -gdwarf-5 -gsplit-dwarf -ffunction-sections OUT testdata/second.cc testdata/containers.cc",
 		"rust":         "rustc -O -g OUT testdata/words.rs",
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -32,9 +52,12 @@ func TestFramesAgreeWithLLVM(t *testing.T) {
 			if build != "" {
 				file = elftest.Build(t, build)
 			}
+			if strings.HasSuffix(name, "dwp") {
+				pack(t, file)
+			}
 			f, s := elftest.Open(t, file), New(Options{})
 			defer s.Close()
-			o := Object{File: f, Path: file}
+			o := Object{File: f, Path: file, Root: openRoot(t, "/")}
 			s.Object(o, []uint64{0})
 			withSymbols := cmp.Or(s.objects[f].sources.separate, f)
 			functions, err := withSymbols.Functions(func([]byte) bool { return true })

@@ -48,6 +48,10 @@ type object struct {
 	frames     map[uint64]*profile.Frame
 	frameBytes int64
 
+	// missing is the build id of a debug file that was not there at searchedAt, or "".
+	missing    string
+	searchedAt time.Time
+
 	lastUse   uint64
 	accounted int64
 }
@@ -58,6 +62,8 @@ type sources struct {
 	dwarf   *debuginfo.Data
 	// separate and supplement are files on disk, and embedded is in memory.
 	separate, supplement, embedded *elffile.File
+	// location is the path of the file that has the DWARF.
+	location string
 	// incomplete is set if the search for debug files timed out.
 	incomplete bool
 }
@@ -201,7 +207,7 @@ func (o *object) find(search debugSearch, addresses []uint64, findings []finding
 		o.refuse("", elffile.ErrTooLarge)
 	}
 	if len(native) > 0 {
-		o.findNative(native, nativeFindings)
+		o.findNative(search, native, nativeFindings)
 	}
 }
 
@@ -224,14 +230,22 @@ func (o *object) findInGo(address uint64, f *finding) bool {
 	return true
 }
 
-func (o *object) findNative(addresses []uint64, findings []*finding) {
+func (o *object) findNative(search debugSearch, addresses []uint64, findings []*finding) {
 	symbols := o.symbolNames(addresses)
 	o.nameStubs(addresses, symbols)
 	results := make([]debuginfo.Result, len(addresses))
 	if o.sources.dwarf != nil && !o.dwarfTooLarge {
 		var err error
-		results, err = o.sources.dwarf.Lookup(addresses)
-		o.refuse("bad_dwarf", err)
+		results, err = o.sources.dwarf.Lookup(addresses, func(name string, use func(*elffile.File) bool) {
+			if errors.Is(search.split(name, o.sources.location, use), slowio.ErrTimeout) {
+				o.sources.incomplete = true
+			}
+		})
+		if errors.Is(err, debuginfo.ErrNoSplitFile) && !o.sources.incomplete {
+			o.refuse("no_split_dwarf", err)
+		} else if !o.sources.incomplete {
+			o.refuse("bad_dwarf", err)
+		}
 		o.dwarfTooLarge = errors.Is(err, elffile.ErrTooLarge) && o.waiter.Err() == nil
 	}
 	for i, f := range findings {
@@ -250,7 +264,7 @@ func (o *object) findNative(addresses []uint64, findings []*finding) {
 
 func (o *object) openSources(search debugSearch) {
 	s := &sources{}
-	o.sources = s
+	o.sources, o.missing, o.searchedAt = s, "", time.Now()
 	o.refuse("", o.file.CheckLimits())
 	var err error
 	if o.file.GoVersion() != "" {
@@ -267,13 +281,19 @@ func (o *object) openSources(search debugSearch) {
 		withDWARF = s.separate
 	}
 	if withDWARF == nil {
+		if s.goTable == nil {
+			o.missing = o.mapping.GNUBuildID
+		}
 		s.embedded, err = openMiniDebugInfo(o.file)
 		o.refuse("bad_mini_debug_info", err)
 		return
 	}
 	s.supplement, err = search.supplement(withDWARF, location)
 	o.noteSearch(err)
-	s.dwarf = debuginfo.Open(withDWARF, s.supplement, firstCode(o.file), o.mapping.Limit)
+	if _, id := altLink(withDWARF); s.supplement == nil {
+		o.missing = id
+	}
+	s.location, s.dwarf = location, debuginfo.Open(withDWARF, s.supplement, firstCode(o.file), o.mapping.Limit)
 }
 
 // noteSearch takes the result of a search for a debug file. The names that other

@@ -53,6 +53,12 @@ func TestEveryWayToShipAProgramGivesTheSameNames(t *testing.T) {
 		"debug link":     {"gcc -Wl,--build-id=none", split, whole, ""},
 		"build id":       {fixedID, split + "mkdir -p D/" + byID + "; mv P.debug D/" + byID + "/cdef01.debug", whole, ""},
 		"dwz":            {"gcc", "cp P P.twin; dwz -m D/common -M common P P.twin", whole, ""},
+		"dwo 4":          {"gcc -gdwarf-4 -gsplit-dwarf", "", whole, ""},
+		"dwo 5":          {"gcc -gdwarf-5 -gsplit-dwarf", "", whole, ""},
+		"GNU's dwp":      {"gcc -gdwarf-4 -gsplit-dwarf", "dwp -e P; rm P-lines.dwo", whole, ""},
+		"no dwo":         {"gcc -gsplit-dwarf", "rm P-lines.dwo", "hidden@lines.c:5", "no_split_dwarf"},
+		"wrong dwo":      {"gcc -gsplit-dwarf", "gcc -g -gsplit-dwarf -o P.other testdata/lines.c; mv P.other-lines.dwo P-lines.dwo", "hidden@lines.c:5", "no_split_dwarf"},
+		"chroot":         {"gcc", split + "mkdir D/empty", whole, ""},
 		"mini":           {"gcc", "objcopy --only-keep-debug P P.mini; xz -9 --block-size=1000 P.mini; objcopy -S --add-section .gnu_debugdata=P.mini.xz P", "hidden", ""},
 		"stripped":       {"gcc -rdynamic", "strip P", "", ""},
 		"wrong CRC":      {"gcc -Wl,--build-id=none", split + "truncate -s +1 P.debug", "", "bad_debug_file"},
@@ -72,6 +78,9 @@ func TestEveryWayToShipAProgramGivesTheSameNames(t *testing.T) {
 			s := New(Options{})
 			defer s.Close()
 			o := Object{File: elftest.Open(t, program), Path: "/program", Root: openRoot(t, filepath.Dir(program))}
+			if name == "chroot" {
+				o.Path, o.Root = program, openRoot(t, filepath.Dir(program)+"/empty")
+			}
 			if c.want == "" {
 				c.want = fmt.Sprintf("program+%#x", address)
 			}

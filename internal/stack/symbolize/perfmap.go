@@ -93,7 +93,7 @@ func (s *Symbolizer) PerfMap(j JIT, addresses []uint64) []*profile.Frame {
 // readPerfMap returns the reason for refusing the map or its start, or "".
 func readPerfMap(j JIT, w *slowio.Waiter, addresses []uint64, names []string) string {
 	const unreadable = "bad_perf_map"
-	f, err := openWithin(j.Root, fmt.Sprintf("/tmp/perf-%d.map", j.PID), w)
+	f, err := openWithin(j.Root.Open, j.Root, fmt.Sprintf("/tmp/perf-%d.map", j.PID), w)
 	if errors.Is(err, fs.ErrNotExist) {
 		return ""
 	} else if err != nil {

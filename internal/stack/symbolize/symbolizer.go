@@ -34,6 +34,9 @@ type Options struct {
 	// CacheBytes bounds what is kept between calls. The kernel's symbols count
 	// towards it but are never dropped. 0 is DefaultCacheBytes.
 	CacheBytes int64
+	// Download, unless it is nil, asks without waiting for a debug file to be put in one of the directories. It
+	// returns when that was done, or else zero.
+	Download func(buildID string) time.Time
 }
 
 // Object is a file that a process has mapped.
@@ -62,6 +65,7 @@ type Symbolizer struct {
 	kernel      *kernel
 	refused     map[string]int64
 	waiter      *slowio.Waiter
+	download    func(buildID string) time.Time
 }
 
 // New returns a Symbolizer that has read nothing yet. The caller must Close it.
@@ -72,6 +76,7 @@ func New(o Options) *Symbolizer {
 		objects:     map[*elffile.File]*object{},
 		refused:     map[string]int64{},
 		waiter:      slowio.Blocking(patience),
+		download:    o.Download,
 	}
 	if len(s.directories) == 0 {
 		s.directories = []string{systemDebugDirectory}
@@ -95,6 +100,10 @@ func (s *Symbolizer) Object(o Object, addresses []uint64) []*profile.Frame {
 	s.clock++
 	state.lastUse = s.clock
 	s.used -= state.accounted
+	if s.askForMissing(state).After(state.searchedAt) {
+		state.dropFrames()
+		state.dropSources()
+	}
 
 	var missing []uint64
 	for _, address := range addresses {
@@ -113,10 +122,19 @@ func (s *Symbolizer) Object(o Object, addresses []uint64) []*profile.Frame {
 		frames[i] = state.frames[address]
 	}
 	state.dropProvisional()
+	s.askForMissing(state)
 	state.accounted = state.bytes()
 	s.used += state.accounted
 	s.evict()
 	return frames
+}
+
+// askForMissing returns when the debug file that an object lacks has arrived, or else zero.
+func (s *Symbolizer) askForMissing(o *object) (arrived time.Time) {
+	if s.download == nil || o.missing == "" {
+		return arrived
+	}
+	return s.download(o.missing)
 }
 
 // Kernel returns a frame for each kernel address. One without a known symbol is

@@ -279,7 +279,7 @@ func (p *Probe) scanNow(ctx context.Context, pid int) error {
 func (p *Probe) scan(ctx context.Context, target *process.Process, isRequested bool) error {
 	var samples []memory.Sample
 	var sightings map[uint64]sighting
-	o := scan.Options{MaxBytes: p.maxBytes(), Repeated: !isRequested, DebugDirectories: p.env.Config.Symbols.DebugDirectories}
+	o := scan.Options{MaxBytes: p.maxBytes(), Repeated: !isRequested, DebugDirectories: p.env.Config.Symbols.Directories()}
 	p.do(ctx, func() {
 		for _, h := range p.env.Heaps.Of(target) {
 			if h.Kind() == profile.HeapUser || h.Kind() == profile.HeapMmap && h.Len() == 0 {

@@ -1,6 +1,9 @@
 package walk
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // The layout of glibc's malloc. A chunk has two words of header: the size of the chunk before, which
 // belongs to that one's block while it is in use, and its own size with three flags.
@@ -101,9 +104,13 @@ func (g *glibc) prepare(storage []Span) {
 // parts that nothing lists. Those are left to be scanned like any other mapping.
 func (g *glibc) addMainHeap() {
 	const notContiguous = 2 << 32
-	// The top moves all the time, so its address and its size may not belong together at first.
-	for range 8 {
-		g.memory.Forget()
+	// The top moves all the time, so its address and its size may not belong together at first. It may have left the
+	// areas that were known, and the thread that moves it may be without a CPU, so the later tries wait and look again.
+	for _, milliseconds := range []int{0, 0, 1, 2, 4, 8, 16, 32} {
+		if g.memory.Forget(); milliseconds > 0 {
+			time.Sleep(time.Duration(milliseconds) * time.Millisecond)
+			g.memory.Refresh()
+		}
 		top, size := g.memory.Peek(g.main+g.topAt), g.memory.Peek(g.main+g.topAt+systemBytesAt)
 		if size == 0 || g.memory.Peek(g.main)&notContiguous != 0 || top%16 != 0 {
 			return

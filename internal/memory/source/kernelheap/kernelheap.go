@@ -104,7 +104,8 @@ func (p *Probe) Handle(from *process.Process, s kernel.Sample) {
 		p.programs.table.vacate(b)
 		return
 	}
-	b.exempt = detail.Reclaimable || p.functions.staysInTimeWait(s.Kernel)
+	// What the allocator needs for a new slab belongs to the slab, and not to the stack that asked.
+	b.exempt = detail.Reclaimable || p.functions.staysInTimeWait(s.Kernel) || p.functions.makesSlab(s.Kernel)
 	if p.nobody != nil {
 		b.kernelPart = p.kernelPart(from, s)
 	}
