@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
-	"github.com/ebpfprof/ebpfprof/internal/testutil/recorded"
 	"github.com/ebpfprof/ebpfprof/internal/process"
+	"github.com/ebpfprof/ebpfprof/internal/testutil/recorded"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
 

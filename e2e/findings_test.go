@@ -23,7 +23,7 @@ func TestTheGateCountsWhatACommandHasLost(t *testing.T) {
 		c := newRecord(t, "--fail-on-leak", "0", job, mode)
 		require.Equal(t, status, c.status(), mode)
 		if mode == "leaks" {
-			assert.Regexp(t, `job \(pid \d+\) had leaked 1?0?\d\d+ KiB by its end(?s:.*)at   main  \S+job.c:15\n +15 \| last = malloc\(1024\);`, c.stderr.String())
+			assert.Regexp(t, `job \(pid \d+\) had leaked 1?0?\d\d+ KiB by its end(?s:.*)at   main  \S+job.c:16\n +16 \| last = malloc\(1024\);`, c.stderr.String())
 			assert.Equal(t, 3, newTool(t, "report", c.recording(), "--fail-on-leak", "900KiB").status())
 			assert.Zero(t, newTool(t, "report", c.recording(), "--fail-on-leak", "2MiB").status())
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const plainFrames = `(?m)^ +new_node  \S*names.c:16\n +serve  \S*names.c:21\n +main  \S*names.c:42\n`
+const plainFrames = `(?m)^ +new_node  \S*names.c:17\n +serve  \S*names.c:22\n +main  \S*names.c:44\n`
 
 // buildNames runs commands, in which $0 is the program's path.
 func buildNames(t *testing.T, flags, then string) string {

@@ -65,9 +65,10 @@ func (o *reportOptions) render(cmd *cobra.Command, c comparison) (write func(io.
 	if err != nil {
 		return nil, err
 	}
-	if o.format == formatTop {
+	switch o.format {
+	case formatTop:
 		return o.renderText(cmd, c, types)
-	} else if o.format == formatHTML {
+	case formatHTML:
 		return o.renderPage(c, types)
 	}
 	if len(types) > 1 {

@@ -84,7 +84,7 @@ func (o *recordOptions) check(command []string) (path string, _ error) {
 		return "", errors.New("--duration and --top must not be negative")
 	case len(command) > 0 && o.output == "-":
 		return "", errors.New("-o - cannot be used with a command, which has standard output to itself")
-	case o.gate.text != "" && !(o.Config.Leak.Enabled && o.Config.Memory.Enabled):
+	case o.gate.text != "" && (!o.Config.Leak.Enabled || !o.Config.Memory.Enabled):
 		return "", errors.New("--fail-on-leak needs --leaks")
 	case sameFile(o.output, o.config):
 		return "", fmt.Errorf("-o %s would overwrite the configuration", o.output)

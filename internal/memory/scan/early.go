@@ -39,7 +39,8 @@ func (r *roots) addEarly(early *room.Array[uint64]) {
 	defer early.Release()
 	for i := 0; i < len(early.Items); i += 2 {
 		at := early.Items[i]
-		if to, ok := r.table.find(early.Items[i+1]); ok {
+		// glibc's main arena is a variable too, and points to the last word of blocks.
+		if to, ok := r.table.find(early.Items[i+1]); ok && to.isExact {
 			if h, _ := r.holderAt(at); h.tier == variables {
 				r.addAt(at, to)
 			}

@@ -78,7 +78,9 @@ func TestAServerThatIsWrongCostsOneWarningAndTheNextIsAsked(t *testing.T) {
 		directory := t.TempDir()
 		c, logs := start(t, Options{URLs: []string{url, good + "/"}, Directory: directory, MaxBytes: 1 << 20})
 		assert.True(t, gets(c, "aa01"), said)
-		assert.False(t, gets(c, "cc03") || gets(c, "cc03") || gets(c, "../x"), said)
+		for _, id := range []string{"cc03", "cc03", "../x"} {
+			assert.False(t, gets(c, id), said)
+		}
 		assert.EqualValues(t, 2, asked.Load(), said)
 		assert.Equal(t, right, elftest.Read(t, directory+"/.build-id/aa/01.debug"))
 		assert.Equal(t, []string{"01.debug"}, cached(t, directory))
