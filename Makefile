@@ -49,6 +49,7 @@ lint: $(TOOLS)/golangci-lint
 	GOOS=windows go build ./receiver/...
 	$(TOOLS)/golangci-lint run
 	clang-format-19 --dry-run --Werror $(C_SOURCES)
+	javac -Xlint:all -Werror -d .cache/classes examples/demo/Shop.java
 	flake8 --max-line-length 140 $(PYTHON_SOURCES)
 	mypy --strict --explicit-package-bases --cache-dir .cache/mypy $(PYTHON_SOURCES)
 

@@ -15,6 +15,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/cli/summary"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/profile/advice"
 	"github.com/ebpfprof/ebpfprof/receiver/ebpfprofreceiver"
 )
 
@@ -28,7 +29,7 @@ func (r *Recorder) endInterval(in ebpfprofreceiver.Interval) {
 		r.writeWhole(out, in, screen)
 	case o.Quiet:
 	case o.FindingsFirst:
-		findings := r.updateFindings(in.End)
+		findings := r.updateFindings(in)
 		// On a terminal they are redrawn in place.
 		if _, isShown := terminalOf(o.Reports); !isShown {
 			_, _ = fmt.Fprintf(out, "[%s] %s\n%s", in.End.Format(time.TimeOnly), r.Status(), report.Memory(r.interval, report.Lines, 1))
@@ -50,7 +51,7 @@ func (r *Recorder) endInterval(in ebpfprofreceiver.Interval) {
 
 // writeWhole ends with the findings, so that they are on the last screen.
 func (r *Recorder) writeWhole(out io.Writer, in ebpfprofreceiver.Interval, screen summary.Screen) {
-	o, findings := &r.options, r.updateFindings(in.End)
+	o, findings := &r.options, r.updateFindings(in)
 	_, _ = fmt.Fprintf(out, "\nIn all: %s\n", r.Status())
 	if !o.FindingsFirst || screen.Rows == 0 || !findings.IsOfNote() {
 		r.writeTop(out, r.whole, report.ByDefault)
@@ -65,8 +66,10 @@ func (r *Recorder) writeWhole(out io.Writer, in ebpfprofreceiver.Interval, scree
 	}
 }
 
-func (r *Recorder) updateFindings(now time.Time) summary.Summary {
-	findings := summary.Of(r.whole.Findings(), &r.sources, now)
+func (r *Recorder) updateFindings(in ebpfprofreceiver.Interval) summary.Summary {
+	// While the recording goes on, nobody needs the advice to record for longer.
+	found := slices.DeleteFunc(r.whole.Findings(), func(p report.Process) bool { return !in.Last && advice.IsTooBrief(p.Metrics) })
+	findings := summary.Of(found, &r.sources, in.End)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.findings = findings

@@ -177,7 +177,7 @@ func (p *process) leaks(types map[string]*sampleType) []Leak {
 				if age, _ := p.parts[kind].metrics.Sum(profile.HeapScanAge); slices.Contains(sources, profile.SourceScan) {
 					seconds -= age
 				}
-				leak.BytesPerSecond = ifKnown(float64(leak.Bytes-first.bytes)/seconds, seconds > 0)
+				leak.BytesPerSecond = ifKnown(float64(leak.Bytes-first.bytes)/seconds, seconds > 0 && (leak.Bytes != first.bytes || !slices.Contains(sources, profile.SourceScan)))
 			}
 			leaks = append(leaks, leak)
 		}

@@ -148,7 +148,10 @@ func (r *Recording) addProfile(d *decoder, resource pcommon.Resource, p pprofile
 		}
 		value := valueOf(sample)
 		into[key] += value
-		if hasLeaks {
+		if hasLeaks && slices.Contains(sources, profile.SourceScan) {
+			// The scan was made as the interval began.
+			owner.noteLeak(leakKey{name, key.stack}, p.Time(), value)
+		} else if hasLeaks {
 			owner.noteLeak(leakKey{name, key.stack}, end, value)
 		}
 	}

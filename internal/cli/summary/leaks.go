@@ -110,7 +110,7 @@ func describeLeak(group []report.Leak) (l Leak) {
 		l.Stack = append(l.Stack, whole(&frames[i]))
 	}
 	if i := firstOwn(frames); i >= 0 {
-		l.at, l.Via, l.From = &frames[i], via(frames[:i]), from(frames[i+1:])
+		l.at, l.Via, l.From = &frames[i], via(frames[:i]), from(&frames[i], frames[i+1:])
 		l.At = report.Place(shortName(l.at.Function), shortPath(*cmp.Or(l.at.File, new(""))), *cmp.Or(l.at.Line, new(int64)))
 	}
 	return l
@@ -151,12 +151,10 @@ func via(frames []report.Frame) (names []string) {
 	return slices.Compact(names)
 }
 
-// from leaves standard frames out, unless there are no others.
-func from(frames []report.Frame) (names []string) {
-	if others := slices.DeleteFunc(slices.Clone(frames), func(f report.Frame) bool { return f.Origin() == report.Standard }); len(others) > 0 {
-		frames = others
-	} else if len(frames) > 0 && frames[0].Binary != "" {
-		return nil
+// from leaves standard frames out, unless the leak has no others.
+func from(at *report.Frame, frames []report.Frame) (names []string) {
+	if at.Origin() != report.Standard {
+		frames = slices.DeleteFunc(slices.Clone(frames), func(f report.Frame) bool { return f.Origin() == report.Standard })
 	}
 	for i := range frames {
 		names = append(names, brief(&frames[i]))
