@@ -28,6 +28,7 @@ func TestTheGateCountsWhatACommandHasLost(t *testing.T) {
 			assert.Zero(t, newTool(t, "report", c.recording(), "--fail-on-leak", "2MiB").status())
 		}
 	}
+	assert.Zero(t, newRecord(t, "--fail-on-leak", "0", "true").status(), "it has no heap")
 	assert.Zero(t, newRecord(t, job).status(), "without the flag")
 	assert.Equal(t, 4, newRecord(t, "--fail-on-leak", "0", "sh", "-c", job+"; true").status(), "a child is not scanned")
 }

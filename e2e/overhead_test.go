@@ -39,7 +39,8 @@ func TestCtrlZTakesTheProbesOffUntilRecordIsContinued(t *testing.T) {
 
 	require.NoError(t, c.Process.Signal(syscall.SIGCONT))
 	waitFor(t, "the probes to return", func() bool { return workload.Breakpoints(t, target.PID) > 0 })
-	intervals := func() int { return strings.Count(c.stdout.String(), "\n[") }
+	// The summary is drawn anew after each interval.
+	intervals := func() int { return strings.Count(c.stdout.String(), "Memory: ") }
 	before := intervals()
 	waitFor(t, "a whole interval", func() bool { return intervals() > before+1 })
 	c.interrupt()

@@ -135,7 +135,7 @@ func TestRecordEverythingForADuration(t *testing.T) {
 	began := time.Now()
 	require.Zero(t, c.status())
 	assert.Greater(t, time.Since(began), time.Second)
-	assert.Contains(t, summary(t, &c.stdout), "dash (pid 2)")
+	assert.Contains(t, summary(t, &c.stdout), "sh (pid 2)")
 }
 
 func TestRecordLaysFlagsOverAConfigurationOfAnyForm(t *testing.T) {

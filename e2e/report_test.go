@@ -79,7 +79,7 @@ func TestHostileNamesStayTextEverywhere(t *testing.T) {
 	server.stderr.await(t, "until Ctrl-C")
 	address := regexp.MustCompile(`http://(127\.0\.0\.1:\d+)/`).FindStringSubmatch(server.stderr.String())
 	require.NotNil(t, address)
-	for _, page := range []string{"/", "/ui/flamegraph?si=inuse_objects", "/top", "/peek?f=script"} {
+	for _, page := range []string{"/", "/ui/flamegraph?si=inuse_objects", "/top?si=inuse_space", "/peek?si=inuse_space&f=script"} {
 		status, text := get(t, address[1], page, address[1])
 		assert.Equal(t, http.StatusOK, status, page)
 		assert.Contains(t, text, "onerror", page)

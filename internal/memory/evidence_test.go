@@ -256,6 +256,22 @@ func TestOtherGrowthDoesNotTurnAFullCacheIntoALeak(t *testing.T) {
 	assert.Positive(t, s.Outlook().Withheld)
 }
 
+func TestAHeapIsFlatOnlyWhileNeitherItNorAStackGrows(t *testing.T) {
+	s := newStory()
+	s.next()
+	assert.False(t, s.Outlook().IsFlat, "too little is known yet")
+	for range verdictBy {
+		s.free(s.allocate(at(1), 1000))
+		s.next()
+	}
+	assert.True(t, s.Outlook().IsFlat)
+	for range 4 {
+		s.allocate(at(1), 1000)
+		s.next()
+	}
+	assert.False(t, s.Outlook().IsFlat)
+}
+
 func TestTheTimeToAVerdictCountsDownToIt(t *testing.T) {
 	s := newStory()
 	var waits []time.Duration

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"slices"
 	"strconv"
+	"strings"
 
 	pprof "github.com/google/pprof/profile"
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -18,7 +20,12 @@ import (
 // maxTextBytes cuts the strings of a recording. The receiver writes none above 2 KiB.
 const maxTextBytes = 16 << 10
 
-func boundedText(text string) string { return Printable(text[:min(len(text), maxTextBytes)]) }
+func boundedText(text string) string {
+	if len(text) > maxTextBytes {
+		text = strings.Clone(text[:maxTextBytes])
+	}
+	return Printable(text)
+}
 
 // pool holds each distinct stack of a recording once, in pprof's types. Ids
 // count from 1 in order of first appearance. All its text is Printable.
@@ -64,23 +71,40 @@ func intern[K comparable, V any](known map[K]V, key K, create func() V) V {
 type decoder struct {
 	pool      *pool
 	tables    pprofile.ProfilesDictionary
-	mappings  map[int32]*pprof.Mapping
-	functions map[int32]*pprof.Function
-	locations map[int32]*pprof.Location
-	stacks    map[int32]*stack
+	mappings  cache[*pprof.Mapping]
+	functions cache[*pprof.Function]
+	locations cache[*pprof.Location]
+	stacks    cache[*stack]
 	labelSets map[string]*labels
 	owned     map[ownedLabels]*labels
 	// Many entries can refer to one string or attribute.
-	texts, values map[int32]string
+	texts, values cache[string]
 	err           error
+	// These are reused, since most stacks and locations are in the pool already.
+	stackKey, locationKey []byte
+	frames                []*pprof.Location
+	lines                 []pprof.Line
 }
 
 func newDecoder(p *pool, tables pprofile.ProfilesDictionary) *decoder {
 	return &decoder{
-		pool: p, tables: tables, mappings: map[int32]*pprof.Mapping{}, functions: map[int32]*pprof.Function{},
-		locations: map[int32]*pprof.Location{}, stacks: map[int32]*stack{}, labelSets: map[string]*labels{},
-		texts: map[int32]string{}, values: map[int32]string{}, owned: map[ownedLabels]*labels{},
+		pool: p, tables: tables, labelSets: map[string]*labels{}, owned: map[ownedLabels]*labels{},
+		mappings: make(cache[*pprof.Mapping], tables.MappingTable().Len()), functions: make(cache[*pprof.Function], tables.FunctionTable().Len()),
+		locations: make(cache[*pprof.Location], tables.LocationTable().Len()), stacks: make(cache[*stack], tables.StackTable().Len()),
+		texts: make(cache[string], tables.StringTable().Len()), values: make(cache[string], tables.AttributeTable().Len()),
 	}
+}
+
+// cache has what the entries of one table have been turned into so far.
+type cache[T comparable] []T
+
+func (c cache[T]) get(index int32, convert func(int32) T) (none T) {
+	if index < 0 || int(index) >= len(c) {
+		return convert(index)
+	} else if c[index] == none {
+		c[index] = convert(index)
+	}
+	return c[index]
 }
 
 func entry[T any](d *decoder, name string, table interface {
@@ -98,7 +122,7 @@ func entry[T any](d *decoder, name string, table interface {
 }
 
 func (d *decoder) text(index int32) string {
-	return intern(d.texts, index, func() string {
+	return d.texts.get(index, func(int32) string {
 		return boundedText(entry(d, "string", d.tables.StringTable(), index, func() string { return "" }))
 	})
 }
@@ -112,7 +136,7 @@ func (d *decoder) labels(indices pcommon.Int32Slice) *labels {
 		values := map[string][]string{}
 		for _, index := range indices.All() {
 			attribute := entry(d, "attribute", d.tables.AttributeTable(), index, pprofile.NewKeyValueAndUnit)
-			value := intern(d.values, index, func() string { return boundedText(attribute.Value().AsString()) })
+			value := d.values.get(index, func(int32) string { return boundedText(attribute.Value().AsString()) })
 			values[d.text(attribute.KeyStrindex())] = []string{value}
 		}
 		return d.pool.labelsOf(values)
@@ -143,54 +167,59 @@ func (d *decoder) withOwner(l *labels, owner *process) *labels {
 	})
 }
 
-func (d *decoder) stack(index int32) *stack {
-	return intern(d.stacks, index, func() *stack {
-		var key []byte
-		var locations []*pprof.Location
-		for _, i := range entry(d, "stack", d.tables.StackTable(), index, pprofile.NewStack).LocationIndices().All() {
-			location := intern(d.locations, i, func() *pprof.Location { return d.location(i) })
-			locations = append(locations, location)
-			key = binary.AppendUvarint(key, location.ID)
-		}
-		return intern(d.pool.stacks, string(key), func() *stack {
-			return &stack{id: len(d.pool.stacks) + 1, locations: locations}
-		})
-	})
+func (d *decoder) stack(index int32) *stack { return d.stacks.get(index, d.readStack) }
+
+func (d *decoder) readStack(index int32) *stack {
+	d.stackKey, d.frames = d.stackKey[:0], d.frames[:0]
+	for _, i := range entry(d, "stack", d.tables.StackTable(), index, pprofile.NewStack).LocationIndices().All() {
+		location := d.locations.get(i, d.location)
+		d.stackKey, d.frames = binary.AppendUvarint(d.stackKey, location.ID), append(d.frames, location)
+	}
+	s := d.pool.stacks[string(d.stackKey)]
+	if s == nil {
+		s = &stack{id: len(d.pool.stacks) + 1, locations: slices.Clone(d.frames)}
+		d.pool.stacks[string(d.stackKey)] = s
+	}
+	return s
 }
 
 func (d *decoder) location(index int32) *pprof.Location {
 	source := entry(d, "location", d.tables.LocationTable(), index, pprofile.NewLocation)
-	location := &pprof.Location{ID: uint64(len(d.pool.locations) + 1), Address: source.Address()}
-	mappingID := uint64(0)
+	var mapping *pprof.Mapping
+	var mappingID uint64
 	if source.MappingIndex() != 0 {
-		location.Mapping = intern(d.mappings, source.MappingIndex(), func() *pprof.Mapping { return d.mapping(source.MappingIndex()) })
-		mappingID = location.Mapping.ID
+		mapping = d.mappings.get(source.MappingIndex(), d.mapping)
+		mappingID = mapping.ID
 	}
-	key := binary.AppendUvarint(binary.AppendUvarint(nil, mappingID), location.Address)
+	d.locationKey, d.lines = binary.AppendUvarint(binary.AppendUvarint(d.locationKey[:0], mappingID), source.Address()), d.lines[:0]
 	for _, line := range source.Lines().All() {
-		function := intern(d.functions, line.FunctionIndex(), func() *pprof.Function { return d.function(line.FunctionIndex()) })
+		function := d.functions.get(line.FunctionIndex(), d.function)
 		if function.Name == "" {
-			function = d.pool.function(pprof.Function{Name: addressOf(location), Filename: function.Filename})
+			function = d.pool.function(pprof.Function{Name: addressOf(mapping, source.Address()), Filename: function.Filename})
 		}
-		location.Line = append(location.Line, pprof.Line{Function: function, Line: line.Line()})
-		key = binary.AppendVarint(binary.AppendUvarint(key, function.ID), line.Line())
+		d.lines = append(d.lines, pprof.Line{Function: function, Line: line.Line()})
+		d.locationKey = binary.AppendVarint(binary.AppendUvarint(d.locationKey, function.ID), line.Line())
 	}
-	if location.Line == nil {
-		location.Line = []pprof.Line{{Function: d.pool.function(pprof.Function{Name: addressOf(location)})}}
+	location := d.pool.locations[string(d.locationKey)]
+	if location == nil {
+		if len(d.lines) == 0 {
+			d.lines = append(d.lines, pprof.Line{Function: d.pool.function(pprof.Function{Name: addressOf(mapping, source.Address())})})
+		}
+		location = &pprof.Location{ID: uint64(len(d.pool.locations) + 1), Mapping: mapping, Address: source.Address(), Line: slices.Clone(d.lines)}
+		d.pool.locations[string(d.locationKey)] = location
 	}
-	return intern(d.pool.locations, string(key), func() *pprof.Location { return location })
+	return location
 }
 
 // addressOf names a frame that another producer has left unnamed, by its place in its file.
-func addressOf(l *pprof.Location) string {
-	m := l.Mapping
+func addressOf(m *pprof.Mapping, address uint64) string {
 	switch {
 	case m == nil || m.File == "":
-		return fmt.Sprintf("%#x", l.Address)
-	case m.Start <= l.Address && l.Address < m.Limit:
-		return fmt.Sprintf("%s+%#x", path.Base(m.File), l.Address-m.Start+m.Offset)
+		return fmt.Sprintf("%#x", address)
+	case m.Start <= address && address < m.Limit:
+		return fmt.Sprintf("%s+%#x", path.Base(m.File), address-m.Start+m.Offset)
 	}
-	return fmt.Sprintf("%s+%#x", path.Base(m.File), l.Address)
+	return fmt.Sprintf("%s+%#x", path.Base(m.File), address)
 }
 
 func (d *decoder) function(index int32) *pprof.Function {

@@ -12,7 +12,7 @@ import (
 // or reorder one, since targets choose their own names.
 func Printable(text string) string {
 	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return strings.Clone(text)
+		return text
 	}
 	var result strings.Builder
 	for _, r := range text {

@@ -6,6 +6,8 @@ type Outlook struct {
 	Leaks, Grows bool
 	// MayGrow is set from the first sign of that, and for a while after the last.
 	MayGrow bool
+	// IsFlat is set if its memory has hardly risen in as many reviews as a verdict takes, and no stack grows.
+	IsFlat bool
 	// Withheld is the old bytes of the stacks that grow, but whose growth the heap does not show.
 	Withheld float64
 	// Wait, unless it is 0, estimates in how many more reviews the stack that is gaining most would have its verdict.
@@ -16,6 +18,9 @@ func (j *Judge) outlook(stacks []*Stack, growing []*trend) Outlook {
 	now, before := j.heap.ago(0), j.heap.ago(3)
 	o := Outlook{Grows: now.rises-before.rises >= 2 && now.Memory.Minus(before.Memory).total() > 0}
 	o.MayGrow = now.Memory.Used > j.heap.ago(keptReadings).Memory.Used
+	const hardly = 128 << 10
+	risen := now.Memory.Minus(j.heap.ago(RisesForVerdict).Memory)
+	o.IsFlat = now.review > RisesForVerdict && !o.Grows && len(growing) == 0 && max(risen.total(), risen.Reserved) < hardly
 	for _, t := range growing {
 		if t.run.leaking {
 			o.Leaks = true

@@ -122,6 +122,9 @@ func (e *Estimator) Close(p Period, survivors []Reading, whole bool) {
 			r.block.print = new(r.fingerprint())
 		}
 	}
+	if total > 0 {
+		e.fresh[total-1].isNewest = true
+	}
 	e.Abandon()
 	e.rate.addWindow(total, p, e.references.chosen())
 	if total > 0 {
@@ -177,9 +180,11 @@ func (e *Estimator) setEstimate(perSecond float64) {
 
 // Restraint returns how many times rarer windows should be than their cost allows.
 // The less they slow a process, the more of its requests they last for, and so the
-// more they add to its tail latency. A first estimate is not held up.
-func (e *Estimator) Restraint() float64 {
-	if e.perSecond == 0 || e.slowdown <= unnoticedSlowdown {
+// more they add to its tail latency. A heap that is flat needs the fewest. A first estimate is not held up.
+func (e *Estimator) Restraint(isFlat bool) float64 {
+	if e.perSecond > 0 && isFlat {
+		return maxRestraint
+	} else if e.perSecond == 0 || e.slowdown <= unnoticedSlowdown {
 		return 1
 	}
 	return min(max((steepSlowdown-1)/(e.slowdown-1), 1), maxRestraint)

@@ -46,6 +46,9 @@ type block struct {
 	checked bool
 	// inOpenWindow is set while its free would be seen.
 	inOpenWindow, hasHeader bool
+	// isNewest marks the last block of a window. Its thread may have been preempted
+	// before it filled the block, so other contents do not show that it was freed.
+	isNewest bool
 }
 
 func (b *block) amount(weight float64) leak.Amount {
@@ -137,7 +140,7 @@ func (s *Survivors) Check(readings []Reading, now kernel.Time, young bool) {
 		case !s.isLive(b):
 		// Where blocks are known to come and go, other contents mean another block.
 		case fate == gone, fate == written && (young || !b.site.KeepsMostBlocks()):
-			if young && b.weight == 0 {
+			if young && b.weight == 0 && !b.isNewest {
 				b.site.Observe(profile.ShortLived, b.amount(1))
 			}
 			s.retire(b, now)

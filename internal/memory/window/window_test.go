@@ -88,7 +88,8 @@ func (p *process) report(cpu time.Duration, sampleType string) map[string]int64 
 	last := p.heap.EndInterval(p.now)
 	sums := map[string]int64{}
 	for _, site := range last.Sites {
-		value := map[string]float64{"alloc_objects": site.Allocated.Blocks, "leak_objects": site.Leaked.Blocks, "leak_space": site.Leaked.Bytes}[sampleType]
+		value := map[string]float64{"alloc_objects": site.Allocated.Blocks, "leak_objects": site.Leaked.Blocks, "leak_space": site.Leaked.Bytes,
+			"short_lived_objects": site.ShortLived.Blocks}[sampleType]
 		if rounded := int64(math.Round(value)); rounded > 0 {
 			sums[string(site.Stack)] += rounded
 		}
@@ -149,14 +150,30 @@ func TestWindowsStandForTheCPUTimeBetweenThem(t *testing.T) {
 func TestWindowsAreRarerWhereTheyWouldDelayManyRequests(t *testing.T) {
 	for slowdown, want := range map[float64]float64{1.05: 1, 1.5: 4, 3: 4, 5: 2, 30: 1} {
 		p := newProcess()
-		require.EqualValues(t, 1, p.Restraint())
+		require.EqualValues(t, 1, p.Restraint(false))
 		const own = 100 * time.Millisecond
 		period := Period{CPU: time.Duration(slowdown * float64(own)), ReferenceHits: minHits}
 		period.Spent = period.CPU - own
 		p.rate.addWindow(1000, period, true)
 		p.AddReferenceOnly(Period{CPU: own, ReferenceHits: minHits})
-		assert.InDelta(t, want, p.Restraint(), 0.01, "slowed %v times", slowdown)
+		assert.InDelta(t, want, p.Restraint(false), 0.01, "slowed %v times", slowdown)
+		assert.EqualValues(t, maxRestraint, p.Restraint(true), "a flat heap needs the fewest")
 	}
+	assert.EqualValues(t, 1, newProcess().Restraint(true), "a first estimate is not held up")
+}
+
+func TestABlockThatWasReadBeforeItWasFilledIsNotShortLived(t *testing.T) {
+	p := newProcess()
+	for i := range uint64(39) {
+		p.allocate("brief", 0x1000+32*i, 1)
+	}
+	p.allocate("preempted", 0x9000, 1)
+	p.endWindow(true)
+	for address := range p.blocks {
+		p.memory[address] = 0x9e3779b97f4a7c15
+	}
+	p.Check(p.read(p.ToCheck(false)), p.now, true)
+	assert.Equal(t, map[string]int64{"brief": 1950}, p.report(5*time.Second, "short_lived_objects"))
 }
 
 func TestSurvivorsStandForTheWindowsThatLeftNone(t *testing.T) {

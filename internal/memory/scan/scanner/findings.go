@@ -8,6 +8,7 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/memory"
 	"github.com/ebpfprof/ebpfprof/internal/memory/leak"
+	"github.com/ebpfprof/ebpfprof/internal/memory/region"
 	"github.com/ebpfprof/ebpfprof/internal/memory/scan"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/stack"
@@ -73,7 +74,7 @@ func addTo(sums map[stack.Stack]map[profile.Evidence]leak.Amount, s stack.Stack,
 // newFindings needs the event lock.
 func newFindings(r *scan.Result, samples []memory.Sample) *findings {
 	f := &findings{
-		at: kernel.Now(), knowsLost: r.KnowsLost, counted: map[stack.Stack]map[int]int64{},
+		at: kernel.Now(), knowsLost: r.KnowsLost || hasNoHeap(r), counted: map[stack.Stack]map[int]int64{},
 		byStack: map[stack.Stack]map[profile.Evidence]leak.Amount{}, lostByStack: map[stack.Stack]map[profile.Evidence]leak.Amount{},
 	}
 	inLost := map[int][]memory.Sample{}
@@ -156,4 +157,10 @@ func (p *part) sample(value float64) profile.Sample {
 		s.Stack = append(s.Stack, &profile.Frame{Lines: []profile.Line{{Function: name}}})
 	}
 	return s
+}
+
+// hasNoHeap reports a program that has never allocated, and so cannot have lost anything.
+func hasNoHeap(r *scan.Result) bool {
+	const little = 256 << 10
+	return r.Regions.Total() > 0 && r.Regions.Total() < little && r.Regions[region.Arenas]+r.Regions[region.LargeBlocks] == 0
 }

@@ -105,7 +105,7 @@ func (w *sampler) step() (outcome budget.Window) {
 		w.grows, e.HasHeaders = outlook.Grows, w.state.usesOnlyGlibc()
 		// Growth that has no verdict yet is worth the whole budget.
 		if !outlook.Grows || outlook.Leaks {
-			outcome.Restraint = e.Restraint()
+			outcome.Restraint = e.Restraint(outlook.IsFlat)
 		}
 	})
 	return outcome
