@@ -20,7 +20,7 @@ func TestEachOptionalCapabilityIsNamedAndCostsOnlyWhatItIsFor(t *testing.T) {
 	}{
 		"CAP_DAC_READ_SEARCH":    {unix.CAP_DAC_READ_SEARCH, []string{"cuda", "functions", "service name", "usdt of a deleted library"}},
 		"CAP_CHECKPOINT_RESTORE": {unix.CAP_CHECKPOINT_RESTORE, []string{"usdt of a deleted library"}},
-		"CAP_SYSLOG":             {unix.CAP_SYSLOG, []string{"kernel names", "kernel_heap"}},
+		"CAP_SYSLOG":             {unix.CAP_SYSLOG, []string{"kernel_heap"}},
 	} {
 		got := profileWith(t, without(enough, c.capability))
 		if c.capability == unix.CAP_CHECKPOINT_RESTORE && slices.Contains(enough, unix.CAP_SYS_ADMIN) {

@@ -31,7 +31,7 @@ func CapabilityGaps() []Capability {
 	return lacking(effectiveCapabilities(), []Capability{
 		{"CAP_DAC_READ_SEARCH", "other users' private files, and their OTEL_SERVICE_NAME", 1<<unix.CAP_DAC_READ_SEARCH | 1<<unix.CAP_DAC_OVERRIDE},
 		{"CAP_CHECKPOINT_RESTORE", "libraries that were deleted or replaced", 1<<unix.CAP_CHECKPOINT_RESTORE | sysAdmin},
-		{"CAP_SYSLOG", "the names of kernel functions", 1 << unix.CAP_SYSLOG},
+		{"CAP_SYSLOG", "the kernel's heap", 1 << unix.CAP_SYSLOG},
 	})
 }
 

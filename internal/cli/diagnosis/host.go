@@ -87,7 +87,7 @@ func trials(ctx context.Context, features kernel.Features) []trial {
 	return []trial{
 		starts("CPU profiles", "", func(c *config.Config, _ *engine.Options) { c.CPU.Enabled = true }),
 		{"Names of kernel functions", func() (string, error) {
-			return "", withFix(symbolize.CheckKernel(), "grant CAP_SYSLOG, and set kernel.kptr_restrict to 0 or 1")
+			return "", symbolize.CheckKernel()
 		}},
 		starts("Growth and regions", "", func(c *config.Config, _ *engine.Options) { c.Memory.Enabled = true }),
 		starts("Off-CPU time", "", func(c *config.Config, _ *engine.Options) {

@@ -12,6 +12,7 @@ package bpf
 //go:generate bpf2go -no-global-types -type thread_state Threads ../../../bpf/threads.c
 //go:generate bpf2go -no-global-types -type mapping_key -type process_id Mappings ../../../bpf/mappings.c
 //go:generate bpf2go -no-global-types -type filler -type process_id Containers ../../../bpf/containers.c
+//go:generate bpf2go -no-global-types -type naming -output-stem kernel_names KernelNames ../../../bpf/kernel_names.c
 //go:generate bpf2go -no-global-types CPU ../../../bpf/cpu.c
 //go:generate bpf2go -no-global-types -type heap -type heap_knobs -type block_key -type heap_mode -type site -type shape Heap ../../../bpf/heap.c
 //go:generate bpf2go -no-global-types -type usdt_site -type operand USDT ../../../bpf/usdt.c

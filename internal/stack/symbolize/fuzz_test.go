@@ -27,15 +27,6 @@ func FuzzPerfMap(f *testing.F) {
 	})
 }
 
-func FuzzKallsyms(f *testing.F) {
-	f.Add("1000 T a\n1010 t b\n2000 t c\t[m]\n")
-	f.Fuzz(func(t *testing.T, text string) {
-		core, loaded, _ := parseKallsyms(strings.NewReader(text), nil)
-		require.Contains(t, text, core.lookup(0x1008, nil))
-		require.Contains(t, text, loaded.lookup(0x2008, nil))
-	})
-}
-
 func FuzzXZ(f *testing.F) {
 	f.Add([]byte(elftest.Run(f, "xz -c --block-size=200 testdata/lines.c")))
 	f.Fuzz(func(t *testing.T, stream []byte) {

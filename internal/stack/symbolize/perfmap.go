@@ -25,7 +25,7 @@ const (
 	maxPerfMapBytes = 128 << 20
 	// maxPerfMapLines is more than real lines can number in that many bytes.
 	maxPerfMapLines = 8 << 20
-	// maxLineBytes is the longest line of a perf map or of kallsyms that is used.
+	// maxLineBytes is the longest line of a perf map that is used.
 	maxLineBytes = 64 << 10
 	// maxJITName cuts names, which can hold a whole regular expression.
 	maxJITName = 1 << 10

@@ -31,7 +31,7 @@ type Options struct {
 	// DebugDirectories are searched for separate debug files, both in the
 	// collector's file system and in the target's. Without any, /usr/lib/debug is.
 	DebugDirectories []string
-	// CacheBytes bounds what is kept between calls. The kernel's symbols count
+	// CacheBytes bounds what is kept between calls. Kernel frames count
 	// towards it but are never dropped. 0 is DefaultCacheBytes.
 	CacheBytes int64
 	// Download, unless it is nil, asks without waiting for a debug file to be put in one of the directories. It
@@ -62,7 +62,7 @@ type Symbolizer struct {
 	objects     map[*elffile.File]*object
 	used        int64 // By all of objects.
 	clock       uint64
-	kernel      *kernel
+	kernel      kernelNames
 	refused     map[string]int64
 	waiter      *slowio.Waiter
 	download    func(buildID string) time.Time
@@ -81,7 +81,6 @@ func New(o Options) *Symbolizer {
 	if len(s.directories) == 0 {
 		s.directories = []string{systemDebugDirectory}
 	}
-	s.kernel = newKernel("/proc", s.refused)
 	return s
 }
 
@@ -141,7 +140,11 @@ func (s *Symbolizer) askForMissing(o *object) (arrived time.Time) {
 // named [kernel].
 func (s *Symbolizer) Kernel(addresses []uint64) []*profile.Frame {
 	defer s.evict()
-	return s.kernel.frames(addresses)
+	frames, err := s.kernel.frames(addresses)
+	if err != nil {
+		s.refused["no_kernel_names"] = 1
+	}
+	return frames
 }
 
 // evict empties the caches of the files that were used longest ago.
@@ -180,6 +183,7 @@ func (s *Symbolizer) Stats() Stats {
 
 // Close closes the debug files that the Symbolizer opened.
 func (s *Symbolizer) Close() {
+	s.kernel.close()
 	for f := range s.objects {
 		s.Forget(f)
 	}
