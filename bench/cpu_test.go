@@ -125,7 +125,7 @@ func profiledSeconds(b *testing.B, path string) (seconds float64) {
 func BenchmarkCPUProfile(b *testing.B) {
 	samplers := map[string]sampler{"ebpfprof": sampleWithCollector, "perf": sampleWithPerf("--inline"), "bcc": sampleWithBCC(kernelHeaders(b))}
 	byDepth := map[string]map[string]float64{}
-	for _, j := range jobs() {
+	for _, j := range append(jobs(), nodeJob()) {
 		b.Run(j.name, func(b *testing.B) {
 			// These are above the mean depths of the jobs' stacks.
 			stackKiB := map[bool]string{false: "12", true: "32"}[j.name == "clang"]

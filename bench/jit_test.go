@@ -15,10 +15,14 @@ func jitJobs() []job {
 		{name: "java", cost: cpuOfWholeRun, command: func(_ *testing.B, size int) []string {
 			return []string{"java", "-XX:+PerfDisableSharedMem", "testdata/Words.java", strconv.Itoa(400 * size)}
 		}},
-		{name: "node", cost: cpuOfWholeRun, command: func(_ *testing.B, size int) []string {
-			return []string{"node", "testdata/words.js", strconv.Itoa(200 * size)}
-		}},
+		nodeJob(),
 	}
+}
+
+func nodeJob() job {
+	return job{name: "node", cost: cpuOfWholeRun, command: func(_ *testing.B, size int) []string {
+		return []string{"node", "testdata/words.js", strconv.Itoa(200 * size)}
+	}}
 }
 
 // BenchmarkJITs is BenchmarkSlowdown for Java and Node, with every probe that shows their frames.

@@ -52,11 +52,12 @@ func driveRedis(h *held, requests int) ([]byte, error) {
 	return onCPU(otherCPU, "redis-benchmark", "-s", socket, "-t", "set", "-r", "10000", "-n", strconv.Itoa(requests)).Output()
 }
 
-func jobs() []job {
-	return []job{{
-		name: "hot",
+// hotJob does little but allocate. It leaks in one of so many requests, or with 0 in none.
+func hotJob(name string, leakEvery int) job {
+	return job{
+		name: name,
 		command: func(b *testing.B, size int) []string {
-			return []string{workload.Path(b, "hot-glibc"), fmt.Sprint(0.7 * float64(size)), "0"}
+			return []string{workload.Path(b, "hot-glibc"), fmt.Sprint(0.7 * float64(size)), strconv.Itoa(leakEvery)}
 		},
 		cost: func(h *held, _ int) (perSecond float64, err error) {
 			if err = h.Wait(); err == nil {
@@ -64,7 +65,11 @@ func jobs() []job {
 			}
 			return 1 / perSecond, err
 		},
-	}, {
+	}
+}
+
+func jobs() []job {
+	return []job{hotJob("hot", 0), {
 		name: "sqlite3",
 		command: func(_ *testing.B, size int) []string {
 			// A larger table would only measure the caches, so the work is repeated.

@@ -82,6 +82,7 @@ func BenchmarkFootprint(b *testing.B) {
 			running.start(b)
 			b.ReportMetric(time.Since(began).Seconds(), "ready-s")
 			time.Sleep(17 * time.Second)
+			b.ReportMetric(running.used().Seconds(), "first-interval-s")
 			running.resetLoad()
 			time.Sleep(30 * time.Second)
 			b.ReportMetric(0, "ns/op")

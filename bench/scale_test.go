@@ -53,7 +53,7 @@ func BenchmarkScale(b *testing.B) {
 // BenchmarkShutdown gives the time from SIGTERM to the collector's exit, with uprobes
 // on 200 processes. Run it with -count.
 func BenchmarkShutdown(b *testing.B) {
-	target := workload.Start(b, "crowd", "ticking", 200)
+	target := workload.Start(b, "crowd", "ticking", 270)
 	target.Step()
 	for name, setting := range map[string]string{"heap": "", "heap-and-libc": "calls: {groups: [libc]}"} {
 		b.Run(name, func(b *testing.B) {

@@ -98,6 +98,20 @@ func BenchmarkSlowdown(b *testing.B) {
 	}
 }
 
+// BenchmarkEverythingOn is BenchmarkSlowdown with every probe that explains memory. Its intervals
+// are short, so that a heap is known to be flat, or has its verdict, for most of a run.
+func BenchmarkEverythingOn(b *testing.B) {
+	for _, j := range append(jobs(), hotJob("hot-leaking", 200)) {
+		b.Run(j.name, func(b *testing.B) {
+			watch := func(b *testing.B, pid int) func() {
+				c := startCollector(b, []int{pid}, everythingOn, "collection_interval: 2s", "leak: {min_age: 4s}")
+				return func() { c.finish(b, map[bool]string{false: "alloc_space", true: "leak_space"}[j.name == "hot-leaking"]) }
+			}
+			resolve(b, func(round int) float64 { return compare(b, j, arm{size: long}, watch, round) })
+		})
+	}
+}
+
 // BenchmarkSamplers holds the preload library against jemalloc's profiler. The cost of
 // either changes from minute to minute by more than they differ, so they take turns.
 func BenchmarkSamplers(b *testing.B) {

@@ -81,6 +81,15 @@ func (c *churner) turn(b *testing.B) {
 	}
 }
 
+// managedLeaks are nearly idle programs with runtimes. There are five, so that every five minutes are alike.
+var managedLeaks = [...][]string{
+	{"python3", "-c", "import time\nkept = []\nwhile True:\n kept.extend({'n': i} for i in range(100))\n time.sleep(0.1)"},
+	{"node", "-e", "const kept = []; setInterval(() => kept.push(Buffer.alloc(30000, 1)), 100)"},
+	{"java", "-XX:+PerfDisableSharedMem", "testdata/Words.java", "400"},
+	{"python3", "-c", "import mmap, time\nkept = []\nwhile True:\n kept.append(mmap.mmap(-1, 1 << 18))\n kept[-1].write(bytes(1 << 18))\n time.sleep(1)"},
+	{"node", "-e", "const kept = []; setInterval(() => kept.push(new Array(3000).fill(0.5)), 100)"},
+}
+
 // BenchmarkSoak runs every probe for 30 minutes while programs come and go. It fails
 // if the collector then holds 5% more or less than from minute five to ten.
 func BenchmarkSoak(b *testing.B) {
@@ -91,13 +100,23 @@ func BenchmarkSoak(b *testing.B) {
 	workload.Start(b, "crowd", "ticking", 50).Step()
 	running := newCollector(os.DevNull, []int{os.Getpid()},
 		fmt.Sprintf("exclude: [{comm: ^otelcol}, {pid: %d, children: false}]", os.Getpid()),
-		"heap: {mmap: true}", "short_lived: {enabled: true}", "off_cpu: {enabled: true}", "kernel_heap: {enabled: true}",
+		"service_names: auto", "resource_attributes: {service.instance.id: {enabled: true}, host.name: {enabled: true}}",
+		"scan: {enabled: true}", "heap: {mmap: true, discover: true}", "short_lived: {enabled: true}", "off_cpu: {enabled: true}", "kernel_heap: {enabled: true}",
 		"cuda: {enabled: true}", "calls: {groups: [syscalls, page_cache, libc]}")
 	running.start(b)
 
 	ticks := time.Tick(time.Minute / readingsPerMinute / turnsPerReading)
 	var early, late footprint
+	var leakers [len(managedLeaks)]*exec.Cmd
 	for reading := range minutes * readingsPerMinute {
+		// Each lives long enough for its verdict and its scans.
+		if i := reading / readingsPerMinute % len(leakers); reading%readingsPerMinute == 0 {
+			if leakers[i] != nil {
+				stop(leakers[i], syscall.SIGKILL)
+			}
+			leakers[i] = exec.Command(managedLeaks[i][0], managedLeaks[i][1:]...)
+			start(b, leakers[i])
+		}
 		for range turnsPerReading {
 			<-ticks
 			programs.turn(b)
