@@ -105,7 +105,9 @@ func BenchmarkEverythingOn(b *testing.B) {
 		b.Run(j.name, func(b *testing.B) {
 			watch := func(b *testing.B, pid int) func() {
 				c := startCollector(b, []int{pid}, everythingOn, "collection_interval: 2s", "leak: {min_age: 4s}")
-				return func() { c.finish(b, map[bool]string{false: "alloc_space", true: "leak_space"}[j.name == "hot-leaking"]) }
+				return func() {
+					c.finish(b, map[bool]string{false: "alloc_space", true: "leak_space"}[j.name == "hot-leaking"])
+				}
 			}
 			resolve(b, func(round int) float64 { return compare(b, j, arm{size: long}, watch, round) })
 		})
