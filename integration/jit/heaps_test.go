@@ -84,7 +84,10 @@ func TestAV8HeapThatTurnsOverGetsNone(t *testing.T) {
 
 func allocations(t *testing.T, java string, budget rig.Option, options ...string) (*rig.Recorder, rig.Figures) {
 	program := startJava(t, java, append(options, "Heaps", "1")...)
-	r := rig.Start(t, budget, rig.Discovering, rig.PIDs(program), func(c *rig.Settings) { c.Heap.SampleBytes = 64 << 10 })
+	r := rig.Start(t, budget, rig.Discovering, rig.PIDs(program), func(c *rig.Settings) {
+		// The ring has room for every copy of a stack, however slow the reader is.
+		c.Heap.SampleBytes, c.Limits.RingBytes = 64<<10, 256<<20
+	})
 	r.Take()
 	for range steps {
 		program.Step()

@@ -76,7 +76,8 @@ func checkGrowth(t *testing.T, python, kind string, wanted profile.Evidence) {
 	require.NoError(t, err)
 	line := 2 + slices.IndexFunc(strings.Split(string(source), "\n"), func(l string) bool { return strings.HasPrefix(l, "def grow_"+kind) })
 
-	program := start(t, python, "objects.py", "grow", kind)
+	// An emulated scan takes seconds, and would never catch up with a heap that grew at full speed.
+	program := start(t, python, "objects.py", "grow", kind, fmt.Sprint(rig.Sized(10, 150)))
 	r := rig.Start(t, rig.Scanning, rig.PIDs(program))
 	program.Resume()
 	f := r.Until(300*time.Millisecond, func(f rig.Figures) (found bool) {

@@ -100,7 +100,7 @@ def grow_dict(number: int) -> None:
     STORE.entries[number] = Item(number)
 
 
-def grow(kind: str) -> None:
+def grow(kind: str, pause_milliseconds: str) -> None:
     # A smaller list would lie in pages that others have touched, and have no faults.
     for _ in range(150 if kind == "list" else 0):
         SEEN.extend([{}] * 1000)
@@ -110,7 +110,7 @@ def grow(kind: str) -> None:
             number += 1
             globals()["grow_" + kind](number)
         churn()
-        time.sleep(0.01)
+        time.sleep(int(pause_milliseconds) / 1000)
 
 
 checkpoint("ready")
