@@ -51,7 +51,7 @@ func BenchmarkScale(b *testing.B) {
 }
 
 // BenchmarkShutdown gives the time from SIGTERM to the collector's exit, with uprobes
-// on 200 processes. Run it with -count.
+// on 270 processes. Run it with -count.
 func BenchmarkShutdown(b *testing.B) {
 	target := workload.Start(b, "crowd", "ticking", 270)
 	target.Step()
