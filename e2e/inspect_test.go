@@ -60,7 +60,7 @@ func TestInspectNamesWhatIsWrongWithItsArguments(t *testing.T) {
 		"no such file":                   {"--core", "absent"},
 		"not a core file":                {"--core", "/bin/sh"},
 		"that is no size":                {"--core", "core", "--scan-bytes", "much"},
-		"writes text, json or html":            {"--core", "core", "--format", "yaml"},
+		"writes text, json or html":      {"--core", "core", "--format", "yaml"},
 	} {
 		c := newTool(t, append([]string{"inspect"}, args...)...)
 		assert.NotZero(t, c.status())
