@@ -20,9 +20,11 @@ func leaksByLeaf(t *testing.T, c *tool) map[string]reportedLeak {
 	var document struct {
 		Processes []struct{ Leaks []reportedLeak }
 	}
-	require.NoError(t, json.Unmarshal([]byte(output(t, toolBinary, "report", c.recording(), "--format", "json")), &document))
+	text := output(t, toolBinary, "report", c.recording(), "--format", "json")
+	require.NoError(t, json.Unmarshal([]byte(text), &document))
 	leaks := map[string]reportedLeak{}
 	for _, leak := range document.Processes[0].Leaks {
+		require.NotEmpty(t, leak.Frames, text)
 		leaks[leak.Frames[0].Function] = leak
 	}
 	return leaks

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -84,4 +85,21 @@ func TestSampledBlocksOfAnotherAllocatorAreStillCalledLost(t *testing.T) {
 	// tcmalloc's own records are scanned like any mapping, and keep some blocks alive.
 	assert.InDelta(t, 100, f.Under("lost_objects", "lose_directly"), 30)
 	assert.Zero(t, f.Under("lost_objects", "keep"))
+}
+
+// The program goes on losing blocks while it is scanned.
+//
+//test:timed
+func TestBlocksThatAreLostDuringAScanAreNotTakenForOlderThanTheProbes(t *testing.T) {
+	program := workload.Start(t, "holders-glibc", "grow", 0)
+	requests, done := make(chan profile.ScanRequest), make(chan error, 1)
+	r := rig.Start(t, rig.ExactHeap, rig.Scanning, rig.PIDs(program), func(c *rig.Settings) { c.ScanRequests = requests })
+	program.Resume()
+	r.Until(50*time.Millisecond, func(f rig.Figures) bool { return f.Under("inuse_objects", "forget_invoice") > 0 })
+	for range 5 {
+		requests <- profile.ScanRequest{PID: program.PID, Done: done}
+		require.NoError(t, <-done)
+		f := r.Take()
+		assert.Equal(t, f.Under("lost_objects"), f.Under("lost_objects", "forget_invoice"))
+	}
 }

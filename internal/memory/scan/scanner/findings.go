@@ -71,16 +71,23 @@ func addTo(sums map[stack.Stack]map[profile.Evidence]leak.Amount, s stack.Stack,
 	sums[s][e] = amount
 }
 
-// newFindings needs the event lock.
-func newFindings(r *scan.Result, samples []memory.Sample) *findings {
+// newFindings needs the event lock. It takes the samples from before the scan, and those that there are now.
+func newFindings(r *scan.Result, samples, now []memory.Sample) *findings {
 	f := &findings{
 		at: kernel.Now(), knowsLost: r.KnowsLost || hasNoHeap(r), counted: map[stack.Stack]map[int]int64{},
 		byStack: map[stack.Stack]map[profile.Evidence]leak.Amount{}, lostByStack: map[stack.Stack]map[profile.Evidence]leak.Amount{},
 	}
-	inLost := map[int][]memory.Sample{}
+	// newer has the blocks that each stack has allocated during the scan, and still has.
+	inLost, newer := map[int][]memory.Sample{}, map[stack.Stack]float64{}
+	for _, s := range now {
+		newer[s.Stack] += s.Amount.Blocks
+	}
 	for _, s := range samples {
 		fate, found := r.Fates[s.Start]
 		live, isSure := s.IsStillLive()
+		if live {
+			newer[s.Stack] -= s.Amount.Blocks
+		}
 		// Nothing points to a block that has been freed, and only a walk tells that from a lost one.
 		if !found || !live || !fate.IsCounted && !isSure || r.Groups[fate.Group].State == scan.Unknown {
 			continue
@@ -103,7 +110,7 @@ func newFindings(r *scan.Result, samples []memory.Sample) *findings {
 		g := &r.Groups[i]
 		switch p := partOf(r, g); g.State {
 		case scan.Lost:
-			p.Amount = p.Times(1 - f.attribute(g, inLost[i]))
+			p.Amount = p.Times(1 - f.attribute(g, inLost[i], newer))
 			p.pooled = min(p.pooled, p.Bytes)
 			f.lost = withPart(f.lost, p)
 		case scan.Held:
@@ -114,18 +121,22 @@ func newFindings(r *scan.Result, samples []memory.Sample) *findings {
 }
 
 // attribute gives a lost group to the stacks of its sampled blocks, as far as those stand for it. It returns that share.
-func (f *findings) attribute(g *scan.Group, samples []memory.Sample) float64 {
-	var blocks, variance float64
+func (f *findings) attribute(g *scan.Group, samples []memory.Sample, newer map[stack.Stack]float64) float64 {
+	var blocks, variance, late float64
+	seen := map[stack.Stack]bool{}
 	for _, s := range samples {
 		blocks, variance = blocks+s.Amount.Blocks, variance+s.Amount.Blocks*(s.Amount.Blocks-1)
+		if !seen[s.Stack] {
+			seen[s.Stack], late = true, late+max(0, newer[s.Stack])
+		}
 	}
 	if blocks == 0 {
 		return 0
 	}
-	// A rest that is within the error of sampling is no sign of blocks from before the probes.
+	// A rest is no sign of blocks from before the probes if these stacks have just allocated it, or it is within the error of sampling.
 	const sigmas = 2
 	scale := 1.0
-	if float64(g.Blocks)-blocks <= sigmas*math.Sqrt(max(0, variance)) {
+	if float64(g.Blocks)-blocks-late <= sigmas*math.Sqrt(max(0, variance)) {
 		scale = float64(g.Blocks) / blocks
 	}
 	for _, s := range samples {

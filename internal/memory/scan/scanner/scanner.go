@@ -281,11 +281,7 @@ func (p *Probe) scan(ctx context.Context, target *process.Process, isRequested b
 	var sightings map[uint64]sighting
 	o := scan.Options{MaxBytes: p.maxBytes(), Repeated: !isRequested, DebugDirectories: p.env.Config.Symbols.Directories()}
 	p.do(ctx, func() {
-		for _, h := range p.env.Heaps.Of(target) {
-			if h.Kind() == profile.HeapUser || h.Kind() == profile.HeapMmap && h.Len() == 0 {
-				samples = slices.AppendSeq(samples, h.Samples())
-			}
-		}
+		samples = p.samplesOf(target)
 		if s := p.subjects[target]; s != nil {
 			s.scans, s.waited, sightings = s.scans+1, 0, s.lines.take()
 		}
@@ -317,7 +313,7 @@ func (p *Probe) scan(ctx context.Context, target *process.Process, isRequested b
 			if err, s.wasBlurred = nil, !s.wasBlurred && !isRequested && isBlurred(result); s.wasBlurred {
 				return
 			}
-			s.last = newFindings(result, samples)
+			s.last = newFindings(result, samples, p.samplesOf(target))
 			s.lines.confirm(sightings, samples, result)
 			s.trends.observe(p.env.Heaps, target, s.last)
 			if len(result.Notes) > 0 {
@@ -326,6 +322,16 @@ func (p *Probe) scan(ctx context.Context, target *process.Process, isRequested b
 		}
 	})
 	return err
+}
+
+// samplesOf needs the event lock.
+func (p *Probe) samplesOf(target *process.Process) (samples []memory.Sample) {
+	for _, h := range p.env.Heaps.Of(target) {
+		if h.Kind() == profile.HeapUser || h.Kind() == profile.HeapMmap && h.Len() == 0 {
+			samples = slices.AppendSeq(samples, h.Samples())
+		}
+	}
+	return samples
 }
 
 // isBlurred reports a scan during which a container has moved that holds much of the heap.
