@@ -135,9 +135,8 @@ func fullMaps() map[string]func(*testing.T) {
 		},
 		"more_waits": func(t *testing.T) {
 			// Each thread has a slot in an array, unless it hashes to one that is taken.
-			program := workload.Start(t, "off_cpu", "parked", 20)
+			program := workload.Start(t, "off_cpu", "parked", 500)
 			r := rig.Start(t, rig.BlockedTime, rig.PIDs(program))
-			fill(t, "more_waits")
 			slots := heldMap(t, "waits")
 			for slot := range slots.MaxEntries() {
 				var wait bpf.OffCPUWait
@@ -146,6 +145,8 @@ func fullMaps() map[string]func(*testing.T) {
 					require.NoError(t, slots.Put(slot, bpf.OffCPUWait{Claims: 1}))
 				}
 			}
+			// Any thread of the host that ends from here on makes room for one of the program's.
+			fill(t, "more_waits")
 			program.Step()
 			assert.Positive(t, r.Take().Lost()["off_cpu_table_full"])
 		},

@@ -50,8 +50,7 @@ func serve(t *testing.T, workers string) (request func()) {
 //test:slow
 //test:timed
 func TestTheSamplesOfAWebApplicationAreWholeAndNamed(t *testing.T) {
-	// A thread that is between two greenlets has no frames of Python.
-	for workers, leastShare := range map[string]float64{"sync": 0.99, "gthread": 0.99, "gevent": 0.9} {
+	for _, workers := range []string{"sync", "gthread", "gevent"} {
 		t.Run(workers, func(t *testing.T) {
 			fromConda(t, "3.12")
 			r := rig.Start(t, rig.WithCPU, rig.UserStacksOnly, rig.OwnChildren)
@@ -62,8 +61,13 @@ func TestTheSamplesOfAWebApplicationAreWholeAndNamed(t *testing.T) {
 				request()
 			}
 			f := r.Take()
-			var good, all int64
+			var good, all, between int64
 			for _, s := range f.Samples("samples") {
+				// A thread that is between two greenlets has no frames of Python. It mostly maps their stacks, at a cost that varies.
+				if workers == "gevent" && pythonFrames(s) == nil {
+					between += s.Value
+					continue
+				}
 				names := rig.Functions(s)
 				// The native frames that began a greenlet may be gone.
 				if start := slices.Index(names, "_handle_and_close_when_done"); start >= 0 {
@@ -74,8 +78,9 @@ func TestTheSamplesOfAWebApplicationAreWholeAndNamed(t *testing.T) {
 					good += s.Value
 				}
 			}
-			t.Logf("%d of %d samples are whole and named", good, all)
-			assert.Greater(t, float64(good), leastShare*float64(all))
+			t.Logf("%d of %d samples are whole and named, and %d more are between greenlets", good, all, between)
+			assert.Greater(t, float64(good), 0.99*float64(all))
+			assert.Less(t, between, all/2)
 			assert.Positive(t, f.Under("samples", "render", "Flask.wsgi_app"))
 		})
 	}

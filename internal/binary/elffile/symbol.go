@@ -142,6 +142,7 @@ func (f *File) Functions(keep func(name []byte) bool) ([]Symbol, error) {
 	)
 	tooMany := func() bool { return keptBytes > maxKeptBytes || nameBytes > maxNameBytes }
 	for _, t := range f.SymbolTables() {
+		batch = slices.Grow(batch, int(min(t.Len(), nameBatch)))
 		// Names are in no order, so sorting turns a read per name into a sweep.
 		flush := func() {
 			slices.SortFunc(batch, func(a, b Entry) int { return cmp.Compare(a.NameOffset, b.NameOffset) })

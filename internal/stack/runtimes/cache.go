@@ -1,13 +1,20 @@
 package runtimes
 
-import "sync"
+import (
+	"sync"
+	"time"
+)
 
-// Cache keeps what has been read of all processes of a runtime. When its newer half is full, the
+// maxAge is how long a half is the newer one at most. So what was read of processes that have ended does not pile up.
+const maxAge = 2 * time.Minute
+
+// Cache keeps what has been read of all processes of a runtime. When its newer half is full or old, the
 // older one is dropped. It is safe for concurrent use.
 type Cache struct {
 	mu           sync.Mutex
 	newer, older map[any]cached
 	used, limit  int64
+	begun        time.Time
 }
 
 type cached struct {
@@ -27,8 +34,8 @@ func (c *Cache) Put(key, value any, bytes int) {
 
 func (c *Cache) put(key any, entry cached) {
 	const entryBytes = 160
-	if c.newer == nil || c.used > c.limit/2 {
-		c.newer, c.older, c.used = map[any]cached{}, c.newer, 0
+	if c.newer == nil || c.used > c.limit/2 || time.Since(c.begun) > maxAge {
+		c.newer, c.older, c.used, c.begun = map[any]cached{}, c.newer, 0, time.Now()
 	}
 	c.newer[key], c.used = entry, c.used+entryBytes+int64(entry.bytes)
 }
