@@ -16,7 +16,9 @@ import (
 
 func TestOffCPUStacksResumeOnACPUThatReturns(t *testing.T) {
 	require.NotEmpty(t, os.Getenv("EBPFPROF_TEST_VM"), "this takes a CPU offline")
-	early, late := workload.Start(t, "off_cpu", "migrating", 4), workload.Start(t, "off_cpu", "migrating", 4)
+	// The program's clock also counts a wait outside the system call, which is a large part of only a few rounds.
+	const rounds = 25
+	early, late := workload.Start(t, "off_cpu", "migrating", rounds), workload.Start(t, "off_cpu", "migrating", rounds)
 	r := rig.Start(t, rig.BlockedTime, rig.Including(config.Rule{TID: new(early.PID), Children: new(false)}, config.Rule{TID: new(late.PID), Children: new(false)}))
 	for _, online := range []string{"0", "1"} {
 		require.NoError(t, os.WriteFile("/sys/devices/system/cpu/cpu1/online", []byte(online), 0))
