@@ -2,6 +2,7 @@ package stacks_test
 
 import (
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,6 +16,9 @@ import (
 	"github.com/ebpfprof/ebpfprof/internal/stack/symbolize"
 )
 
+// Other programs' BPF may go at any time. The kernel names neither its own trampolines, nor arm64's marks for code and data.
+var unnamed = regexp.MustCompile(`\[bpf]|\[__builtin__| \$[xd]`)
+
 //test:arm64
 func TestKernelFramesAreNamedAsInKallsyms(t *testing.T) {
 	list, err := os.ReadFile("/proc/kallsyms")
@@ -22,8 +26,7 @@ func TestKernelFramesAreNamedAsInKallsyms(t *testing.T) {
 	aliases := map[uint64][]string{}
 	var addresses []uint64
 	for line := range strings.Lines(string(list)) {
-		// Other programs' BPF may go at any time, and the kernel does not name its own trampolines.
-		if f := strings.Fields(line); !strings.Contains(line, "[bpf]") && !strings.Contains(line, "[__builtin__") {
+		if f := strings.Fields(line); !unnamed.MatchString(line) {
 			address, err := strconv.ParseUint(f[0], 16, 64)
 			require.NoError(t, err)
 			aliases[address] = append(aliases[address], strings.Split(f[2], ".")[0]+strings.Join(f[3:], ""))

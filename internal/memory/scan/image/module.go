@@ -33,6 +33,8 @@ type Module struct {
 	IsProgram bool
 
 	modules *Modules
+	// segments is its pages. The gaps between them are free for other mappings, as is usual on arm64.
+	segments []Span
 	// debug is its separate debug file, or nil. It and symbols are read when they are first needed.
 	debug      *elffile.File
 	hasSymbols bool
@@ -88,7 +90,10 @@ func (ms *Modules) add(f *elffile.File, first *process.Area) {
 		if segment.Off < pageSize && module.Bias == 0 && module.End == first.End {
 			module.Bias = first.Start - (segment.Vaddr - segment.Off)
 		}
-		module.End = max(module.End, min(module.Bias+segment.Vaddr+segment.Memsz, maxAddress))
+		start := module.Bias + segment.Vaddr
+		end := min(start+segment.Memsz, maxAddress)
+		module.End = max(module.End, end)
+		module.segments = append(module.segments, Span{Start: start &^ (pageSize - 1), End: (end + pageSize - 1) &^ (pageSize - 1)})
 	}
 	ms.All = append(ms.All, module)
 	traits := region.TraitsByName(object)
@@ -111,7 +116,7 @@ func (ms *Modules) Close() {
 // At returns the module that holds an address, or nil.
 func (ms *Modules) At(address uint64) *Module {
 	i := sort.Search(len(ms.All), func(i int) bool { return ms.All[i].Start > address })
-	if i == 0 || !ms.All[i-1].Holds(address) {
+	if i == 0 || !ms.All[i-1].Holds(address) || !slices.ContainsFunc(ms.All[i-1].segments, func(s Span) bool { return s.Holds(address) }) {
 		return nil
 	}
 	return ms.All[i-1]
