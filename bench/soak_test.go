@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -91,7 +92,8 @@ var managedLeaks = [...][]string{
 }
 
 // BenchmarkSoak runs every probe for 30 minutes while programs come and go. It fails
-// if the collector then holds 5% more or less than from minute five to ten.
+// if the collector then holds 5% more or less than from minute five to ten. Its RSS swings by
+// a third with the garbage of scans, so of that the lowest reading counts.
 func BenchmarkSoak(b *testing.B) {
 	const turnsPerReading, readingsPerMinute, minutes = 10, 15, 30
 	busy := workload.Command(b, "heap-glibc", "busy", 40)
@@ -128,7 +130,7 @@ func BenchmarkSoak(b *testing.B) {
 		}
 		if sum := map[int]*footprint{1: &early, minutes/5 - 1: &late}[minute/5]; sum != nil {
 			const readings = 5 * readingsPerMinute
-			sum.resident += held.resident / readings
+			sum.resident = min(cmp.Or(sum.resident, held.resident), held.resident)
 			sum.bpf += held.bpf / readings
 			sum.descriptors += held.descriptors / readings
 		}

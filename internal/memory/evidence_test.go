@@ -115,17 +115,18 @@ func TestAVerdictOutlastsWindowsThatCatchNothingButNotItsLeak(t *testing.T) {
 }
 
 func TestTheSizeOfALeakInWindowsComesFromTheAllocatorsMemory(t *testing.T) {
-	s := newStory()
-	s.Status.Totals.Sight = leak.Rough
-	var leaked float64
-	for range 30 {
-		// Each survivor truly stands for 100 blocks.
-		id, site := s.newBlock(at(1))
-		s.Presume(id, site, leak.Amount{Bytes: 10 * 10000, Blocks: 10})
-		s.grow(100*10000, 10)
-		leaked = s.next()[at(1)]
+	for _, slowdown := range []float64{10, 200} {
+		s := newStory()
+		s.Status.Totals.Sight = leak.Rough
+		var leaked float64
+		for range 30 {
+			id, site := s.newBlock(at(1))
+			s.Presume(id, site, leak.Amount{Bytes: 10 * 10000, Blocks: 10})
+			s.grow(slowdown*10*10000, 10)
+			leaked = s.next()[at(1)]
+		}
+		assert.InEpsilon(t, s.Status.Totals.Memory.Used, leaked, 0.1, "windows slow it %v times", slowdown)
 	}
-	assert.InEpsilon(t, s.Status.Totals.Memory.Used, leaked, 0.1)
 }
 
 func TestABlockThatIsReplacedByLargerOnesIsALeak(t *testing.T) {

@@ -10,8 +10,8 @@ const (
 	minorStack = 8
 	// An estimate of growth may exceed the truth by these factors.
 	tracedSlack, estimatedSlack = 2, 3
-	// A Rough estimate may be this many times too low.
-	roughSlack = 30
+	// A Rough estimate may be this many times too low: that is how much a window can slow a program that does little but allocate.
+	roughSlack = 300
 )
 
 // period is what happened to the heap during one run. It says whose growth is real, and whose
