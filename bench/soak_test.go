@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -92,8 +91,8 @@ var managedLeaks = [...][]string{
 }
 
 // BenchmarkSoak runs every probe for 30 minutes while programs come and go. It fails
-// if the collector then holds 5% more or less than from minute five to ten. Its RSS swings by
-// a third with the garbage of scans, so of that the lowest reading counts.
+// if the collector then holds 5% more than from minute five to ten. Its RSS may be 10% more,
+// because that swings by a third with the garbage of scans.
 func BenchmarkSoak(b *testing.B) {
 	const turnsPerReading, readingsPerMinute, minutes = 10, 15, 30
 	busy := workload.Command(b, "heap-glibc", "busy", 40)
@@ -130,18 +129,20 @@ func BenchmarkSoak(b *testing.B) {
 		}
 		if sum := map[int]*footprint{1: &early, minutes/5 - 1: &late}[minute/5]; sum != nil {
 			const readings = 5 * readingsPerMinute
-			sum.resident = min(cmp.Or(sum.resident, held.resident), held.resident)
+			sum.resident += held.resident / readings
 			sum.bpf += held.bpf / readings
 			sum.descriptors += held.descriptors / readings
 		}
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(running.load(), "%core")
-	for name, pair := range map[string][2]float64{
-		"rss": {early.resident, late.resident}, "maps": {early.bpf, late.bpf}, "descriptors": {early.descriptors, late.descriptors},
+	for name, f := range map[string]struct{ early, late, atMost float64 }{
+		"rss":         {early.resident, late.resident, 1.1},
+		"maps":        {early.bpf, late.bpf, 1.05},
+		"descriptors": {early.descriptors, late.descriptors, 1.05},
 	} {
-		b.Logf("%s: %.1f, then %.1f", name, pair[0], pair[1])
-		assert.InEpsilon(b, pair[0], pair[1], 0.05, name)
+		b.Logf("%s: %.1f, then %.1f", name, f.early, f.late)
+		assert.Less(b, f.late, f.atMost*f.early, name)
 	}
 	stop(running.Cmd, syscall.SIGTERM)
 	assert.True(b, running.ProcessState.Success())

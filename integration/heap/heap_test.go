@@ -125,7 +125,8 @@ func TestRandomCallsMatchTheProgramsOwnLedger(t *testing.T) {
 func TestPreemptedProbesDoNotMixUpTheirStacks(t *testing.T) {
 	rounds := rig.Sized(3000, 600)
 	program := workload.Start(t, "heap-glibc", "balanced", rounds)
-	heap := rig.Record(t, program, rig.ExactHeap, rig.WithCPU, func(c *rig.Settings) { c.Limits.RingBytes = 64 << 20 })
+	// The 30 threads can starve the reader before it has cached a rule. In the VM, this holds a copy of every stack.
+	heap := rig.Record(t, program, rig.ExactHeap, rig.WithCPU, func(c *rig.Settings) { c.Limits.RingBytes = 256 << 20 })
 	require.Empty(t, heap.Lost())
 	cut, _ := heap.Cut("alloc_objects")
 	assert.Equal(t, 30*rounds, heap.Under("alloc_objects", "dropped", "exchange"), cut)

@@ -95,8 +95,17 @@ func TestPagesThatWereOnlyReadAreNoMemory(t *testing.T) {
 	assert.InEpsilon(t, 4*stepBytes, resident[profile.RegionMalloc], 0.05)
 }
 
+// It is read only once, because a slow machine has soon used up its time for reading layouts.
 func TestATerabyteOfAddressesIsWeighedByWhatIsResident(t *testing.T) {
-	assertPlaced(t, profile.RegionMapped, "regions-glibc", "terabyte", stepKiB)
+	program := workload.Start(t, "regions-glibc", "terabyte", stepKiB)
+	atStart := kernelsCount(t, program.PID)
+	for range 6 {
+		program.Step()
+	}
+	grown := kernelsCount(t, program.PID) - atStart
+	require.Greater(t, grown, 5.0*stepBytes)
+	resident := rig.Start(t, rig.WatchMemory(config.StacksNever), rig.PIDs(program)).Take().Regions(profile.MemoryResident)
+	assert.InEpsilon(t, grown, resident[profile.RegionMapped], 0.1, "%v", resident)
 }
 
 func TestAProcessWithTheMostMappingsThatItMayHaveAddsUp(t *testing.T) {

@@ -128,9 +128,10 @@ func TestKernelHeapWithEveryBlock(t *testing.T) {
 		s.drains(t, "watches", side*side*watch/2, "watches")
 	})
 	t.Run("blocks that are freed in bulk after a grace period go", func(t *testing.T) {
-		held := s.step("timers").Under(rig.KernelInUse, "timers")
+		// By a kernel frame, since a burst may find no room for its user stacks.
+		held := s.step("timers").UnderPart(rig.KernelInUse, "timerfd_create")
 		assert.Greater(t, held, timers*512)
-		s.drains(t, "timers", held/8, "timers")
+		s.drains(t, "timers", held/8, "timerfd_create")
 	})
 	t.Run("a page fault counts its page table but not the process's page", func(t *testing.T) {
 		f := s.step("faults")

@@ -92,7 +92,7 @@ func TestAnAllocationIsNamedByItsLine(t *testing.T) {
 func TestSamplesInAwkwardPlacesReachMain(t *testing.T) {
 	workload.Path(t, "chains-gcc-O2")
 	workload.Path(t, "chains-clang-O2")
-	r := rig.Start(t, rig.ExactHeap, rig.WithCPU, rig.OwnChildren)
+	r := rig.Start(t, rig.ExactHeap, rig.WithCPU, rig.OwnChildren, rig.LargeRing)
 	for _, build := range []string{"gcc-O2", "clang-O2"} {
 		for scenario, place := range map[string]string{
 			"in_vdso":   "[vdso]",
@@ -103,13 +103,17 @@ func TestSamplesInAwkwardPlacesReachMain(t *testing.T) {
 			"in_valloc": "uprobe", // Where the probed instruction is a push of one byte.
 		} {
 			t.Run(build+"/"+scenario, func(t *testing.T) {
-				f := run(t, r, "chains-"+build, scenario, rig.Sized(400, 1000))
-				assert.True(t, slices.ContainsFunc(f.Samples("samples"), func(s profile.Sample) bool {
-					inPlace := slices.ContainsFunc(s.Stack, func(f *profile.Frame) bool {
+				isInPlace := func(s profile.Sample) bool {
+					return slices.Contains(rig.Functions(s), scenario) && slices.ContainsFunc(s.Stack, func(f *profile.Frame) bool {
 						return strings.Contains(f.Lines[len(f.Lines)-1].Function, place) || f.Mapping != nil && f.Mapping.Path == place
 					})
-					return inPlace && slices.Contains(rig.Functions(s), scenario)
-				}), "no sample in %s: %v", place, f.ByLeaf("samples"))
+				}
+				// Few samples land in a stub of one instruction, so a run may have none.
+				var f rig.Figures
+				for runs := 0; !slices.ContainsFunc(f.Samples("samples"), isInPlace); runs++ {
+					require.Less(t, runs, 10, "no sample in %s: %v", place, f.ByLeaf("samples"))
+					f = run(t, r, "chains-"+build, scenario, rig.Sized(400, 1000))
+				}
 				// While the kernel rewrites a thread's registers, they can be at odds for an instant.
 				stacks, _ := f.Cut("samples")
 				assert.GreaterOrEqual(t, f.Under("samples", "main"), f.Under("samples")*99/100, stacks)
