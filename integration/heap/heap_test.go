@@ -124,9 +124,13 @@ func TestRandomCallsMatchTheProgramsOwnLedger(t *testing.T) {
 // BPF programs, while CPU samples interrupt them.
 func TestPreemptedProbesDoNotMixUpTheirStacks(t *testing.T) {
 	rounds := rig.Sized(3000, 600)
-	program := workload.Start(t, "heap-glibc", "balanced", rounds)
-	// The 30 threads can starve the reader before it has cached a rule. In the VM, this holds a copy of every stack.
-	heap := rig.Record(t, program, rig.ExactHeap, rig.WithCPU, func(c *rig.Settings) { c.Limits.RingBytes = 256 << 20 })
+	program := workload.Start(t, "heap-glibc", "rehearsed", rounds)
+	r := rig.Start(t, rig.ExactHeap, rig.WithCPU, rig.LargeRing, rig.PIDs(program))
+	// The rules are cached first. The 30 threads would starve the reader, and fill the ring with copies of stacks.
+	program.Step()
+	r.Take()
+	program.Finish()
+	heap := r.Take()
 	require.Empty(t, heap.Lost())
 	cut, _ := heap.Cut("alloc_objects")
 	assert.Equal(t, 30*rounds, heap.Under("alloc_objects", "dropped", "exchange"), cut)

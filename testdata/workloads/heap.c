@@ -133,6 +133,14 @@ static void balanced(long per_thread)
 		free(shared[i]);
 }
 
+static void rehearsed(long per_thread)
+{
+	rounds = 1;
+	run_threads(1, exchange);
+	checkpoint("rehearsed");
+	balanced(per_thread);
+}
+
 static pthread_barrier_t calls_made;
 
 /* Makes random calls, and keeps the ledger. A block starts with its size. */
@@ -322,6 +330,7 @@ static const struct scenario scenarios[] = {
 	{"resizes", resizes},
 	{"nested", nested},
 	{"balanced", balanced},
+	{"rehearsed", rehearsed},
 	{"ledger", ledger},
 	{"mixed", mixed},
 	{"hoard", hoard},
