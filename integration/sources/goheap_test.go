@@ -121,6 +121,23 @@ func TestGoLeakIsToldFromACacheAndFromGarbage(t *testing.T) {
 	assert.Zero(t, heap.Under("leak_space", "main.churn"))
 }
 
+func TestAGoProgramKeepsItsVerdictsWhenItEnds(t *testing.T) {
+	program := startGo(t, "stripped", "memprofilerate=16384,adaptivestackstart=0", "ABANDON=100")
+	r := rig.Start(t, rig.ExactHeap, rig.PIDs(program.Program), func(c *rig.Settings) { c.Leak.RequireGrowth = true })
+	var alive rig.Figures
+	for range 7 {
+		program.Step()
+		alive = r.Take()
+	}
+	require.Positive(t, alive.Under("leak_space", "main.leak"))
+	program.Exit()
+	ended := r.Take()
+	assert.GreaterOrEqual(t, ended.Under("leak_space", "main.leak"), alive.Under("leak_space", "main.leak"))
+	assert.Equal(t, 7*100, ended.Under("leak_objects", profile.GoroutinesFrame, "main.abandon"))
+	assert.Zero(t, ended.Under("alloc_space"))
+	assert.Empty(t, r.Take().Processes)
+}
+
 //test:slow
 //test:timed
 func TestGoroutinesThatPileUpAreALeakOfTheirGoStatement(t *testing.T) {

@@ -35,7 +35,7 @@ func (p *Probe) readManaged(round []*subject) {
 			reads = append(reads, func() {
 				heaps, err := process.WithMemory(thread, func(read process.ReadFunc) runtimes.Heaps { return runtime.ReadHeaps(read, pages) })
 				if err == nil {
-					p.env.Do(func() { s.detail.managed.observe(heaps, s.detail.regions(s.now)[region.Managed]) })
+					p.env.Do(func() { s.detail.managed.observe(heaps, s.detail.regions(s.now)[region.Managed], s.now.bytes()) })
 				}
 			})
 		}
@@ -45,13 +45,16 @@ func (p *Probe) readManaged(round []*subject) {
 	}
 }
 
-func (m *managed) observe(heaps runtimes.Heaps, resident int64) {
+// observe takes a reading. resident is the memory of the managed region, and total that of the process.
+func (m *managed) observe(heaps runtimes.Heaps, resident, total int64) {
 	if heaps.Java != nil {
 		if m.java == nil {
 			m.java = &javaHeap{last: *heaps.Java}
 		}
 		m.java.observe(*heaps.Java)
 	}
+	// Other memory can look like a page of V8's, and then leads to something that is no heap.
+	maps.DeleteFunc(heaps.V8, func(_ uint64, kept int64) bool { return kept > 2*total })
 	if len(heaps.V8) == 0 {
 		return
 	} else if m.v8 == nil {

@@ -189,6 +189,11 @@ func (p *Probe) fail(g *program, err error) {
 // Collect implements probe.Probe.
 func (p *Probe) Collect(r *probe.Report) error {
 	for target, g := range p.programs {
+		// A program that has ended cannot be read, so its last reading stands, and with it its verdicts.
+		if target.Ended != 0 && !g.fresh && !g.failed {
+			g.fresh, g.heap.Status.NoAllocated = g.heap.Status.Source != "", true
+			g.goroutines.fresh = true
+		}
 		g.goroutines.setStatus(g.fresh && !g.heap.Status.NoLeaks)
 		g.heap.Status.Silent, g.fresh = !g.fresh, false
 		if target.Ended != 0 {
