@@ -79,6 +79,8 @@ type subject struct {
 	// growing counts the intervals in which it has grown, calm those since the last, and waited those since its last scan.
 	growing, calm, waited int
 	scans                 int
+	// inPools is set if most of its growth is Python's objects, which no probe sees.
+	inPools bool
 	// wasBlurred is set if the last scan was thrown away.
 	wasBlurred bool
 	// last is nil until a scan has succeeded.
@@ -168,17 +170,15 @@ func (p *Probe) Follow(r *probe.Report) {
 			p.subjects[target] = &subject{lines: lines{since: r.End}}
 		}
 	}
-	var due []*process.Process
 	for target, s := range p.subjects {
 		s.calm, s.waited = s.calm+1, s.waited+1
 		if figures := r.Processes[target]; figures != nil && p.heapGrows(target, figures.Metrics) {
-			s.growing, s.calm = s.growing+1, 0
+			malloc, managed := heapChanges(figures.Metrics)
+			s.growing, s.calm, s.inPools = s.growing+1, 0, managed > malloc && p.runsPython(target)
 		}
 		if s.calm > forgetAfter {
 			s.trends.discard(p.env.Heaps)
 			delete(p.subjects, target)
-		} else if s.calm == 0 && (s.waited >= calmIntervals || s.scans < eagerScans) {
-			due = append(due, target)
 		}
 		if p.faults != nil && target.Ended == 0 {
 			p.faults.follow(target, s.calm <= calmIntervals && p.runsPython(target))
@@ -187,9 +187,23 @@ func (p *Probe) Follow(r *probe.Report) {
 	if p.faults != nil {
 		p.faults.apply()
 	}
-	p.setQueue(slices.SortedFunc(slices.Values(due), func(a, b *process.Process) int {
+	p.setQueue(slices.SortedFunc(slices.Values(due(p.subjects)), func(a, b *process.Process) int {
 		return cmp.Or(cmp.Compare(p.subjects[b].waited, p.subjects[a].waited), cmp.Compare(r.For(a).Metrics.TimeLeft(), r.For(b).Metrics.TimeLeft()))
 	}))
+}
+
+// due returns the processes that are to be scanned in this interval. While one has nothing but
+// scans to find its leak, the others leave the budget to it, and get only their rare scans.
+func due(subjects map[*process.Process]*subject) (targets []*process.Process) {
+	isUrgent := func(s *subject) bool { return s.inPools && s.calm == 0 && s.scans < eagerScans }
+	someIsUrgent := slices.ContainsFunc(slices.Collect(maps.Values(subjects)), isUrgent)
+	for target, s := range subjects {
+		isEager := isUrgent(s) || s.scans < eagerScans && !someIsUrgent
+		if s.calm == 0 && (isEager || s.waited >= calmIntervals) {
+			targets = append(targets, target)
+		}
+	}
+	return targets
 }
 
 func (p *Probe) setQueue(queue []*process.Process) {
@@ -222,9 +236,14 @@ func (p *Probe) scanDue(ctx context.Context, target *process.Process) {
 	})
 }
 
+func heapChanges(m profile.Metrics) (malloc, managed float64) {
+	malloc, _ = m.Part(profile.MemoryChange, string(profile.RegionMalloc))
+	managed, _ = m.Part(profile.MemoryChange, string(profile.RegionManaged))
+	return malloc, managed
+}
+
 func (p *Probe) heapGrows(target *process.Process, m profile.Metrics) bool {
-	malloc, _ := m.Part(profile.MemoryChange, string(profile.RegionMalloc))
-	managed, _ := m.Part(profile.MemoryChange, string(profile.RegionManaged))
+	malloc, managed := heapChanges(m)
 	return advice.Grows(m) && (malloc >= leastGrowth || malloc+managed >= leastGrowth && p.runsPython(target))
 }
 
