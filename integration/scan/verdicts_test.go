@@ -103,3 +103,25 @@ func TestBlocksThatAreLostDuringAScanAreNotTakenForOlderThanTheProbes(t *testing
 		assert.Equal(t, f.Under("lost_objects"), f.Under("lost_objects", "forget_invoice"))
 	}
 }
+
+//test:timed
+func TestOnlyAScanThatWasAskedForTellsWhatIsLostAtTheExit(t *testing.T) {
+	for name, isAskedFor := range map[string]bool{"asked for": true, "earlier": false} {
+		t.Run(name, func(t *testing.T) {
+			program := workload.Start(t, "holders-glibc", "grow", 0)
+			requests, done := make(chan profile.ScanRequest), make(chan error, 1)
+			r := rig.Start(t, rig.Scanning, rig.PIDs(program), func(c *rig.Settings) { c.ScanRequests = requests })
+			program.Resume()
+			r.Until(300*time.Millisecond, func(f rig.Figures) bool { return f.Under("lost_space") > 0 })
+			if isAskedFor {
+				requests <- profile.ScanRequest{PID: program.PID, Done: done}
+				require.NoError(t, <-done)
+			}
+			program.Exit()
+			f := r.Until(50*time.Millisecond, func(f rig.Figures) bool { return f.Metrics().End() == profile.EndExit })
+			_, isKnown := f.Metric(profile.HeapLost)
+			assert.Equal(t, isAskedFor, isKnown)
+			assert.Positive(t, f.Under("lost_space"))
+		})
+	}
+}

@@ -40,6 +40,8 @@ func (p *process) whyNoScan() string {
 	switch {
 	case isKnown:
 		return ""
+	case wasScanned && m.End() == profile.EndExit:
+		return "could not tell: it had no whole scan as it exited. Only a recorded command itself is scanned then, and the log says if that fell short"
 	case wasScanned:
 		return "could not tell: its scan was not complete, and the log says why"
 	case m.End() == profile.EndExit:

@@ -3,6 +3,7 @@ package summary
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/ebpfprof/ebpfprof/internal/cli/report"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
@@ -50,7 +51,8 @@ func counted(p *report.Process) (bytes int64, whyNot string) {
 	case end == profile.EndExit && p.LostBytes != nil:
 		return *p.LostBytes, ""
 	case end == profile.EndExit:
-		return 0, "it exited without a whole scan of its heap"
+		isNotLost := func(l report.Leak) bool { return l.Evidence != string(profile.Lost) }
+		return sumOf(slices.DeleteFunc(slices.Clone(p.Leaks), isNotLost)), "it exited without a whole scan of its heap"
 	case end == profile.EndOOMKill:
 		whyNot = "it was killed for lack of memory"
 	case p.Regions == nil:

@@ -143,7 +143,8 @@ func TestTheGatePassesOnlyWhatIsKnownToBeWithinIt(t *testing.T) {
 		p.LostBytes, p.Metrics = lost, append(p.Metrics, profile.Metric{Name: profile.ProcessEnds, Part: string(profile.EndExit), Int: 1})
 		return p
 	}
-	flat, brief := growing(), growing()
+	flat, brief, lost := growing(), growing(), leak(2*mib)
+	lost.Evidence = "lost"
 	flat.Metrics, brief.Metrics, brief.BytesPerSecond = nil, nil, nil
 	for name, c := range map[string]struct {
 		status    int
@@ -155,6 +156,8 @@ func TestTheGatePassesOnlyWhatIsKnownToBeWithinIt(t *testing.T) {
 		"growth without a verdict": {4, []report.Process{growing()}},
 		"too brief":                {4, []report.Process{brief}},
 		"an exit without a scan":   {4, []report.Process{exited(new(int64)), exited(nil)}},
+		"lost before such an exit": {3, []report.Process{exited(nil, lost)}},
+		"kept until such an exit":  {4, []report.Process{exited(nil, leak(2*mib))}},
 		"nothing recorded":         {4, nil},
 		"a table that is kept":     {0, []report.Process{exited(new(int64(mib)), leak(9*mib))}},
 		"no more growth":           {0, []report.Process{flat}},

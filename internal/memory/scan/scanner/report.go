@@ -77,7 +77,10 @@ func (s *subject) report(env memory.Env, target *process.Process, r *probe.Repor
 		for i := range last.lost {
 			bytes += lost.addPart(&last.lost[i], last.lost[i].evidence)
 		}
-		add(profile.Metric{Name: profile.HeapLost, Int: bytes})
+		// Beside an exit, the sum would be taken for all that the process ever lost.
+		if target.End != profile.EndExit || s.wasRequested {
+			add(profile.Metric{Name: profile.HeapLost, Int: bytes})
+		}
 	}
 
 	// A stack says more than a type, so probes get twice their usual time to find one.

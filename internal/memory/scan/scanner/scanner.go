@@ -83,6 +83,8 @@ type subject struct {
 	inPools bool
 	// wasBlurred is set if the last scan was thrown away.
 	wasBlurred bool
+	// wasRequested is set once a scan that was asked for has succeeded, as one is when a recorded command exits.
+	wasRequested bool
 	// last is nil until a scan has succeeded.
 	last   *findings
 	trends trends
@@ -332,7 +334,7 @@ func (p *Probe) scan(ctx context.Context, target *process.Process, isRequested b
 			if err, s.wasBlurred = nil, !s.wasBlurred && !isRequested && isBlurred(result); s.wasBlurred {
 				return
 			}
-			s.last = newFindings(result, samples, p.samplesOf(target))
+			s.last, s.wasRequested = newFindings(result, samples, p.samplesOf(target)), s.wasRequested || isRequested
 			s.lines.confirm(sightings, samples, result)
 			s.trends.observe(p.env.Heaps, target, s.last)
 			if len(result.Notes) > 0 {
