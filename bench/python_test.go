@@ -14,10 +14,11 @@ func BenchmarkPython(b *testing.B) {
 	j := job{environment: []string{"PYTHONHASHSEED=0"}, cost: cpuOfWholeRun, command: func(_ *testing.B, size int) []string {
 		return []string{bin + "python", "testdata/leaking.py", strconv.Itoa(4000 * size)}
 	}}
-	const seconds = 30
+	// The scans need some 20 s, also on a fast CPU.
+	const scanned = 100
 	for _, a := range []arm{
 		{name: "control", size: medium},
-		{name: "ebpfprof", size: seconds, prepare: func(*testing.B) watcher {
+		{name: "ebpfprof", size: scanned, prepare: func(*testing.B) watcher {
 			return func(b *testing.B, pid int) func() {
 				// Short intervals bring the scans within the run.
 				c := startCollector(b, []int{pid}, "collection_interval: 2s", "scan: {enabled: true, max_cpu_percent: 10}")

@@ -2,6 +2,8 @@
 #include <deque>
 #include <list>
 #include <regex>
+#include <set>
+#include <string_view>
 #include <vector>
 
 template <typename Text> bool matches(const Text &text)
@@ -17,5 +19,9 @@ template bool matches(const std::deque<char> &);
 template bool matches(const std::deque<wchar_t> &);
 template bool matches(const std::list<char> &);
 template bool matches(const std::list<wchar_t> &);
+template bool matches(const std::set<char> &);
+template bool matches(const std::set<wchar_t> &);
+template bool matches(const std::string_view &);
+template bool matches(const std::wstring_view &);
 template bool matches(const std::vector<char> &);
 template bool matches(const std::vector<wchar_t> &);
