@@ -17,6 +17,6 @@ func TestAV8HeapThatIsLargerThanItsProcessIsNone(t *testing.T) {
 	}
 	var f probe.Figures
 	m.report(&f, true)
-	assert.Equal(t, profile.Metrics{{Name: profile.ManagedKept, Part: profile.V8Old, Int: 5 << 20}}, profile.Metrics(f.Metrics))
+	assert.Equal(t, profile.Metrics{{Name: profile.ManagedKept, Part: profile.V8Old, Int: 5 << 20}}, f.Metrics)
 	assert.Empty(t, f.Profiles)
 }
