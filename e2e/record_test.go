@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -71,6 +72,11 @@ func TestRecordNamesAGrowingLeakAndNotTheCache(t *testing.T) {
 	output(t, "gcc", "-O2", "-g", "-o", shop, "../examples/demo/shop.c")
 	c := startRecord(t, "--leaks", "--exact", "--interval", "500ms", "--min-age", "1s", "--", shop)
 	c.stderr.await(t, "Most at start_session")
+	// That may be a scan's finding, which can come before the verdict.
+	waitFor(t, "a verdict", func() bool {
+		leaks, _ := exec.CommandContext(t.Context(), toolBinary, "report", c.recording(), "--type", "leak_space").Output()
+		return strings.Contains(string(leaks), "start_session")
+	})
 	require.NoError(t, c.Process.Signal(syscall.SIGTERM))
 	assert.Equal(t, 128+int(syscall.SIGTERM), c.status())
 	assert.Regexp(t, `leak_space: .*\n.*%  \d+ bytes in \d+ blocks  shop \(pid \d+\)(, lost: .*)?\n +start_session  \S+shop.c:55\n`, c.stderr.String())
