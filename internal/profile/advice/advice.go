@@ -149,7 +149,6 @@ func nextStep(m profile.Metrics, region profile.Region) string {
 	_, hasHeap := m.Part(profile.HeapInUse, string(profile.HeapUser))
 	_, hasMappings := m.Part(profile.HeapLeaked, string(profile.HeapMmap))
 	_, hasMoreThreads := m.Sum(profile.ThreadGrowth)
-	_, hasEnded := m.Sum(profile.ProcessEnds)
 	creators := "ebpfprof record --leaks --pid PID shows the stacks that make new mappings."
 	if hasMappings {
 		creators = "Mappings that are made from now on get their stacks in resident_space."
@@ -161,7 +160,7 @@ func nextStep(m profile.Metrics, region profile.Region) string {
 	case region == profile.RegionMalloc && hasHeap:
 		return "It is not in blocks that were seen to be live. It may be free space that the allocator keeps between them, which is fragmentation and no leak. " +
 			"ebpfprof inspect --pid PID says how much is free. Or it is blocks from while the probes were off, which --exact avoids, or of an allocator that is not probed, which --discover (heap.discover) or --library (heap.libraries) adds."
-	case region == profile.RegionMalloc && hasEnded:
+	case region == profile.RegionMalloc && m.End() != "":
 		return "It has ended. Record its next run with ebpfprof record --leaks, and for longer if this one was probed already."
 	case region == profile.RegionMalloc:
 		return "Its allocator is not probed: run ebpfprof record --leaks --pid PID, or add an include rule for it. " +

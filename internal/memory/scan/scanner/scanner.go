@@ -167,17 +167,20 @@ func (p *Probe) Follow(r *probe.Report) {
 	if r.Early {
 		return
 	}
+	for _, s := range p.subjects {
+		s.calm++
+	}
 	for target, figures := range r.Processes {
-		if p.subjects[target] == nil && target.Ended == 0 && p.heapGrows(target, figures.Metrics) {
+		grows, inPools := p.heapGrowth(target, figures.Metrics)
+		if grows && p.subjects[target] == nil && target.Ended == 0 {
 			p.subjects[target] = &subject{lines: lines{since: r.End}}
+		}
+		if s := p.subjects[target]; grows && s != nil {
+			s.growing, s.calm, s.inPools = s.growing+1, 0, inPools
 		}
 	}
 	for target, s := range p.subjects {
-		s.calm, s.waited = s.calm+1, s.waited+1
-		if figures := r.Processes[target]; figures != nil && p.heapGrows(target, figures.Metrics) {
-			malloc, managed := heapChanges(figures.Metrics)
-			s.growing, s.calm, s.inPools = s.growing+1, 0, managed > malloc && p.runsPython(target)
-		}
+		s.waited++
 		if s.calm > forgetAfter {
 			s.trends.discard(p.env.Heaps)
 			delete(p.subjects, target)
@@ -200,7 +203,7 @@ func due(subjects map[*process.Process]*subject) (targets []*process.Process) {
 	isUrgent := func(s *subject) bool { return s.inPools && s.calm == 0 && s.scans < eagerScans }
 	someIsUrgent := slices.ContainsFunc(slices.Collect(maps.Values(subjects)), isUrgent)
 	for target, s := range subjects {
-		isEager := isUrgent(s) || s.scans < eagerScans && !someIsUrgent
+		isEager := s.scans < eagerScans && (s.inPools || !someIsUrgent)
 		if s.calm == 0 && (isEager || s.waited >= calmIntervals) {
 			targets = append(targets, target)
 		}
@@ -238,15 +241,15 @@ func (p *Probe) scanDue(ctx context.Context, target *process.Process) {
 	})
 }
 
-func heapChanges(m profile.Metrics) (malloc, managed float64) {
-	malloc, _ = m.Part(profile.MemoryChange, string(profile.RegionMalloc))
-	managed, _ = m.Part(profile.MemoryChange, string(profile.RegionManaged))
-	return malloc, managed
-}
-
-func (p *Probe) heapGrows(target *process.Process, m profile.Metrics) bool {
-	malloc, managed := heapChanges(m)
-	return advice.Grows(m) && (malloc >= leastGrowth || malloc+managed >= leastGrowth && p.runsPython(target))
+// heapGrowth reports whether a heap grows enough to be scanned, and whether that is mostly in Python's pools.
+func (p *Probe) heapGrowth(target *process.Process, m profile.Metrics) (grows, inPools bool) {
+	malloc, _ := m.Part(profile.MemoryChange, string(profile.RegionMalloc))
+	managed, _ := m.Part(profile.MemoryChange, string(profile.RegionManaged))
+	if !advice.Grows(m) || max(malloc, malloc+managed) < leastGrowth {
+		return false, false
+	}
+	isPython := p.runsPython(target)
+	return malloc >= leastGrowth || isPython, isPython && managed > malloc
 }
 
 func (p *Probe) runsPython(target *process.Process) bool {
