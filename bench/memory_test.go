@@ -75,7 +75,7 @@ func BenchmarkMappingStacks(b *testing.B) {
 		})
 	})
 	b.Run("map-loop", func(b *testing.B) {
-		target := workload.StartCommand(b, onCPU(targetCPU, workload.Path(b, "regions-glibc"), "map_loop", "25"))
+		target := workload.StartCommand(b, onCPU(targetCPU, workload.Path(b, "mmap_times"), "map_loop", "25"))
 		alternate(b, target.PID, mappingArms(b, target.PID), func() int64 { return target.StepInts()[0] })
 	})
 }
@@ -83,7 +83,7 @@ func BenchmarkMappingStacks(b *testing.B) {
 // BenchmarkLargeProcess gives the latency of a 10 GiB process's mmap calls and page faults while its
 // regions are read without a pause, and while they are not.
 func BenchmarkLargeProcess(b *testing.B) {
-	target := workload.StartCommand(b, onCPU(targetCPU, workload.Path(b, "regions-glibc"), "large", "10240"))
+	target := workload.StartCommand(b, onCPU(targetCPU, workload.Path(b, "mmap_times"), "large", "10240"))
 	target.Step()
 	report := func(name string) {
 		for i, microseconds := range target.StepInts() {

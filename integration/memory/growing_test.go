@@ -70,7 +70,7 @@ func TestAProcessHasProbesOnlyWhileItGrowsAndItsFindingStays(t *testing.T) {
 		r.Settle()
 	}
 	assert.Greater(t, r.Take().Under("leak_space", leakingSite), before)
-	assert.Equal(t, []any{"keep_large_block (regions.c:59) < large_blocks (regions.c:66)"}, shortened(r.Logged("A process leaks", "cause")))
+	assert.Equal(t, []any{"keep_large_block (regions.c:47) < large_blocks (regions.c:54)"}, shortened(r.Logged("A process leaks", "cause")))
 }
 
 // shortened keeps the first two frames of each cause.

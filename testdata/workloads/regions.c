@@ -3,34 +3,22 @@
  *
  * Usage: regions SCENARIO KIB_PER_STEP
  */
-#include "workload.h"
+#include "pages.h"
 #include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/shm.h>
 
 #define PIECE (256 << 10)
 #define POOL (256 << 20)
-#define PAGE 4096
 
 static long step_bytes, steps;
 
 /* Runs its body once for each checkpoint, for ever. */
 #define EACH_STEP(kib)                                                                             \
 	for (step_bytes = (kib) << 10;; steps++, checkpoint("%ld", steps * step_bytes))
-
-static inline void *touch(void *memory, size_t bytes)
-{
-	CHECK(memory && memory != MAP_FAILED);
-	for (size_t at = 0; at < bytes; at += PAGE)
-		((volatile char *)memory)[at] = 1;
-	return memory;
-}
-
-#define MAP(bytes, flags) mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | (flags), -1, 0)
 
 SITE static void *keep_small_blocks(void *unused)
 {
@@ -331,67 +319,6 @@ static void runaway(long kib)
 			keep_mapping();
 }
 
-/* Maps and unmaps for so many milliseconds at each checkpoint, and tells how often. */
-static void map_loop(long milliseconds)
-{
-	for (;;) {
-		long pairs = 0;
-
-		for (long end = cpu_milliseconds() + milliseconds; cpu_milliseconds() < end;
-		     pairs += 100)
-			for (int i = 0; i < 100; i++)
-				CHECK(!munmap(MAP(PAGE, MAP_PRIVATE), PAGE));
-		checkpoint("%ld", pairs);
-	}
-}
-
-static long microseconds(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
-
-static int compare_longs(const void *a, const void *b)
-{
-	return *(const long *)a - *(const long *)b;
-}
-
-/*
- * Holds so many MiB in small pages. At each checkpoint it maps, faults and unmaps once a
- * millisecond for 10 s, and tells the 99.9th percentile and the maximum of the calls and of the
- * faults, in µs.
- */
-static void large(long mib)
-{
-	enum {
-		TURNS = 10000
-	};
-	static long calls[TURNS], faults[TURNS];
-	char *pool = MAP(mib << 20, MAP_PRIVATE);
-
-	madvise(pool, mib << 20, MADV_NOHUGEPAGE);
-	touch(pool, mib << 20);
-	checkpoint("filled");
-	for (;;) {
-		for (int i = 0; i < TURNS; i++, usleep(1000)) {
-			long began = microseconds();
-			char *page = MAP(PAGE, MAP_PRIVATE);
-			long mapped = microseconds();
-
-			touch(page, 1);
-			calls[i] = mapped - began;
-			faults[i] = microseconds() - mapped;
-			munmap(page, PAGE);
-		}
-		qsort(calls, TURNS, sizeof(long), compare_longs);
-		qsort(faults, TURNS, sizeof(long), compare_longs);
-		checkpoint("%ld %ld %ld %ld", calls[TURNS * 999 / 1000], calls[TURNS - 1],
-			   faults[TURNS * 999 / 1000], faults[TURNS - 1]);
-	}
-}
-
 static void killed(long number)
 {
 	raise(number);
@@ -446,8 +373,6 @@ int main(int argc, char **argv)
 		{"pipes", pipes},
 		{"tmpfs_file", tmpfs_file},
 		{"runaway", runaway},
-		{"map_loop", map_loop},
-		{"large", large},
 		{"killed", killed},
 	};
 
