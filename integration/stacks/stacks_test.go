@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ebpfprof/ebpfprof/internal/profile"
+	"github.com/ebpfprof/ebpfprof/internal/config"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/rig"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
 )
@@ -185,4 +186,17 @@ func TestALibraryThatTakesAnothersAddressKeepsItsOwnNames(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The kernel walks the stacks of malloc by cached rules. Meanwhile those of mmap are all copied, because
+// of its return probe, and each teaches the kernel the same rules again. The two clash most often in a virtual machine.
+func TestTeachingRulesDoesNotDisturbTheWalksThatUseThem(t *testing.T) {
+	program := workload.Start(t, "regions-glibc", "mappings_while_busy", 256)
+	withMmap := func(c *rig.Settings) { c.Heap.Mmap = true }
+	r := rig.Start(t, rig.ExactHeap, withMmap, rig.WatchMemory(config.StacksIfIncluded), rig.LargeRing, rig.PIDs(program))
+	for range 10 {
+		program.Step()
+		f := r.Take()
+		require.Equal(t, 5000, f.Under("alloc_objects", "mappings_while_busy", "main", "_start"), "%v", f.Health)
+	}
 }

@@ -1,6 +1,8 @@
 package stack
 
 import (
+	"github.com/cilium/ebpf"
+
 	"github.com/ebpfprof/ebpfprof/internal/kernel"
 	"github.com/ebpfprof/ebpfprof/internal/kernel/bpf"
 	"github.com/ebpfprof/ebpfprof/internal/stack/unwind"
@@ -31,7 +33,8 @@ func (r *Resolver) install(f unwind.Frame, sampled kernel.Time) {
 		clear(r.installed)
 	}
 	rule := kernelRule(f.Rule)
-	_ = r.rules.Put(&key, &rule) // Without the rule, the next sample is copied again.
+	// A rule is never replaced: the kernel would reuse the old one's memory at once, while a walk may be reading it.
+	_ = r.rules.Update(&key, &rule, ebpf.UpdateNoExist) // Without the rule, the next sample is copied again.
 	r.installed[key] = kernel.Now()
 }
 
