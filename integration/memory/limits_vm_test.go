@@ -20,6 +20,7 @@ import (
 
 	"github.com/ebpfprof/ebpfprof/internal/cli"
 	"github.com/ebpfprof/ebpfprof/internal/config"
+	"github.com/ebpfprof/ebpfprof/internal/kernel/cgroup"
 	"github.com/ebpfprof/ebpfprof/internal/profile"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/rig"
 	"github.com/ebpfprof/ebpfprof/internal/testutil/workload"
@@ -82,16 +83,29 @@ func checkTimeToLimit(t *testing.T, h hierarchy) {
 
 	r := rig.Start(t, rig.WatchMemory(config.StacksNever), rig.PIDs(program))
 	var f rig.Figures
-	for range 8 {
+	for step := 1; step <= 8; step++ {
 		time.Sleep(300 * time.Millisecond)
 		neighbour.Step()
-		f = grow(r, program, 1)
+		program.Step()
+		awaitTmpfs(t, program, step*2*stepBytes)
+		f = r.Take().Of(program.PID)
 	}
 	rate, _ := f.Metric(profile.MemoryGrowth)
 	seconds, _ := f.Metric(profile.MemoryTimeToLimit)
 	assert.InEpsilon(t, limitBytes-8*3*stepBytes, 3*rate*seconds, 0.2)
 	tmpfs, _ := f.Metrics().Part(profile.CgroupMemory, profile.UseTmpfs)
 	assert.InEpsilon(t, 8*2*stepBytes, tmpfs, 0.05)
+}
+
+// awaitTmpfs waits until the figures of a program's cgroup have nearly so many bytes of tmpfs.
+// The kernel can be two seconds late in adding them up.
+func awaitTmpfs(t *testing.T, program *workload.Program, bytes int) {
+	groups, err := cgroup.Of(program.PID)
+	require.NoError(t, err)
+	require.Eventually(t, func() bool {
+		usage, _ := groups[0].Read(cgroup.Usage{})
+		return usage.Tmpfs > int64(bytes-stepBytes/2)
+	}, rig.Patience, 10*time.Millisecond)
 }
 
 func checkKill(t *testing.T, h hierarchy) {
