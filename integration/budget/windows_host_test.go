@@ -26,6 +26,9 @@ func TestWindowsNameTheLeakOfABusyProgram(t *testing.T) {
 				c.ShortLived = rig.ShortLived(time.Millisecond, false)
 			})
 			var all rig.Figures
+			// The interval in which windows begin can have a single block from the tracing before them, and no estimate.
+			r.Until(time.Second, func(f rig.Figures) bool { return f.HeapSource() == "windows" })
+			time.Sleep(time.Second)
 			r.Until(time.Second, func(f rig.Figures) bool {
 				if f.HeapSource() == "windows" {
 					assert.False(t, f.HasInUse())
