@@ -58,6 +58,7 @@ struct trace_event_raw_mmap_lock {
 #define MAX_HALVINGS 20
 #define SECOND 1000000000ULL
 #define CALLERS 256
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15ULL
 
 struct mapping_key {
 	struct process_id process;
@@ -74,11 +75,11 @@ struct {
 } sent_mappings SEC(".maps");
 
 struct caller {
-	__u64 since;
+	__u64 id, since;
 	__u32 sent, halvings;
 };
 
-/* By a hash. Callers that collide share a rate, and a race only changes how much is sampled. */
+/* A race only changes how much is sampled. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, CALLERS);
@@ -86,15 +87,35 @@ struct {
 	__type(value, struct caller);
 } callers SEC(".maps");
 
+/* Each caller has two places, by a hash. It shares a rate only while others use both. */
+static __always_inline struct caller *find_caller(__u64 id, __u64 now)
+{
+	/* After one round, callers at certain distances would often meet. */
+	__u64 mixed = id * GOLDEN_RATIO;
+	__u32 index = (mixed ^ mixed >> 32) * GOLDEN_RATIO >> 56, next = index ^ 1;
+	struct caller *first = bpf_map_lookup_elem(&callers, &index);
+	struct caller *second = bpf_map_lookup_elem(&callers, &next);
+
+	if (!first || !second || first->id == id)
+		return first;
+	if (second->id == id)
+		return second;
+
+	struct caller *older = first->since <= second->since ? first : second;
+
+	if ((__s64)(now - older->since) > (__s64)(2 * SECOND))
+		older->id = id;
+	return older;
+}
+
 /*
  * Returns how many calls this one stands for, or 0 if it is not sampled. Each caller has a rate
  * of its own, so that a rare leak is seen in full beside a loop that maps and unmaps.
  */
 static __always_inline __u32 weigh(const struct registers *regs, const struct event *event)
 {
-	__u64 from = return_address(regs, regs->sp) ^ regs->pc ^ event->process.pid;
-	__u32 index = from * 0x9e3779b97f4a7c15ULL >> 56;
-	struct caller *c = bpf_map_lookup_elem(&callers, &index);
+	__u64 id = return_address(regs, regs->sp) ^ regs->pc ^ event->process.pid;
+	struct caller *c = find_caller(id, event->time);
 
 	if (!c)
 		return 0;
@@ -104,7 +125,7 @@ static __always_inline __u32 weigh(const struct registers *regs, const struct ev
 			halvings = 0;
 		else if (c->sent < CALLS_PER_HALVING / 2 && halvings)
 			halvings--;
-		*c = (struct caller){event->time, 0, halvings};
+		*c = (struct caller){c->id, event->time, 0, halvings};
 	}
 	__u32 weight = 1 << (halvings & 31);
 	if (bpf_get_prandom_u32() & (weight - 1))
